@@ -1,0 +1,41 @@
+"""Array types. Unless a docstring says otherwise, per-arm arrays have the shape (runs, arms)."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.signedinteger[Any]]
+Bools: TypeAlias = NDArray[np.bool_]
+
+TINY = 1e-100
+
+
+def ratio(top: Floats, bottom: Floats) -> Floats:
+    """top / bottom, for sums that are 0 wherever their count is."""
+    return top / np.maximum(bottom, TINY)
+
+
+def total(values: Floats) -> Floats:
+    """The sum over the last axis, kept so that it broadcasts back."""
+    summed: Floats = values.sum(axis=-1, keepdims=True)
+    return summed
+
+
+def evenly(arms: Bools) -> Floats:
+    """Equal probabilities for the marked arms."""
+    weights = arms.astype(float)
+    return weights / total(weights)
+
+
+def highest(scores: Floats, among: Bools | None = None) -> Bools:
+    """The arms that tie for the highest score."""
+    if among is not None:
+        scores = np.where(among, scores, -np.inf)
+    tied: Bools = scores == scores.max(axis=-1, keepdims=True)
+    return tied if among is None else tied & among
+
+
+def logistic(log_odds: Floats) -> Floats:
+    return 0.5 + 0.5 * np.tanh(log_odds / 2)

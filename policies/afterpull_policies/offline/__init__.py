@@ -1,0 +1,1 @@
+"""Simulation and replay, through the policies that the service runs."""

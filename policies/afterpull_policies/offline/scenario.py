@@ -1,0 +1,183 @@
+"""Scenarios: worlds described by data. docs/offline.md has the format."""
+
+from functools import cached_property
+from typing import Annotated, Literal, Self, TypeAlias
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from ..arrays import Floats, Ints, ratio
+from ..rules import Unreported
+from .environment import Rewards
+
+Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+Positive: TypeAlias = Annotated[float, Field(gt=0)]
+Rounds: TypeAlias = Annotated[float, Field(ge=0)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Fixed(_Strict):
+    kind: Literal["fixed"]
+    rounds: Rounds
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        return np.full(count, self.rounds)
+
+
+class Lognormal(_Strict):
+    kind: Literal["lognormal"]
+    median: Positive
+    sigma: Rounds
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        return self.median * rng.lognormal(0, self.sigma, count)
+
+
+class Pareto(_Strict):
+    kind: Literal["pareto"]
+    alpha: Positive
+    scale: Positive
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        return self.scale * rng.pareto(self.alpha, count)
+
+
+class Geometric(_Strict):
+    kind: Literal["geometric"]
+    mean: Rounds
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        return rng.geometric(1 / (1 + self.mean), count) - 1.0
+
+
+class Observed(_Strict):
+    kind: Literal["observed"]
+    rounds: tuple[Rounds, ...] = Field(min_length=1)
+
+    @cached_property
+    def _delays(self) -> Floats:
+        return np.array(self.rounds)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Floats:
+        return self._delays[rng.integers(len(self.rounds), size=count)]
+
+
+Delay: TypeAlias = Annotated[Fixed | Lognormal | Pareto | Geometric | Observed, Field(discriminator="kind")]
+
+
+class Beta(_Strict):
+    """A reward that is 0, except with probability `chance`, when it is drawn from Beta(a, b)."""
+
+    kind: Literal["beta"]
+    a: Positive
+    b: Positive
+    chance: Share = 1.0
+
+
+class Arm(_Strict):
+    name: str
+    short: Share | Beta
+    long: Share | Beta
+    delay: Delay
+    zero_delay: Delay | None = None
+    lost: Share = 0.0
+
+
+class _Reward:
+    """One kind of reward of all the arms, as arrays."""
+
+    def __init__(self, rewards: list[float | Beta]) -> None:
+        rows = [(r.chance, r.a, r.b) if isinstance(r, Beta) else (r, 1.0, 0.0) for r in rewards]
+        self.chance, self._a, self._b = np.array(rows).T
+        self.mean: Floats = self.chance * self._a / (self._a + self._b)
+        self._any_beta = bool(self._b.any())
+
+    def amounts(self, hit: np.ndarray, arms: Ints, rng: np.random.Generator) -> Floats:
+        amounts = hit.astype(float)
+        if self._any_beta:
+            sized = hit & (self._b[arms] > 0)
+            amounts[sized] = rng.beta(self._a[arms[sized]], self._b[arms[sized]])
+        return amounts
+
+
+class Scenario(_Strict):
+    rounds: int = Field(ge=1, le=100_000_000)
+    kappa: Share = 0.0
+    window: Positive | None = None
+    unreported: Unreported = "ignore"
+    link: Literal["independent", "funnel"] = "independent"
+    arms: tuple[Arm, ...] = Field(min_length=1, max_length=1000)
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if len(set(self.arm_names)) < len(self.arms):
+            raise ValueError("arms must have distinct names")
+        for arm, short, long in zip(self.arms, self._short.chance, self._long.chance, strict=True):
+            if self.link == "funnel" and long > short:
+                raise ValueError(f"in a funnel, {arm.name!r} cannot have long rewards more often than short ones")
+        return self
+
+    @property
+    def arm_names(self) -> list[str]:
+        return [arm.name for arm in self.arms]
+
+    @property
+    def short_means(self) -> Floats:
+        return self._short.mean
+
+    @property
+    def long_means(self) -> Floats:
+        return self._long.mean
+
+    @property
+    def values(self) -> Floats:
+        return self.long_means + self.kappa * self.short_means
+
+    def pull(self, first_round: int, arms: Ints, rng: np.random.Generator) -> Rewards:
+        chances = rng.random((2, *arms.shape))
+        clicked = chances[0] < self._short.chance[arms]
+        converted = chances[1] < self._conversion[arms]
+        if self.link == "funnel":
+            converted &= clicked
+        delay = self._draw_delays(self._delay_of[converted.view(np.int8), arms], rng)
+        if self._lost is not None:
+            delay[rng.random(arms.shape) < self._lost[arms]] = np.inf
+        return Rewards(self._short.amounts(clicked, arms, rng), self._long.amounts(converted, arms, rng), delay)
+
+    def _draw_delays(self, which: Ints, rng: np.random.Generator) -> Floats:
+        delay = self._delays[0].draw(which.size, rng).reshape(which.shape)
+        for number, distribution in enumerate(self._delays[1:], start=1):
+            here = which == number
+            delay[here] = distribution.draw(int(here.sum()), rng)
+        return np.floor(delay)
+
+    @cached_property
+    def _short(self) -> _Reward:
+        return _Reward([arm.short for arm in self.arms])
+
+    @cached_property
+    def _long(self) -> _Reward:
+        return _Reward([arm.long for arm in self.arms])
+
+    @cached_property
+    def _conversion(self) -> Floats:
+        chance: Floats = self._long.chance
+        return ratio(chance, self._short.chance) if self.link == "funnel" else chance
+
+    @cached_property
+    def _lost(self) -> Floats | None:
+        return np.array([arm.lost for arm in self.arms]) if any(arm.lost for arm in self.arms) else None
+
+    @cached_property
+    def _delays(self) -> list[Delay]:
+        """The distinct delay distributions, so that arms which share one are drawn in one call."""
+        return list(dict.fromkeys(d for arm in self.arms for d in (arm.delay, arm.zero_delay) if d))
+
+    @cached_property
+    def _delay_of(self) -> Ints:
+        """Indexed by whether the long reward is above 0, and by arm."""
+        number = {delay: position for position, delay in enumerate(self._delays)}
+        return np.array([(number[arm.zero_delay or arm.delay], number[arm.delay]) for arm in self.arms]).T

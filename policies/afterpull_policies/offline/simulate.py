@@ -1,0 +1,127 @@
+"""Run a policy against an environment, many seeded runs at once."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..chooser import Chooser
+from ..evidence import Evidence
+from ..policy import State
+from ..rules import Rules
+from .baselines import BASELINES, offline_policy
+from .environment import Environment, Rewards
+from .estimators import Estimate, mean_of_runs
+from .ledger import Ledger, Pulls
+
+CURVE_POINTS = 100
+
+
+class Step(NamedTuple):
+    """Some consecutive rounds. Arrays have a row a round and a column a run."""
+
+    first_round: int
+    arms: Ints
+    propensities: Floats
+    posted: Rewards
+
+
+class Simulator:
+    def __init__(
+        self, environment: Environment, policy: str, runs: int, seed: int, *, history: bool = False, floor: float = 0
+    ) -> None:
+        self._environment = environment
+        self._runs, self._arms = runs, len(environment.arm_names)
+        self._rules = Rules(
+            kappa=environment.kappa,
+            unreported=environment.unreported,
+            horizon=environment.rounds,
+            window=environment.window or environment.rounds,
+            explore_floor=floor,
+        )
+        self._rng = np.random.default_rng([seed, 1])
+        self._policy = offline_policy(policy)
+        self._chooser = Chooser(self._policy, State.initial(runs, self._arms), np.random.default_rng(seed))
+        # Baselines stand for other services: they get no lag from afterpull's cohorts.
+        self._by_cohort = policy not in BASELINES
+        self._ledger = Ledger(
+            self._rules,
+            runs,
+            self._arms,
+            end=environment.rounds,
+            history=history or self._policy.models_delay,
+            close_by_cohort=self._by_cohort,
+        )
+        self._first_cell = np.arange(runs) * self._arms
+        self.round = 0
+
+    def evidence(self) -> Evidence:
+        return self._ledger.evidence(self.round, self.round)
+
+    def steps(self) -> Iterator[Step]:
+        while self.round < self._environment.rounds:
+            yield self._step(min(self._unchanging_rounds(), self._environment.rounds - self.round))
+
+    def _unchanging_rounds(self) -> int:
+        patience = max(self._policy.patience(self.round, self._arms), 1)
+        return min(patience, math.ceil(self._rules.cohort_width)) if self._by_cohort else patience
+
+    def _step(self, count: int) -> Step:
+        first = self.round
+        self._chooser.observe(self.evidence(), count)
+        draw = self._chooser.draw(count)
+        arms, propensities = draw.arms.T, draw.propensities.T
+        posted = self._posted(self._environment.pull(first, arms, self._rng))
+        time = np.arange(first, first + count, dtype=float).repeat(self._runs)
+        short, long, delay = (part.ravel() for part in posted)
+        self._ledger.record(Pulls((arms + self._first_cell).ravel(), time, short, long, delay, time + delay + 1))
+        self.round += count
+        return Step(first, arms, propensities, posted)
+
+    def _posted(self, rewards: Rewards) -> Rewards:
+        short, long, delay = rewards
+        arrives = delay <= self._rules.window
+        if self._rules.unreported == "zero":
+            short, arrives = np.where(short > 0, short, np.nan), arrives & (long > 0)
+        return Rewards(short, np.where(arrives, long, np.nan), delay)
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """One policy's result. Curves have a row for each entry of `rounds`."""
+
+    regret: float
+    interval: tuple[float, float]
+    regret_by_run: Floats
+    rounds: Ints
+    curve: list[Estimate]
+    shares: Floats  # each arm's share of the pulls since the previous point
+
+
+def simulate_policy(
+    environment: Environment, policy: str, runs: int, seed: int, progress: Callable[[int], None] | None = None
+) -> Simulation:
+    if runs < 1:
+        raise ValueError("runs must be at least 1.")
+    values = np.asarray(environment.values, dtype=float)
+    gaps, arms = values.max() - values, len(values)
+    ends = np.unique(np.linspace(0, environment.rounds, CURVE_POINTS + 1).round().astype(np.int64))[1:]
+    pulls = np.zeros((len(ends), runs, arms))
+    counted, waiting = 0, []
+    for step in Simulator(environment, policy, runs, seed).steps():
+        waiting.append(step.arms)
+        reached = step.first_round + len(step.arms)
+        if reached - counted >= 1000 or reached == environment.rounds:
+            point = ends.searchsorted(np.arange(counted, reached), side="right")[:, None]
+            np.add.at(pulls.reshape(-1), ((point * runs + np.arange(runs)) * arms + np.vstack(waiting)).ravel(), 1.0)
+            if progress:
+                progress(reached - counted)
+            counted, waiting = reached, []
+    regret = (pulls @ gaps).cumsum(axis=0)
+    curve = [mean_of_runs(row) for row in regret]
+    by_arm = pulls.sum(axis=1)
+    shares = by_arm / by_arm.sum(axis=1, keepdims=True)
+    return Simulation(curve[-1].value, curve[-1].interval, regret[-1], ends, curve, shares)

@@ -1,0 +1,60 @@
+"""Thompson sampling that leans on short rewards as far as they have predicted long ones."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .arrays import Bools, Floats, total
+from .evidence import Evidence
+from .policy import Policy, State
+from .posterior import posterior
+from .projection import project
+from .sample import short_sample
+from .timeline import stride
+
+
+@dataclass(frozen=True)
+class Beliefs:
+    draws: Floats  # (runs, arms, draws) of the objective
+    observed: Floats
+
+    @cached_property
+    def probability_best(self) -> Floats:
+        return share_of_wins(self.draws)
+
+
+def share_of_wins(draws: Floats) -> Floats:
+    wins: Floats = np.count_nonzero(draws == draws.max(axis=1, keepdims=True), axis=-1).astype(float)
+    return wins / total(wins)
+
+
+class SamplingPolicy(Policy[Beliefs]):
+    """Pull each arm with the share of posterior draws that it wins. That share is the exact propensity."""
+
+    def probabilities(self, assessment: Beliefs, state: State, eligible: Bools | None) -> Floats:
+        if eligible is None:
+            return assessment.probability_best
+        return share_of_wins(np.where(eligible[..., None], assessment.draws, -np.inf))
+
+    def observed(self, assessment: Beliefs) -> Floats:
+        return assessment.observed
+
+    def patience(self, pulls: float, arms: int) -> int:
+        return stride(pulls, arms)
+
+
+class Thompson(SamplingPolicy):
+    models_delay = True
+
+    def assess(self, evidence: Evidence, rng: np.random.Generator) -> Beliefs:
+        totals = evidence.totals
+        if not (totals.short_count.any() or totals.long_count.any()):
+            return Beliefs(np.zeros((*totals.pulls.shape, 1)), totals.closed_pulls.copy())
+        short, projection = short_sample(evidence), project(evidence)
+        draws = posterior(short, projection.long, evidence.rules.kappa, rng).objective
+        only_short = total(totals.long_count) == 0
+        return Beliefs(draws, np.where(only_short, short.size, projection.exposure))
+
+    def index(self, assessment: Beliefs, state: State) -> dict[str, Floats]:
+        return {"n": assessment.observed, "mean": assessment.draws.mean(-1), "sd": assessment.draws.std(-1)}

@@ -1,0 +1,56 @@
+"""Whether one arm has won, by a test that may be looked at after every pull."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .arrays import Bools, Floats, Ints, ratio
+from .evidence import Evidence
+from .projection import project
+from .sample import Sample, dispersion, short_sample
+from .summary import Band
+
+ERROR_RATE = 0.05
+_TIGHTEST_AT = 10.0  # the mixture's scale, in rewards
+
+
+class Verdict(NamedTuple):
+    """Arrays with an entry a run."""
+
+    leader: Ints
+    rival: Ints  # the arm that the leader is furthest from beating
+    decided: Bools
+
+
+def judge(evidence: Evidence) -> Verdict:
+    objective = _long_band(evidence).plus(evidence.rules.kappa, _always_valid(short_sample(evidence)))
+    leader = objective.lower.argmax(axis=-1)
+    runs = np.arange(len(leader))
+    margin = Band(*(field[runs, leader, None] for field in objective)).minus(objective).lower
+    margin[runs, leader] = np.inf
+    return Verdict(leader, margin.argmin(axis=-1), (margin.min(axis=-1) > 0) & (margin.shape[-1] > 1))
+
+
+def _always_valid(sample: Sample) -> Band:
+    """Robbins's normal-mixture boundary, with the error rate split among the arms that could win."""
+    information: Floats = sample.size * sample.mean * (1 - sample.mean)
+    growth = 1 + information / _TIGHTEST_AT
+    early = 1 + _TIGHTEST_AT / np.maximum(information, _TIGHTEST_AT)
+    return Band.of(sample, np.sqrt(early * (2 * np.log(sample.mean.shape[-1] / ERROR_RATE) + np.log(growth))))
+
+
+def _long_band(evidence: Evidence) -> Band:
+    if evidence.rules.unreported == "ignore":
+        return _always_valid(project(evidence).long)
+
+    # No delay model here: use closed pulls alone, or all pulls with the pending ones at their extremes.
+    totals = evidence.totals
+    spread = dispersion(totals.pulls, totals.long_sum, totals.long_squares)
+
+    def band(sums: Floats, count: Floats) -> Band:
+        return _always_valid(Sample(np.clip(ratio(sums, count), 0, 1), count / spread))
+
+    closed = band(totals.closed_long_sum, totals.closed_pulls)
+    least, most = band(totals.long_sum, totals.pulls), band(totals.long_sum + totals.pending, totals.pulls)
+    lower, upper = np.maximum(closed.lower, least.lower), np.minimum(closed.upper, most.upper)
+    return Band(np.clip(closed.value.clip(least.value, most.value), lower, upper), lower, upper)
