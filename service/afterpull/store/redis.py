@@ -1,0 +1,140 @@
+"""The production store. A bucket is a hash, and all the keys of a space share one cluster slot.
+
+No key has a TTL, so a `volatile-*` eviction policy finds nothing of ours to evict.
+"""
+
+from collections.abc import Awaitable, Iterable
+from importlib.resources import files
+from itertools import chain
+from typing import Any
+
+from redis.exceptions import AuthenticationError, RedisClusterException, RedisError, ResponseError
+
+from .base import (
+    FORMAT_VERSION,
+    HEAD,
+    Cells,
+    Change,
+    Committed,
+    Store,
+    StoreUnavailableError,
+    UnusableStoreError,
+    Wanted,
+    unknown_format,
+)
+
+FORMAT_KEY = "afterpull:format"
+SPACES_KEY = "afterpull:spaces"
+_INDEX = "index"
+_ARGUMENTS_A_STEP = 4_000  # Lua's unpack fails at 8,000 values
+
+
+def _key(space: str, bucket: str) -> str:
+    return f"afterpull:{{{space}}}:{bucket}"
+
+
+def _pairs(flat: list[bytes]) -> Cells:
+    return dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
+
+
+class RedisStore(Store):
+    def __init__(self, client: Any) -> None:
+        """`client` is a redis.asyncio client of any topology."""
+        self._redis = client
+        scripts = files(__package__)
+        self._read = client.register_script((scripts / "read.lua").read_bytes())
+        self._commit = client.register_script((scripts / "commit.lua").read_bytes())
+
+    async def open(self) -> list[str]:
+        try:
+            version = await self._call(self._redis.get(FORMAT_KEY))
+        except StoreUnavailableError as error:
+            if _refused_password(error):
+                raise UnusableStoreError("Redis refused the user name or password in the store URL.") from None
+            raise
+        if version is None:
+            await self._call(self._redis.set(FORMAT_KEY, FORMAT_VERSION, nx=True))
+        elif version != b"%d" % FORMAT_VERSION:
+            raise unknown_format(version.decode(errors="replace"))
+        return await self._call(self._warnings())
+
+    async def close(self) -> None:
+        await self._redis.aclose()
+
+    async def time(self) -> float:
+        seconds, microseconds = await self._call(self._redis.time())
+        return float(seconds + microseconds / 1e6)
+
+    async def read(self, space: str, wanted: Wanted) -> dict[str, Cells]:
+        steps = [
+            (bucket, part)
+            for bucket, fields in wanted.items()
+            for part in ([[]] if fields is None else _parts(list(fields)))
+        ]
+        arguments = list(chain.from_iterable((len(part), *part) for _, part in steps))
+        replies = await self._call(self._read([_key(space, bucket) for bucket, _ in steps], arguments))
+        found: dict[str, Cells] = {bucket: {} for bucket in wanted}
+        for (bucket, part), reply in zip(steps, replies, strict=True):
+            found[bucket] |= {f: v for f, v in zip(part, reply, strict=True) if v} if part else _pairs(reply)
+        return found
+
+    async def commit(self, space: str, change: Change, seen: int = 0, fetch: str | None = None) -> Committed | None:
+        numbers = {_INDEX: 1, HEAD: 2}
+        arguments: list[Any] = [seen, numbers.setdefault(fetch, 3) if fetch else 0]
+
+        def step(verb: str, bucket: str, values: Iterable[Any]) -> None:
+            number = numbers.setdefault(bucket, len(numbers) + 1)
+            for part in [[]] if verb == "drop" else _parts(list(values)):
+                arguments.extend((verb, number, bucket, len(part), *part))
+
+        for bucket, cells in change.expect.items():
+            step("expect", bucket, chain.from_iterable(cells.items()))
+        for bucket in change.drop:
+            step("drop", bucket, ())
+        for bucket, fields in change.remove.items():
+            step("remove", bucket, fields)
+        for verb, buckets in (("put", change.put), ("add", change.add)):
+            for bucket, values in buckets.items():
+                step(verb, bucket, chain.from_iterable(values.items()))
+        reply = await self._call(self._commit([_key(space, bucket) for bucket in numbers], arguments))
+        return Committed(reply[0], _pairs(reply[1]) if len(reply) > 1 else None) if reply else None
+
+    async def buckets(self, space: str, start: str, stop: str, limit: int) -> list[str]:
+        names = await self._call(self._redis.zrangebylex(_key(space, _INDEX), f"[{start}", f"({stop}", 0, limit))
+        return [name.decode() for name in names]
+
+    async def spaces(self) -> list[str]:
+        return [space.decode() for space in await self._call(self._redis.smembers(SPACES_KEY))]
+
+    async def enlist(self, space: str, listed: bool) -> None:
+        await self._call((self._redis.sadd if listed else self._redis.srem)(SPACES_KEY, space))
+
+    async def _warnings(self) -> list[str]:
+        # INFO, not CONFIG, which managed services block.
+        try:
+            info = await self._redis.info()
+        except ResponseError:
+            return []
+        warnings = []
+        if info.get("maxmemory_policy", "").startswith("allkeys"):
+            warnings.append(
+                f"Redis may evict afterpull's data (maxmemory-policy {info['maxmemory_policy']}). Set noeviction."
+            )
+        if info.get("aof_enabled") == 0:
+            warnings.append("Redis does not persist each write, so a restart loses rewards. Set appendonly yes.")
+        return warnings
+
+    @staticmethod
+    async def _call(command: Awaitable[Any]) -> Any:
+        try:
+            return await command
+        except (RedisError, RedisClusterException, OSError) as error:
+            raise StoreUnavailableError(f"Redis: {type(error).__name__}") from error
+
+
+def _parts(values: list[Any]) -> list[list[Any]]:
+    return [values[at : at + _ARGUMENTS_A_STEP] for at in range(0, len(values), _ARGUMENTS_A_STEP)]
+
+
+def _refused_password(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, AuthenticationError) or _refused_password(error.__cause__))
