@@ -1,0 +1,76 @@
+"""The ways a request can fail, as RFC 9457 problem documents."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+# kind: (HTTP status, title). Programs match on the kind, so it never changes.
+KINDS = {
+    "bad_request": (400, "Bad request"),
+    "unauthorized": (401, "A valid key is needed"),
+    "forbidden": (403, "Not allowed"),
+    "not_found": (404, "No such route"),
+    "unknown_experiment": (404, "No such experiment"),
+    "unknown_pull": (404, "No such pull"),
+    "method_not_allowed": (405, "Method not allowed"),
+    "conflict": (409, "Conflicts with what is stored"),
+    "closed": (410, "The pull is closed"),
+    "precondition_failed": (412, "The experiment has changed"),
+    "too_large": (413, "The body is too large"),
+    "unsupported_media_type": (415, "The body must be JSON"),
+    "invalid": (422, "Invalid request"),
+    "internal": (500, "Internal error"),
+    "unavailable": (503, "The store is unavailable"),
+    "overloaded": (503, "Too many requests are waiting"),
+}
+_ERRORS_SHOWN = 5
+
+
+class Problem(Exception):
+    def __init__(self, kind: str, detail: str) -> None:
+        super().__init__(detail)
+        self.kind = kind
+        self.detail = detail
+        self.status, self.title = KINDS[kind]
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "type": f"urn:afterpull:problem:{self.kind}",
+            "title": self.title,
+            "status": self.status,
+            "detail": self.detail,
+        }
+
+    def headers(self) -> dict[str, str]:
+        return {503: {"retry-after": "1"}, 401: {"www-authenticate": "Bearer"}}.get(self.status, {})
+
+
+def unknown_experiment(name: str) -> Problem:
+    return Problem("unknown_experiment", f"There is no experiment {name!r}. Create it with PUT /experiments/{{name}}.")
+
+
+def unknown_pull() -> Problem:
+    return Problem(
+        "unknown_pull",
+        "No pull has this pull_id. Send the id exactly as /select gave it; "
+        "a pull is forgotten after retention_seconds, or when its experiment is deleted.",
+    )
+
+
+def unavailable(cause: object) -> Problem:
+    return Problem(
+        "unavailable",
+        f"The store did not confirm the request ({cause}). Send it again: "
+        "feedback, and a select with a request_id, never count twice.",
+    )
+
+
+def explain(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's errors as one line that names each field. The values are left out: they may be secrets."""
+    parts = []
+    for error in errors:
+        field = ".".join(str(step)[:64] for step in error["loc"])
+        unknown = error["type"] == "extra_forbidden"
+        message = "unknown field; check its spelling" if unknown else error["msg"].removeprefix("Value error, ")
+        parts.append(f"{field}: {message}" if field else message)
+    more = f" (and {len(parts) - _ERRORS_SHOWN} more)" if len(parts) > _ERRORS_SHOWN else ""
+    return "; ".join(parts[:_ERRORS_SHOWN]) + more + "."
