@@ -25,8 +25,9 @@ def total(values: Floats) -> Floats:
 
 def evenly(arms: Bools) -> Floats:
     """Equal probabilities for the marked arms."""
-    weights = arms.astype(float)
-    return weights / total(weights)
+    weights: Floats = arms.astype(float)
+    weights /= total(weights)
+    return weights
 
 
 def highest(scores: Floats, among: Bools | None = None) -> Bools:

@@ -150,7 +150,8 @@ class Chooser:
         # Shifting each run by its number lets one search serve them all.
         shift = 2.0 * self._rows
         cells: Ints = (cumulative + shift).ravel().searchsorted(spots + shift, side="right")
-        return cells - self._rows * self._arms
+        cells -= self._rows * self._arms
+        return cells
 
     def _explore(self, stretch: _Stretch, eligible: Bools | None) -> Draw:
         arms, probabilities = stretch

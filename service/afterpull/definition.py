@@ -49,6 +49,11 @@ class Definition(Strict):
     holdout: Holdout | None = None
     unreported: Unreported | None = Field(None, description="Defaults to `zero` for thompson, else `ignore`.")
 
+    @field_validator("horizon", mode="before")
+    @classmethod
+    def _may_be_written_1e6(cls, horizon: object) -> object:
+        return int(horizon) if isinstance(horizon, float) and horizon.is_integer() else horizon
+
     @field_validator("arms")
     @classmethod
     def _are_distinct(cls, arms: list[str]) -> list[str]:

@@ -9,7 +9,7 @@ from . import limits
 from .definition import ArmName, Strict
 
 Key: TypeAlias = Annotated[str, Field(min_length=1, max_length=limits.ID_LENGTH)]
-_PULL_ID = "5d1c0b7e9a4219b56f3a2c07e41dQm3xT0aL9vKp"
+EXAMPLE_PULL_ID = "5d1c0b7e9a4219b56f3a2c07e41dQm3xT0aL9vKp"
 
 
 def _example(**body: Any) -> ConfigDict:
@@ -45,30 +45,30 @@ class _Reward(_Feedback):
 
 
 class Short(_Reward):
-    model_config = _example(pull_id=_PULL_ID, reward=1)
+    model_config = _example(pull_id=EXAMPLE_PULL_ID, reward=1)
 
 
 class Long(_Reward):
-    model_config = _example(pull_id=_PULL_ID, reward=1)
+    model_config = _example(pull_id=EXAMPLE_PULL_ID, reward=1)
     event_id: Key | None = Field(None, description="Long rewards with distinct ids add up.")
 
 
 class Void(_Feedback):
-    model_config = _example(pull_id=_PULL_ID)
+    model_config = _example(pull_id=EXAMPLE_PULL_ID)
 
 
 class ShortItem(Short):
-    model_config = _example(kind="short", pull_id=_PULL_ID, reward=1)
+    model_config = _example(kind="short", pull_id=EXAMPLE_PULL_ID, reward=1)
     kind: Literal["short"]
 
 
 class LongItem(Long):
-    model_config = _example(kind="long", pull_id=_PULL_ID, reward=1)
+    model_config = _example(kind="long", pull_id=EXAMPLE_PULL_ID, reward=1)
     kind: Literal["long"]
 
 
 class VoidItem(Void):
-    model_config = _example(kind="void", pull_id=_PULL_ID)
+    model_config = _example(kind="void", pull_id=EXAMPLE_PULL_ID)
     kind: Literal["void"]
 
 
@@ -78,7 +78,7 @@ Item: TypeAlias = Annotated[ShortItem | LongItem | VoidItem, Field(discriminator
 
 
 class FeedbackBatch(Strict):
-    model_config = _example(items=[{"kind": "long", "pull_id": _PULL_ID, "reward": 1}])
+    model_config = _example(items=[{"kind": "long", "pull_id": EXAMPLE_PULL_ID, "reward": 1}])
     # Items are validated one by one later, so that a bad one fails alone.
     items: list[SkipValidation[Item]] = Field(max_length=limits.BATCH_SIZE)
 

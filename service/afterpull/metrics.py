@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
@@ -33,9 +34,10 @@ class Metrics:
             registry=registry,
             buckets=_SECONDS,
         )
-        self.feedback = Counter(
+        feedback = Counter(
             "afterpull_feedback", "Feedback by result; closed is a late reward", ["kind", "result"], registry=registry
         )
+        self.feedback = cache(feedback.labels)
         self.batch_size = Histogram(
             "afterpull_batch_size", "Items in a batch request", ["route"], registry=registry, buckets=_SIZES
         )

@@ -22,7 +22,12 @@ KINDS = {
     "unavailable": (503, "The store is unavailable"),
     "overloaded": (503, "Too many requests are waiting"),
 }
+MEDIA_TYPE = "application/problem+json"
 _ERRORS_SHOWN = 5
+
+
+class InputError(ValueError):
+    """A file or an option cannot be used. The message names the cause."""
 
 
 class Problem(Exception):
@@ -62,6 +67,10 @@ def unavailable(cause: object) -> Problem:
         f"The store did not confirm the request ({cause}). Send it again: "
         "feedback, and a select with a request_id, never count twice.",
     )
+
+
+def internal() -> Problem:
+    return Problem("internal", "The request failed. The service's log has the cause.")
 
 
 def explain(errors: Iterable[Mapping[str, Any]]) -> str:

@@ -47,9 +47,4 @@ BASELINES: dict[str, Policy[Any]] = {
     "short-only": BetaThompson(short_evidence),
 }
 
-
-def offline_policy(name: str) -> Policy[Any]:
-    known = POLICIES | BASELINES
-    if name not in known:
-        raise ValueError(f"There is no policy {name!r}. Choose from: {', '.join(known)}.")
-    return known[name]
+OFFLINE_POLICIES = POLICIES | BASELINES

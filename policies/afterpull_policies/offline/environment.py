@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..rules import Unreported
+from ..rules import Rules, Unreported
 
 
 class Rewards(NamedTuple):
@@ -18,6 +18,13 @@ class Rewards(NamedTuple):
     short: Floats
     long: Floats
     delay: Floats
+
+    def as_posted(self, rules: Rules) -> "Rewards":
+        """What a backend would send: nothing past the window, and under `zero` no zeros."""
+        short, arrives = self.short, self.delay <= rules.window
+        if rules.unreported == "zero":
+            short, arrives = np.where(short > 0, short, np.nan), arrives & (self.long > 0)
+        return Rewards(short, np.where(arrives, self.long, np.nan), self.delay)
 
 
 class Environment(Protocol):

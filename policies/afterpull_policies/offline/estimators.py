@@ -1,17 +1,24 @@
-"""Means with 95% intervals: over simulated runs, and from a log that another policy wrote."""
+"""Means with 95% intervals, and the points at which curves report them."""
 
 import math
 from typing import NamedTuple
 
-from ..arrays import Floats
+import numpy as np
+
+from ..arrays import Floats, Ints
 from ..sample import Z95
 
+CURVE_POINTS = 100
 _FEW_RUNS_T = {1: 12.706, 2: 4.303, 3: 3.182}
 
 
 class Estimate(NamedTuple):
     value: float
     interval: tuple[float, float]
+
+
+def curve_ends(length: int) -> Ints:
+    return np.unique(np.linspace(0, length, CURVE_POINTS + 1).round().astype(np.int64))[1:]
 
 
 def mean_of_runs(values: Floats) -> Estimate:

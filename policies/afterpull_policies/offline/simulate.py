@@ -12,12 +12,10 @@ from ..chooser import Chooser
 from ..evidence import Evidence
 from ..policy import State
 from ..rules import Rules
-from .baselines import BASELINES, offline_policy
+from .baselines import BASELINES, OFFLINE_POLICIES
 from .environment import Environment, Rewards
-from .estimators import Estimate, mean_of_runs
+from .estimators import Estimate, curve_ends, mean_of_runs
 from .ledger import Ledger, Pulls
-
-CURVE_POINTS = 100
 
 
 class Step(NamedTuple):
@@ -30,9 +28,7 @@ class Step(NamedTuple):
 
 
 class Simulator:
-    def __init__(
-        self, environment: Environment, policy: str, runs: int, seed: int, *, history: bool = False, floor: float = 0
-    ) -> None:
+    def __init__(self, environment: Environment, policy: str, runs: int, seed: int, *, history: bool = False) -> None:
         self._environment = environment
         self._runs, self._arms = runs, len(environment.arm_names)
         self._rules = Rules(
@@ -40,10 +36,9 @@ class Simulator:
             unreported=environment.unreported,
             horizon=environment.rounds,
             window=environment.window or environment.rounds,
-            explore_floor=floor,
         )
         self._rng = np.random.default_rng([seed, 1])
-        self._policy = offline_policy(policy)
+        self._policy = OFFLINE_POLICIES[policy]
         self._chooser = Chooser(self._policy, State.initial(runs, self._arms), np.random.default_rng(seed))
         # Baselines stand for other services: they get no lag from afterpull's cohorts.
         self._by_cohort = policy not in BASELINES
@@ -74,19 +69,12 @@ class Simulator:
         self._chooser.observe(self.evidence(), count)
         draw = self._chooser.draw(count)
         arms, propensities = draw.arms.T, draw.propensities.T
-        posted = self._posted(self._environment.pull(first, arms, self._rng))
+        posted = self._environment.pull(first, arms, self._rng).as_posted(self._rules)
         time = np.arange(first, first + count, dtype=float).repeat(self._runs)
         short, long, delay = (part.ravel() for part in posted)
         self._ledger.record(Pulls((arms + self._first_cell).ravel(), time, short, long, delay, time + delay + 1))
         self.round += count
         return Step(first, arms, propensities, posted)
-
-    def _posted(self, rewards: Rewards) -> Rewards:
-        short, long, delay = rewards
-        arrives = delay <= self._rules.window
-        if self._rules.unreported == "zero":
-            short, arrives = np.where(short > 0, short, np.nan), arrives & (long > 0)
-        return Rewards(short, np.where(arrives, long, np.nan), delay)
 
 
 @dataclass(frozen=True)
@@ -96,6 +84,7 @@ class Simulation:
     regret: float
     interval: tuple[float, float]
     regret_by_run: Floats
+    arm_names: list[str]
     rounds: Ints
     curve: list[Estimate]
     shares: Floats  # each arm's share of the pulls since the previous point
@@ -104,11 +93,9 @@ class Simulation:
 def simulate_policy(
     environment: Environment, policy: str, runs: int, seed: int, progress: Callable[[int], None] | None = None
 ) -> Simulation:
-    if runs < 1:
-        raise ValueError("runs must be at least 1.")
     values = np.asarray(environment.values, dtype=float)
     gaps, arms = values.max() - values, len(values)
-    ends = np.unique(np.linspace(0, environment.rounds, CURVE_POINTS + 1).round().astype(np.int64))[1:]
+    ends = curve_ends(environment.rounds)
     pulls = np.zeros((len(ends), runs, arms))
     counted, waiting = 0, []
     for step in Simulator(environment, policy, runs, seed).steps():
@@ -124,4 +111,4 @@ def simulate_policy(
     curve = [mean_of_runs(row) for row in regret]
     by_arm = pulls.sum(axis=1)
     shares = by_arm / by_arm.sum(axis=1, keepdims=True)
-    return Simulation(curve[-1].value, curve[-1].interval, regret[-1], ends, curve, shares)
+    return Simulation(curve[-1].value, curve[-1].interval, regret[-1], list(environment.arm_names), ends, curve, shares)

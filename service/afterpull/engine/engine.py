@@ -12,12 +12,13 @@ from ..definition import Definition
 from ..messages import Feedback, Pull, Receipt, Selection
 from ..metrics import Metrics
 from ..problems import Problem, unavailable, unknown_experiment, unknown_pull
-from ..store.base import HEAD, Store, StoreUnavailableError, UnusableStoreError
+from ..store.base import HEAD, Store, StoreUnavailableError, UnusableStoreError, Wanted
 from . import defining, upkeep
 from .clock import Clock, StoreClock
 from .experiment import Experiment, StoredState
 from .lane import Items, Lane
 from .layout import DELAYS, EXPERIMENT, STATE, TIMELINE, TOTALS, address_of, space_of
+from .retained import Retained, read_retained
 from .tallies import Tallies
 from .view import View
 
@@ -110,18 +111,17 @@ class Engine:
             await self._keep_up(lane)
 
     async def experiment(self, name: str) -> Experiment:
-        if experiment := await self._experiment_in(space_of(name)):
-            return experiment
+        if tallies := await self._tallies_in(space_of(name), {}):
+            return tallies.experiment
         raise unknown_experiment(name)
 
     async def experiments(self) -> list[Experiment]:
-        spaces = await self.within_deadline(self.store.spaces())
-        found = []
-        for at in range(0, len(spaces), _READS_AT_ONCE):
-            found += await asyncio.gather(*map(self._experiment_in, spaces[at : at + _READS_AT_ONCE]))
-        return sorted(filter(None, found), key=lambda experiment: experiment.name)
+        return [tallies.experiment for tallies in await self._in_every_space({})]
 
-    async def snapshot(self, name: str, *, history: bool = True) -> Snapshot:
+    async def all_tallies(self) -> list[Tallies]:
+        return await self._in_every_space({TOTALS: None})
+
+    async def snapshot(self, name: str) -> Snapshot:
         """An experiment as the store has it now, with every acknowledged write."""
         lane = self._lane(space_of(name))
 
@@ -129,20 +129,20 @@ class Engine:
             # A store that is full, or paused for a backup, can still be read.
             with suppress(StoreUnavailableError, Problem):
                 await lane.close_due_cohorts()
-            wanted = {HEAD: [EXPERIMENT, STATE], TOTALS: None} | ({DELAYS: None, TIMELINE: None} if history else {})
+            wanted = {HEAD: [EXPERIMENT, STATE], TOTALS: None, DELAYS: None, TIMELINE: None}
             found = await lane.view.call(lambda: self.store.read(lane.view.space, wanted))
-            if EXPERIMENT not in found[HEAD]:
+            if (tallies := Tallies.stored(found)) is None:
                 raise unknown_experiment(name)
-            tallies = Tallies.empty(Experiment.model_validate_json(found[HEAD][EXPERIMENT]))
-            tallies.load_totals(found[TOTALS])
-            if history:
-                tallies.load_delays(found[DELAYS])
-                tallies.load_timeline(found[TIMELINE])
             return Snapshot(
                 tallies, StoredState.model_validate_json(found[HEAD].get(STATE, b"{}")), self.clock.now_ms()
             )
 
         return await lane.run(read)
+
+    async def retained(self, name: str, after: str | None, limit: int) -> Retained:
+        """The next pulls that are still on record."""
+        lane = self._lane(space_of(name))
+        return await lane.run(lambda: read_retained(lane.view, name, after, limit))
 
     async def check_ready(self) -> None:
         await self.within_deadline(self.store.spaces())
@@ -242,7 +242,13 @@ class Engine:
             raise Problem(answer.kind, answer.detail)
         return answer
 
-    async def _experiment_in(self, space: str) -> Experiment | None:
-        view = self._lane(space).view
-        head = (await self.within_deadline(view.call(lambda: self.store.read(space, {HEAD: [EXPERIMENT]}))))[HEAD]
-        return Experiment.model_validate_json(head[EXPERIMENT]) if head else None
+    async def _in_every_space(self, wanted: Wanted) -> list[Tallies]:
+        spaces = await self.within_deadline(self.store.spaces())
+        found = []
+        for at in range(0, len(spaces), _READS_AT_ONCE):
+            found += await asyncio.gather(*(self._tallies_in(one, wanted) for one in spaces[at : at + _READS_AT_ONCE]))
+        return sorted(filter(None, found), key=lambda tallies: tallies.experiment.name)
+
+    async def _tallies_in(self, space: str, wanted: Wanted) -> Tallies | None:
+        read = self._lane(space).view.call(lambda: self.store.read(space, {HEAD: [EXPERIMENT], **wanted}))
+        return Tallies.stored(await self.within_deadline(read))

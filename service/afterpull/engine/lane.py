@@ -10,7 +10,7 @@ import numpy as np
 
 from ..messages import Feedback, Pull, Receipt, Selection
 from ..metrics import Metrics
-from ..problems import Problem, unavailable, unknown_experiment, unknown_pull
+from ..problems import Problem, internal, unavailable, unknown_experiment, unknown_pull
 from ..store.base import Change, StoreUnavailableError
 from . import upkeep
 from .feedback import Bookkeeper, records_wanted
@@ -109,7 +109,7 @@ class Lane:
             answers = [problem] * len(group)
         except Exception:
             log.exception("A group of requests failed")
-            answers = [Problem("internal", "The request failed. The service's log has the cause.")] * len(group)
+            answers = [internal()] * len(group)
         for job, answer in zip(group, answers, strict=True):
             job.timer.cancel()
             if not job.answer.done():

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import zlib
 from typing import NamedTuple
 
 from .. import limits
@@ -25,6 +26,7 @@ REQUESTS = "q:"
 LAST = "~"
 
 PULLS_A_PAGE = 100  # Redis keeps a hash this small in its compact encoding
+REQUEST_SHARDS = 32  # so that no bucket is too large to drop or to back up in one call
 SECRET_LENGTH = 12
 
 _PULL_ID = re.compile(r"([0-9a-f]{12})([0-9a-f]{16})([A-Za-z0-9_-]{12})")
@@ -57,5 +59,9 @@ def pages_from(time_ms: int) -> str:
     return f"{PAGE}{max(time_ms, 0):011x}"
 
 
-def requests_bucket(time_ms: int, periods_later: int = 0) -> str:
+def requests_from(time_ms: int, periods_later: int = 0) -> str:
     return f"{REQUESTS}{time_ms // (limits.REQUEST_ID_SECONDS * 1000) + periods_later:08x}"
+
+
+def request_shard(request_id: str) -> str:
+    return f"{zlib.crc32(request_id.encode()) % REQUEST_SHARDS:02x}"

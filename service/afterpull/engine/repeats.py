@@ -9,20 +9,24 @@ from .. import limits
 from ..messages import Pull, Selection
 from ..problems import Problem
 from ..store.base import ABSENT, Cells, Change, Wanted
-from .layout import requests_bucket
+from .layout import request_shard, requests_from
 
 
 class Repeats:
     """The remembered answers for one group of requests.
 
-    They lie in a bucket for each ten minutes, so that they expire a bucket at a time. The next period's
-    bucket is checked too, in case another worker has already reached it.
+    They lie in buckets for each ten minutes, so that they expire a bucket at a time. The next period
+    is checked too, in case another worker has already reached it.
     """
 
     def __init__(self, requests: Sequence[Selection], now_ms: int) -> None:
         self._now_ms = now_ms
-        ids = list({request.request_id for request in requests if request.request_id})
-        self.wanted: Wanted = {requests_bucket(now_ms, period): ids for period in (-1, 0, 1)} if ids else {}
+        shards: dict[str, list[str]] = {}
+        for request_id in {request.request_id for request in requests if request.request_id}:
+            shards.setdefault(request_shard(request_id), []).append(request_id)
+        periods = [requests_from(now_ms, later) for later in (-1, 0, 1)]
+        self._period = periods[1]
+        self.wanted: Wanted = {period + shard: ids for period in periods for shard, ids in shards.items()}
         self._known: Cells = {}
 
     def load(self, found: dict[str, Cells], change: Change) -> None:
@@ -49,7 +53,8 @@ class Repeats:
         if request.request_id:
             rows = [(pull["pull_id"], pull["arm"], pull["propensity"], int(pull["holdout"])) for pull in pulls]
             memory = orjson.dumps((self._now_ms, _digest(request), pulls[0]["expires_at"], rows))
-            change.put[requests_bucket(self._now_ms)][request.request_id] = self._known[request.request_id] = memory
+            bucket = self._period + request_shard(request.request_id)
+            change.put[bucket][request.request_id] = self._known[request.request_id] = memory
 
 
 def _digest(request: Selection) -> str:

@@ -10,9 +10,9 @@ from afterpull_policies.evidence import Delays, Evidence, History, Totals
 from afterpull_policies.rules import DELAY_BINS
 from afterpull_policies.timeline import Timeline
 
-from ..store.base import Cells
+from ..store.base import HEAD, Cells
 from .experiment import Experiment
-from .layout import TIMELINE
+from .layout import DELAYS, EXPERIMENT, TIMELINE, TOTALS
 
 _TOTAL_ROW = {field: row for row, field in enumerate(Totals._fields)}
 _DELAY_ROW = {field: row for row, field in enumerate(Delays._fields)}
@@ -31,6 +31,18 @@ class Tallies:
     def empty(cls, experiment: Experiment) -> "Tallies":
         slots = len(experiment.slots)
         return cls(experiment, np.zeros((len(_TOTAL_ROW), 1, slots)), Timeline.empty(1, slots))
+
+    @classmethod
+    def stored(cls, found: dict[str, Cells]) -> "Tallies | None":
+        """From the head and whichever other buckets were read; None if there is no experiment."""
+        if EXPERIMENT not in found[HEAD]:
+            return None
+        tallies = cls.empty(Experiment.model_validate_json(found[HEAD][EXPERIMENT]))
+        tallies.add(found.get(TOTALS, {}))
+        tallies.load_timeline(found.get(TIMELINE, {}))
+        if DELAYS in found:
+            tallies.load_delays(found[DELAYS])
+        return tallies
 
     def add(self, cells: Mapping[str, float] | Cells) -> None:
         totals = self.totals[:, 0]

@@ -7,7 +7,7 @@ from afterpull_policies.evidence import ON_CLOSE
 
 from ..store.base import HEAD, Change
 from .experiment import Experiment
-from .layout import COHORT, FENCE, LAST, PAGE, REQUESTS, TOTALS, WRITER, cohort_bucket, pages_from, requests_bucket
+from .layout import COHORT, FENCE, LAST, PAGE, REQUESTS, TOTALS, WRITER, cohort_bucket, pages_from, requests_from
 from .view import View
 
 _BUCKETS_A_COMMIT = 100  # small, so that requests never wait long behind upkeep
@@ -36,10 +36,10 @@ async def forget_expired(view: View, experiment: Experiment) -> bool:
     now_ms = view.clock.now_ms()
     oldest_kept = pages_from(now_ms - experiment.retention_ms - experiment.page_span_ms)
     pages = await view.buckets(PAGE, oldest_kept, _BUCKETS_A_COMMIT)
-    change = Change(drop=pages + await view.buckets(REQUESTS, requests_bucket(now_ms, -1), _BUCKETS_A_COMMIT))
-    if change:
-        await view.commit(change)
-    return len(pages) == _BUCKETS_A_COMMIT
+    requests = await view.buckets(REQUESTS, requests_from(now_ms, -1), 1)
+    if pages or requests:
+        await view.commit(Change(drop=pages + requests))
+    return len(pages) == _BUCKETS_A_COMMIT or bool(requests)
 
 
 async def forget_writers(view: View) -> None:

@@ -31,7 +31,9 @@ class View:
     applies once, and the cell tells afterwards whether one whose reply was lost did apply.
     """
 
-    def __init__(self, store: Store, space: str, clock: Clock, on_store_error: Callable[[], None]) -> None:
+    def __init__(
+        self, store: Store, space: str, clock: Clock, on_store_error: Callable[[], None] = lambda: None
+    ) -> None:
         self.store = store
         self.space = space
         self.clock = clock

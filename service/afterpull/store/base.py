@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 FORMAT_VERSION = 1
+DEFAULT_STORE = "sqlite:///afterpull.db"
 
 ABSENT = b""
 HEAD = "head"

@@ -56,7 +56,8 @@ class RedisStore(Store):
             await self._call(self._redis.set(FORMAT_KEY, FORMAT_VERSION, nx=True))
         elif version != b"%d" % FORMAT_VERSION:
             raise unknown_format(version.decode(errors="replace"))
-        return await self._call(self._warnings())
+        warnings: list[str] = await self._call(self._warnings())
+        return warnings
 
     async def close(self) -> None:
         await self._redis.aclose()

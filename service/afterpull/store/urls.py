@@ -1,4 +1,4 @@
-"""Where experiments are kept: SQLite or Redis, chosen by a URL."""
+"""From a store's URL to the store."""
 
 from typing import Any
 from urllib.parse import urlsplit

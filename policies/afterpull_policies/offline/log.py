@@ -1,0 +1,48 @@
+"""A log that some other policy wrote, as arrays in order of time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Bools, Floats, Ints
+from ..rules import Unreported
+
+
+@dataclass(frozen=True)
+class Log:
+    """Rewards are scaled to [0, 1]. One that is not known is NaN, which under `zero` none is."""
+
+    arm_names: Sequence[str]
+    arm: Ints
+    propensity: Floats
+    time: Floats  # from 0, in rows or in seconds; delays and the window are in the same unit
+    short: Floats
+    long: Floats
+    delay: Floats
+    window: float
+    kappa: float = 0.0
+    unreported: Unreported = "ignore"
+    subset: Ints | None = None  # each row's entry in `subsets`
+    subsets: Sequence[Sequence[int] | None] = ()
+
+    def __len__(self) -> int:
+        return len(self.arm)
+
+    def eligible(self, subset: int) -> Bools | None:
+        if (arms := self.subsets[subset]) is None:
+            return None
+        mask = np.zeros((1, len(self.arm_names)), dtype=bool)
+        mask[0, arms] = True
+        return mask
+
+    def share_still_to_come(self, end: float) -> float:
+        """The share of long rewards that had not had time to arrive when the log was cut at `end`."""
+        arrived = self.long > 0
+        # The delays of young pulls are cut short, so those of the older half stand for all.
+        older = arrived & (self.time <= self.time[len(self) // 2])
+        delays = np.sort(self.delay[older if older.any() else arrived])
+        if not len(delays):
+            return 0.0
+        ages = end - self.time[:: len(self) // 10_000 + 1]
+        return float(1 - delays.searchsorted(ages, side="right").mean() / len(delays))

@@ -1,0 +1,85 @@
+"""What a policy would have earned, from a log's rewards and importance weights.
+
+Self-normalised IPS is from Swaminathan and Joachims (NeurIPS 2015); the doubly robust estimate, from Dudík,
+Langford and Li (ICML 2011). Its model of the reward is each arm's mean.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Floats, Ints, ratio
+from ..sample import Sample
+from .estimators import Estimate
+from .log import Log
+
+_NO_DATA = 1e-9
+
+
+class Support(NamedTuple):
+    """How well the log covers a policy's choices."""
+
+    effective_rows: float  # Kish's effective sample size
+    mean_weight: float  # 1, unless the log never tried what the policy wants, or too seldom
+
+
+class Evaluator:
+    """An unknown reward is taken to be like the known ones of its arm, which are weighted up to stand in."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._ceiling = 1 + log.kappa
+        self._rows = np.bincount(log.arm, minlength=len(log.arm_names))
+        self._model, self._residual, self._stands_for = self._fit(log.long)
+        if log.kappa:
+            model, residual, _ = self._fit(log.short)
+            self._model += log.kappa * model
+            self._residual += log.kappa * residual
+        squares = self._by_arm(self._residual**2)
+        self._variance: Floats = (squares + squares.sum() / len(log)) / (self._rows + 1)
+
+    def self_normalised(self, weights: Floats, rows: Ints | slice = slice(None)) -> Estimate:
+        arm = self._log.arm[rows]
+        rewards, weight = self._model[arm] + self._residual[rows], max(float(weights.sum()), _NO_DATA)
+        value = float(weights @ rewards) / weight
+        squared = weights**2
+        spread = max(squared @ (rewards - value) ** 2, squared @ self._variance[arm])
+        return self._estimate(value, float(spread) / weight**2, weight**2 / max(float(squared.sum()), _NO_DATA))
+
+    def doubly_robust(self, weights: Floats, intended: Floats, ends: Ints) -> list[Estimate]:
+        """The value over the rows before each end. `intended` (ends, arms) sums the policy's probabilities."""
+
+        def running(values: Floats) -> Floats:
+            return np.add.reduceat(values, np.r_[0, ends[:-1]]).cumsum()
+
+        weight, corrections = np.maximum(running(weights), _NO_DATA), weights * self._residual
+        values = (intended @ self._model).cumsum() / ends + running(corrections) / weight
+        # The rows that weigh most may all have had no reward by chance, so their arm's variance is a floor.
+        spread = np.maximum(running(corrections**2), running(weights**2 * self._variance[self._log.arm]))
+        sizes = ratio(weight**2, np.maximum(running(weights**2), _NO_DATA))
+        points = zip(values.tolist(), (spread / weight**2).tolist(), sizes.tolist(), strict=True)
+        return [self._estimate(*point) for point in points]
+
+    def support(self, weights: Floats, rows: Ints | slice = slice(None)) -> Support:
+        known = weights * self._stands_for[rows]
+        weight = float(known.sum())
+        return Support(weight**2 / max(float(known @ known), _NO_DATA), weight / len(self._log))
+
+    def _estimate(self, value: float, variance: float, size: float) -> Estimate:
+        """Wilson's interval for the coin flips that have this variance, which holds at rare rewards too."""
+        share = min(max(value / self._ceiling, 0.0), 1.0)
+        if variance > 1e-20 and 0 < share < 1 and size >= 1:
+            size = share * (1 - share) * self._ceiling**2 / variance
+        lower, upper = Sample(np.array(share), np.array(size)).interval()
+        return Estimate(share * self._ceiling, (float(lower) * self._ceiling, float(upper) * self._ceiling))
+
+    def _fit(self, rewards: Floats) -> tuple[Floats, Floats, Floats]:
+        arm, known = self._log.arm, ~np.isnan(rewards)
+        filled = np.where(known, rewards, 0.0)
+        counts, sums = self._by_arm(known), self._by_arm(filled)
+        means = np.where(counts > 0, ratio(sums, counts), sums.sum() / max(counts.sum(), 1))
+        stands_for = known * (self._rows / np.maximum(counts, 1))[arm]
+        return means, stands_for * (filled - means[arm]), stands_for
+
+    def _by_arm(self, values: np.ndarray) -> Floats:
+        return np.bincount(self._log.arm, values, len(self._rows)).astype(float)

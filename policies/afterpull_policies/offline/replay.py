@@ -1,0 +1,100 @@
+"""Run a policy over a log: it learns from the rows that match its choices, and is scored on all of them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Floats, Ints
+from ..chooser import Chooser
+from ..policy import State
+from ..rules import COHORTS_PER_WINDOW, Rules
+from .baselines import OFFLINE_POLICIES
+from .environment import Rewards
+from .estimators import Estimate, curve_ends
+from .ledger import Ledger, Pulls
+from .log import Log
+from .off_policy import Evaluator
+
+LARGEST_GROUP = 256
+_RARE_PROPENSITIES = 0.1
+
+
+@dataclass(frozen=True)
+class PolicyValue:
+    """One policy's mean long + κ · short a row. Curves have a row for each entry of `rows`."""
+
+    value: float  # doubly robust
+    interval: tuple[float, float]
+    self_normalised: Estimate
+    matched: int
+    effective_rows: float
+    mean_weight: float
+    rows: Ints
+    curve: list[Estimate]
+    shares: Floats  # each arm's share of the policy's choices since the previous point
+
+
+def replay_policy(
+    log: Log, policy: str, evaluator: Evaluator, seed: int, progress: Callable[[int], None] | None = None
+) -> PolicyValue:
+    learner, ends = _Learner(log, policy, seed), curve_ends(len(log))
+    weights, intended = np.empty(len(log)), np.zeros((len(ends), len(log.arm_names)))
+    for point, (start, end) in enumerate(zip([0, *ends[:-1].tolist()], ends.tolist(), strict=True)):
+        for rows in _groups(start, end):
+            chances, wanted = learner.step(rows)
+            weights[rows] = chances / log.propensity[rows]
+            intended[point] += wanted
+        if progress:
+            progress(end - start)
+    curve, shares = evaluator.doubly_robust(weights, intended, ends), intended / intended.sum(axis=1, keepdims=True)
+    self_normalised, support = evaluator.self_normalised(weights), evaluator.support(weights)
+    return PolicyValue(*curve[-1], self_normalised, learner.matched, *support, ends, curve, shares)
+
+
+def _groups(start: int, end: int) -> Iterator[slice]:
+    """Rows that are decided on the same evidence, like a group commit: at most 0.5% of those so far."""
+    while start < end:
+        stop = min(start + min(max(start // 200, 1), LARGEST_GROUP), end)
+        yield slice(start, stop)
+        start = stop
+
+
+class _Learner:
+    def __init__(self, log: Log, policy: str, seed: int) -> None:
+        self.matched = 0
+        self._log = log
+        arms, chosen = len(log.arm_names), OFFLINE_POLICIES[policy]
+        # Time is stretched if need be, so that a cohort is a fine part of the window in any unit.
+        self._pace = max(1.0, COHORTS_PER_WINDOW / log.window)
+        self._rules = Rules(log.kappa, log.unreported, horizon=len(log), window=log.window * self._pace)
+        self._ledger = Ledger(self._rules, 1, arms, end=log.time[-1] * self._pace, history=chosen.models_delay)
+        self._chooser = Chooser(chosen, State.initial(1, arms), np.random.default_rng(seed))
+        # Rejection sampling: a row that the log was likely to produce is that much less likely to be kept.
+        # The rarest are all kept, or one tiny propensity would throw the whole log away.
+        rare = np.quantile(log.propensity, _RARE_PROPENSITIES)
+        self._hurdle = np.random.default_rng([seed, 1]).random(len(log)) * np.maximum(log.propensity / rare, 1)
+
+    def step(self, rows: slice) -> tuple[Floats, Floats]:
+        """The policy's probability of each row's arm, and the sum of its probabilities by arm."""
+        log = self._log
+        self._chooser.observe(self._ledger.evidence(rows.start, log.time[rows.start] * self._pace))
+        chances, wanted = self._probabilities(rows)
+        kept = rows.start + (self._hurdle[rows] < chances).nonzero()[0]
+        if len(kept):
+            self.matched += len(kept)
+            time, delay = log.time[kept], log.delay[kept]
+            due = log.time.searchsorted(time + delay, side="right")
+            posted = Rewards(log.short[kept], log.long[kept], delay * self._pace).as_posted(self._rules)
+            long = np.where(due < len(log), posted.long, np.nan)
+            self._ledger.record(Pulls(log.arm[kept], time * self._pace, posted.short, long, posted.delay, due * 1.0))
+        return chances, wanted
+
+    def _probabilities(self, rows: slice) -> tuple[Floats, Floats]:
+        log, arms = self._log, self._log.arm[rows]
+        if log.subset is None:
+            probabilities = self._chooser.probabilities()[0]
+            return probabilities[arms], probabilities * len(arms)
+        subsets, of_row = np.unique(log.subset[rows], return_inverse=True)
+        by_row = np.vstack([self._chooser.probabilities(log.eligible(subset)) for subset in subsets])[of_row]
+        return by_row[np.arange(len(arms)), arms], by_row.sum(axis=0)

@@ -1,0 +1,124 @@
+"""The routes that a backend calls for every impression."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, TypeVar
+
+from fastapi import APIRouter
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from ..engine.engine import Engine
+from ..messages import (
+    EXAMPLE_PULL_ID,
+    Feedback,
+    FeedbackBatch,
+    Item,
+    ItemResult,
+    ItemResults,
+    Long,
+    Pull,
+    Pulls,
+    Receipt,
+    Select,
+    SelectBatch,
+    Short,
+    Void,
+)
+from ..problems import Problem, explain
+from .routing import TheEngine, documented
+
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Any]])
+
+
+class Route(NamedTuple):
+    body: type[BaseModel]
+    endpoint: Callable[[Any, Engine], Awaitable[Any]]
+
+
+ROUTES: dict[str, Route] = {}
+router = APIRouter(tags=["Decisions"])
+
+_ITEM: TypeAdapter[Item] = TypeAdapter(Item)
+_PULL = {
+    "pull_id": EXAMPLE_PULL_ID,
+    "arm": "b",
+    "propensity": 0.41,
+    "expires_at": "2027-01-08T09:30:00.000Z",
+    "holdout": False,
+}
+_RECORDED = {"status": "recorded"}
+_SELECT_PROBLEMS = ("unknown_experiment", "conflict")
+_FEEDBACK_PROBLEMS = ("unknown_pull", "conflict", "closed")
+
+
+def _post(path: str, example: object, *problems: str) -> Callable[[Endpoint], Endpoint]:
+    def register(endpoint: Endpoint) -> Endpoint:
+        ROUTES[path] = Route(endpoint.__annotations__["body"], endpoint)
+        return router.post(path, responses=documented(example, *problems))(endpoint)
+
+    return register
+
+
+@_post("/select", _PULL, *_SELECT_PROBLEMS)
+async def select(body: Select, engine: TheEngine) -> Pull:
+    """Choose an arm. Keep the `pull_id`: rewards are posted to it."""
+    return (await engine.select(body))[0]
+
+
+@_post("/select/batch", {"pulls": [_PULL]}, *_SELECT_PROBLEMS)
+async def select_batch(body: SelectBatch, engine: TheEngine) -> Pulls:
+    """Make `count` pulls from the same evidence."""
+    engine.metrics.batch_size.labels("/select/batch").observe(body.count)
+    return {"pulls": await engine.select(body)}
+
+
+@_post("/feedback/short", _RECORDED, *_FEEDBACK_PROBLEMS)
+async def feedback_short(body: Short, engine: TheEngine) -> Receipt:
+    """Post the instant reward, such as a click."""
+    return await _single("short", body, engine)
+
+
+@_post("/feedback/long", _RECORDED, *_FEEDBACK_PROBLEMS)
+async def feedback_long(body: Long, engine: TheEngine) -> Receipt:
+    """Post the delayed reward, such as a purchase."""
+    return await _single("long", body, engine)
+
+
+@_post("/feedback/void", _RECORDED, *_FEEDBACK_PROBLEMS)
+async def feedback_void(body: Void, engine: TheEngine) -> Receipt:
+    """Say that the arm was never shown. The pull and its rewards leave the evidence."""
+    return await _single("void", body, engine)
+
+
+@_post("/feedback/batch", {"results": [{"code": 200, **_RECORDED}]})
+async def feedback_batch(body: FeedbackBatch, engine: TheEngine) -> ItemResults:
+    """Post many rewards. The results keep their order, and a bad item fails alone."""
+    engine.metrics.batch_size.labels("/feedback/batch").observe(len(body.items))
+    items = [_validated(item) for item in body.items]
+    answers = iter(await engine.feedback([item for item in items if not isinstance(item, Problem)]))
+    results = [_result(item if isinstance(item, Problem) else next(answers)) for item in items]
+    kinds = ("unknown" if isinstance(item, Problem) else item.kind for item in items)
+    for labels, count in Counter(zip(kinds, (result["status"] for result in results), strict=True)).items():
+        engine.metrics.feedback(*labels).inc(count)
+    return {"results": results}
+
+
+async def _single(kind: str, feedback: Feedback, engine: Engine) -> Receipt:
+    [answer] = await engine.feedback([feedback])
+    engine.metrics.feedback(kind, answer.kind if isinstance(answer, Problem) else answer["status"]).inc()
+    if isinstance(answer, Problem):
+        raise answer
+    return answer
+
+
+def _validated(item: object) -> Item | Problem:
+    try:
+        return _ITEM.validate_python(item)
+    except ValidationError as error:
+        return Problem("invalid", explain(error.errors()))
+
+
+def _result(answer: Receipt | Problem) -> ItemResult:
+    if isinstance(answer, Problem):
+        return {"code": answer.status, "status": answer.kind, "detail": answer.detail}
+    return {"code": 200, **answer}  # type: ignore[typeddict-item]

@@ -1,0 +1,73 @@
+"""The example answers on the /docs page. A test checks them against the schemas."""
+
+from ..definition import Definition
+from ..messages import EXAMPLE_PULL_ID
+
+DEFINITION = Definition(arms=["a", "b", "c"]).model_dump()
+EXPERIMENT = {"name": "ads", **DEFINITION}
+
+STATS = {
+    "name": "ads",
+    "policy": "thompson",
+    "as_of": "2027-01-03T09:30:00.000Z",
+    "pulls": 5000,
+    "pending": 4910,
+    "arms": {
+        "b": {
+            "pulls": 5000,
+            "pending": 4910,
+            "short_count": 550,
+            "short_mean": 0.11,
+            "long_count": 90,
+            "long_mean": None,
+            "long_late": 0,
+            "estimate": 0.024,
+            "lower": 0.019,
+            "upper": 0.041,
+            "active": True,
+            "removed": False,
+            "short": {"estimate": 0.11, "lower": 0.102, "upper": 0.119},
+            "projected_long": {"estimate": 0.024, "lower": 0.019, "upper": 0.041},
+            "probability_best": 0.83,
+            "index": {"n": 3900.0, "mean": 0.023, "sd": 0.002},
+        }
+    },
+    "delay": {"rewards": 90, "quantiles": {"p50": 5400.0}, "seconds": [3750.0, 9450.0], "share": [0.42, 0.61]},
+    "long_per_short": 0.21,
+    "holdout": None,
+    "verdict": {"winner": None, "reason": "No pull has closed yet."},
+    "warnings": [],
+}
+
+HISTORY = {
+    "times": ["2027-01-01T09:30:00.000Z", "2027-01-02T09:30:00.000Z", "2027-01-03T09:30:00.000Z"],
+    "pulls": {"a": [900, 210], "b": [1300, 3700]},
+}
+
+PULLS = {
+    "pulls": [
+        {
+            "pull_id": EXAMPLE_PULL_ID,
+            "time": "2027-01-01T09:30:00.000Z",
+            "arm": "b",
+            "propensity": 0.41,
+            "eligible": ["a", "b"],
+            "holdout": False,
+            "void": False,
+            "short": 1.0,
+            "short_occurred_at": "2027-01-01T09:30:04.120Z",
+            "short_posted_at": "2027-01-01T09:30:04.120Z",
+            "long": 1.0,
+            "long_occurred_at": "2027-01-02T18:02:11.000Z",
+            "long_posted_at": "2027-01-03T02:00:00.350Z",
+            "long_events": None,
+            "kappa": 0.0,
+            "short_max": 1.0,
+            "long_max": 1.0,
+            "open_seconds": 604800.0,
+            "unreported": "zero",
+            "exported_at": "2027-01-03T09:30:00.000Z",
+        }
+    ],
+    "next": None,
+}

@@ -1,0 +1,102 @@
+"""What every request passes through: access, the body's limits, errors and metrics.
+
+The decision routes are called from here directly. FastAPI describes them, but its routing and dependency
+layers would cost more than the decision itself.
+"""
+
+import logging
+from collections.abc import Mapping
+from functools import cache
+from time import perf_counter
+
+import orjson
+from pydantic import ValidationError
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from .. import limits
+from ..engine.engine import Engine
+from ..problems import MEDIA_TYPE, Problem, explain, internal
+from .access import Access
+from .decisions import ROUTES
+
+log = logging.getLogger("afterpull")
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, engine: Engine, access: Access) -> None:
+        self._app = app
+        self._engine = engine
+        self._access = access
+        self._latency = cache(engine.metrics.requests.labels)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        started, method, path = perf_counter(), scope["method"], scope["path"]
+        direct = ROUTES.get(path) if method == "POST" else None
+        try:
+            headers = dict(scope["headers"])
+            self._access.check(method, path, headers)
+            body = await _read_body(headers, receive)
+            if direct:
+                try:
+                    request = direct.body.model_validate_json(body)
+                except ValidationError as error:
+                    raise Problem("invalid", explain(error.errors())) from None
+                status = await _respond(send, 200, await direct.endpoint(request, self._engine))
+            else:
+                status = await self._forward(scope, body, receive, send)
+        except Problem as problem:
+            status = await _refuse(send, problem)
+        except Exception:
+            log.exception("A request failed")
+            status = await _refuse(send, internal()) if direct else 500  # FastAPI has answered already
+        route = path if direct else getattr(scope.get("route"), "path", "other")
+        self._latency(route, status).observe(perf_counter() - started)
+
+    async def _forward(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> int:
+        unread, status = [{"type": "http.request", "body": body}], 500
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        async def send_and_note(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        await self._app(scope, receive_again, send_and_note)
+        return status
+
+
+async def _read_body(headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
+    size, parts, more = int(headers.get(b"content-length", 0)), [], True
+    received = 0
+    while more and max(size, received) <= limits.BODY_BYTES:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise Problem("bad_request", "The connection closed before the body was complete.")
+        parts.append(message.get("body", b""))
+        received, more = received + len(parts[-1]), message.get("more_body", False)
+    if max(size, received) > limits.BODY_BYTES:
+        raise Problem("too_large", f"A body may have {limits.BODY_BYTES} bytes. Send smaller batches.")
+    # A browser will not send this type to another origin without asking first.
+    if received and headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
+        raise Problem("unsupported_media_type", "Send the header 'Content-Type: application/json'.")
+    return b"".join(parts)
+
+
+async def _refuse(send: Send, problem: Problem) -> int:
+    extra = [(name.encode(), value.encode()) for name, value in problem.headers().items()]
+    return await _respond(send, problem.status, problem.document(), MEDIA_TYPE.encode(), *extra)
+
+
+async def _respond(
+    send: Send, status: int, content: object, media_type: bytes = b"application/json", *extra: tuple[bytes, bytes]
+) -> int:
+    body = orjson.dumps(content)
+    headers = [(b"content-type", media_type), (b"content-length", b"%d" % len(body)), *extra]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+    return status

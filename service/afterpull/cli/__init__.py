@@ -1,0 +1,44 @@
+"""The `afterpull` command. Each subcommand imports what it needs, so that the others start quickly."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from ..client import ClientError
+from ..problems import InputError, Problem
+from ..store.base import StoreUnavailableError, UnusableStoreError
+from . import data, offline, serving
+
+# Plain tracebacks: the pretty ones show local variables, which may hold a password.
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (
+    serving.serve,
+    serving.demo,
+    offline.simulate,
+    offline.replay,
+    data.status,
+    data.export,
+    data.backup,
+    data.restore,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(version("afterpull"))
+        raise typer.Exit
+
+
+@app.callback()
+def _afterpull(show_version: Annotated[bool, typer.Option("--version", callback=_show_version)] = False) -> None:
+    """A decision service for bandits whose real reward comes late."""
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, Problem, ClientError, UnusableStoreError, StoreUnavailableError, OSError) as error:
+        sys.exit(f"afterpull: {error}")

@@ -1,0 +1,116 @@
+"""`simulate` and `replay`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from .terminal import progress_bar, require_folder_of, show_table, warn
+
+if TYPE_CHECKING:
+    from ..offline import Replay, Simulation
+
+_POLICIES = "thompson, ucb, se, pse, ucb:pooled, se:pooled, pse:pooled, opse, uniform; or wait, eager, short-only."
+_BY_DEFAULT = ["thompson", "wait"]
+
+Policies = Annotated[
+    list[str] | None, Option("--policy", help=f"Repeat to compare: {_POLICIES}", show_default="thompson, wait")
+]
+Seed = Annotated[int, Option(min=0)]
+AsJson = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
+Report = Annotated[Path | None, Option(dir_okay=False, help="Also write a self-contained HTML page.")]
+
+
+def _column(text: str) -> Any:
+    return Option(metavar="COL", help=text, rich_help_panel="Columns (an export needs none)")
+
+
+def simulate(
+    scenario: Annotated[str, Argument(help="A JSON file, or a built-in name such as clickbait.")],
+    policies: Policies = None,
+    runs: Annotated[int, Option(min=1)] = 100,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+    report: Report = None,
+    log: Annotated[Path | None, Option(dir_okay=False, help="Also write one run of the first policy as CSV.")] = None,
+) -> None:
+    """Measure policies' regret in a scenario."""
+    from ..offline import simulating
+
+    require_folder_of(report, log)
+    environment, names = simulating.environment_of(scenario), policies or _BY_DEFAULT
+    with progress_bar("Simulating") as progress:
+        results = simulating.simulate(environment, names, runs=runs, seed=seed, progress=progress)
+    if log:
+        simulating.write_log(environment, names[0], seed, log)
+    summary = {"policies": {name: {"regret": it.regret, "interval": it.interval} for name, it in results.items()}}
+    _present(results, summary if as_json else None, report, f"Simulation of {Path(scenario).stem}")
+
+
+def replay(
+    log: Annotated[Path, Argument(exists=True, dir_okay=False, help="CSV, TSV, JSON Lines or Parquet.")],
+    policies: Policies = None,
+    arm: Annotated[str | None, _column("The arm that was shown.")] = None,
+    short: Annotated[str | None, _column("The instant reward.")] = None,
+    long: Annotated[str | None, _column("The delayed reward.")] = None,
+    propensity: Annotated[str | None, _column("The arm's probability. Without it: its share of the log.")] = None,
+    eligible: Annotated[str | None, _column("A JSON list of the arms on offer.")] = None,
+    delay: Annotated[str | None, _column("The long reward's delay: in rows, or seconds with --time.")] = None,
+    time: Annotated[str | None, _column("When the arm was shown.")] = None,
+    long_time: Annotated[str | None, _column("When the long reward came.")] = None,
+    fixed_delay: Annotated[int | None, Option(metavar="ROWS", help="One delay for every long reward.")] = None,
+    window: Annotated[float | None, Option(help="Later rewards are lost: in rows, or seconds with --time.")] = None,
+    kappa: Annotated[float | None, Option(help="The short reward's weight.", show_default="0")] = None,
+    unreported: Annotated[
+        Literal["zero", "ignore"] | None, Option(help="What a blank reward means.", show_default="ignore")
+    ] = None,
+    short_max: Annotated[float | None, Option(show_default="1")] = None,
+    long_max: Annotated[float | None, Option(show_default="1")] = None,
+    cap_rewards: Annotated[bool, Option("--cap-rewards", help="Count a larger long reward as --long-max.")] = False,
+    time_format: Annotated[str | None, Option(help="Such as '%d/%m/%Y %H:%M', if dates are ambiguous.")] = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+    report: Report = None,
+) -> None:
+    """Estimate what policies would have earned on a log."""
+    options = {name: value for name, value in locals().items() if name not in ("log", "policies", "as_json", "report")}
+    from ..offline import replaying
+
+    require_folder_of(report)
+    with progress_bar("Replaying") as progress:
+        result = replaying.replay(log, policies or _BY_DEFAULT, progress=progress, **options)
+    _present(result, _replay_summary(result) if as_json else None, report, f"Replay of {log.name}")
+    for warning in result.warnings:
+        warn(warning)
+
+
+def _replay_summary(result: "Replay") -> dict[str, Any]:
+    shown = ("value", "interval", "matched", "effective_rows", "mean_weight")
+    return {
+        "rows": result.rows,
+        "logged": result.logged._asdict(),
+        "arms": {name: asdict(value) for name, value in result.arms.items()},
+        "policies": {
+            name: {field: getattr(value, field) for field in shown}
+            | {"self_normalised": value.self_normalised._asdict()}
+            for name, value in result.policies.items()
+        },
+        "warnings": result.warnings,
+    }
+
+
+def _present(
+    results: "dict[str, Simulation] | Replay", summary: dict[str, Any] | None, report: Path | None, title: str
+) -> None:
+    from ..offline import write_report
+    from ..offline.tables import tables_of
+
+    if summary:
+        print(json.dumps(summary, allow_nan=False))
+    else:
+        for table in tables_of(results):
+            show_table(*table)
+    if report:
+        write_report(results, report, title)

@@ -1,0 +1,65 @@
+"""Tables, progress and output files for the commands. Users' text is never read as markup or escapes."""
+
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Column, Table
+from rich.text import Text
+
+from ..problems import InputError
+
+_PIPED_WIDTH = 200
+
+
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def show_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    heads = (Column(name, justify="right" if at else "left", overflow="fold") for at, name in enumerate(columns))
+    table = Table(*heads, box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+    console.print(Text(printable(title), "bold"), table)
+
+
+def warn(message: str) -> None:
+    print(f"Warning: {printable(message)}", file=sys.stderr)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """Yields a function to call with each further fraction of the work. It draws only on a terminal."""
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
+        task = progress.add_task(label, total=1)
+        yield lambda fraction: progress.advance(task, fraction)
+
+
+def require_folder_of(*paths: Path | None) -> None:
+    """Checked before long work, so that its result has somewhere to go."""
+    for path in paths:
+        if path and not path.parent.is_dir():
+            raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is whole."""
+    require_folder_of(path)
+    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+        with path.open("wb") as device:
+            yield device
+        return
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".afterpull-") as folder:
+        draft = Path(folder, path.name)
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(path)

@@ -1,0 +1,151 @@
+"""The two clients. Their methods are the functions of `calls`, carried out."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, Self
+
+import httpx
+
+from . import calls
+from .attempts import Attempts
+from .calls import Call, Result
+
+Arguments = ParamSpec("Arguments")
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+def _sync(describe: Callable[Arguments, Call[Result]]) -> Callable[Concatenate["Client", Arguments], Result]:
+    def method(client: "Client", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return client._carry_out(describe(*args, **kwargs))
+
+    return _as_method(method, describe)
+
+
+def _async(
+    describe: Callable[Arguments, Call[Result]],
+) -> Callable[Concatenate["AsyncClient", Arguments], Coroutine[Any, Any, Result]]:
+    async def method(client: "AsyncClient", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return await client._carry_out(describe(*args, **kwargs))
+
+    return _as_method(method, describe)
+
+
+def _as_method(method: Result, describe: Callable[..., Any]) -> Result:
+    """Give `help` and `create_autospec` the arguments of `describe`, after a `self`."""
+    parameters = inspect.signature(describe).parameters.values()
+    this = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    shown = {"__signature__": inspect.Signature([this, *parameters]), "__name__": describe.__name__}
+    for name, value in (shown | {"__doc__": describe.__doc__}).items():
+        setattr(method, name, value)
+    return method
+
+
+def _headers(key: str | None) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def _request(http: httpx.Client | httpx.AsyncClient, call: Call[Any], timeout: float) -> httpx.Request:
+    return http.build_request(call.method, str(call.path), json=call.body, params=call.query, timeout=timeout)
+
+
+class Client:
+    """Keep one for the life of the process; threads may share it.
+
+    `timeout` is in seconds, for each attempt. Further options, such as `verify`, go to `httpx.Client`.
+    """
+
+    def __init__(
+        self, url: str = DEFAULT_URL, *, key: str | None = None, timeout: float = 1.0, retries: int = 2, **options: Any
+    ) -> None:
+        self._http = httpx.Client(base_url=url, **options)
+        self._http.headers.update(_headers(key))
+        self._patience = (timeout, retries)
+
+    select = _sync(calls.select)
+    select_batch = _sync(calls.select_batch)
+    short = _sync(calls.short)
+    long = _sync(calls.long)
+    void = _sync(calls.void)
+    feedback_batch = _sync(calls.feedback_batch)
+    put_experiment = _sync(calls.put_experiment)
+    get_experiment = _sync(calls.get_experiment)
+    list_experiments = _sync(calls.list_experiments)
+    delete_experiment = _sync(calls.delete_experiment)
+    stats = _sync(calls.stats)
+    pulls = _sync(calls.pulls)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _carry_out(self, call: Call[Result]) -> Result:
+        if call.path is None:
+            return call.read(None)
+        attempts = Attempts(call, *self._patience)
+        for pause, timeout in attempts:
+            time.sleep(pause)
+            try:
+                response = self._http.send(_request(self._http, call, timeout))
+            except httpx.RequestError as error:
+                attempts.failed(error)
+            else:
+                if attempts.is_final(response):
+                    return attempts.result(response)
+        return attempts.give_up()
+
+
+class AsyncClient:
+    """`Client` for asyncio. Further options go to `httpx.AsyncClient`."""
+
+    def __init__(
+        self, url: str = DEFAULT_URL, *, key: str | None = None, timeout: float = 1.0, retries: int = 2, **options: Any
+    ) -> None:
+        self._http = httpx.AsyncClient(base_url=url, **options)
+        self._http.headers.update(_headers(key))
+        self._patience = (timeout, retries)
+
+    select = _async(calls.select)
+    select_batch = _async(calls.select_batch)
+    short = _async(calls.short)
+    long = _async(calls.long)
+    void = _async(calls.void)
+    feedback_batch = _async(calls.feedback_batch)
+    put_experiment = _async(calls.put_experiment)
+    get_experiment = _async(calls.get_experiment)
+    list_experiments = _async(calls.list_experiments)
+    delete_experiment = _async(calls.delete_experiment)
+    stats = _async(calls.stats)
+    pulls = _async(calls.pulls)
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    async def _carry_out(self, call: Call[Result]) -> Result:
+        if call.path is None:
+            return call.read(None)
+        attempts = Attempts(call, *self._patience)
+        for pause, timeout in attempts:
+            await asyncio.sleep(pause)
+            try:
+                async with asyncio.timeout(timeout):
+                    response = await self._http.send(_request(self._http, call, timeout))
+            except (httpx.RequestError, TimeoutError) as error:
+                attempts.failed(error)
+            else:
+                if attempts.is_final(response):
+                    return attempts.result(response)
+        return attempts.give_up()

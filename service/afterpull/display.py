@@ -1,0 +1,11 @@
+"""Numbers as people read them."""
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}" if value else "0"
+
+
+def span(lower: float | None, upper: float | None) -> str:
+    return "–" if lower is None else f"{figure(lower)} to {figure(upper)}"

@@ -1,0 +1,245 @@
+"""From a user's table to a checked `Log`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import orjson
+import polars as pl
+
+from afterpull_policies.arrays import Floats, Ints
+from afterpull_policies.offline.log import Log
+from afterpull_policies.rules import Unreported
+
+from .. import limits
+from ..export import TEXT_MARK
+from ..problems import InputError
+from . import cells
+from .cells import UNREADABLE
+from .table import OVERFLOW, ROW, MissingColumnError, Table, opened
+
+_TIMES = ("time", "long_time", "exported_at")
+_NAMES = ("arm", "eligible", "unreported")
+_EXPORT_TERMS = ("kappa", "short_max", "long_max", "open_seconds", "unreported", "exported_at")
+_EXPORT = {name: name for name in ("arm", "short", "long", "propensity", "time", "eligible", "holdout", "void")}
+_UNIT_SEPARATOR = "\x1f"  # no arm's name has one
+
+
+@dataclass(frozen=True)
+class Terms:
+    """How to read the log. None takes an export's own value, or else the default."""
+
+    kappa: float | None = None
+    unreported: Unreported | None = None
+    short_max: float | None = None
+    long_max: float | None = None
+    window: float | None = None
+    fixed_delay: int | None = None
+    cap_rewards: bool = False
+    time_format: str | None = None
+
+
+@dataclass
+class Reading:
+    log: Log
+    short_max: float | None  # None if the log has no such reward
+    long_max: float | None
+    end: float  # when the log was cut, in its own time
+    notes: list[str] = field(default_factory=list)
+
+
+def read_log(source: Any, columns: Mapping[str, str], terms: Terms) -> Reading:
+    """With no columns named, `source` must be an export."""
+    end, is_export = None, not columns
+    if is_export:
+        terms, end = _export_terms(source, terms)
+        columns = _EXPORT | {"long_time": "long_posted_at"}
+    _require_coherent(columns, terms)
+    with opened(source, columns) as table:
+        frame = _parsed(table, terms.time_format, exact_names=is_export)
+        _require_valid(frame, table, terms)
+        notes = []
+        if is_export and (unusable := frame["holdout"] + frame["void"] > 0).any():
+            frame = frame.filter(~unusable)
+            notes.append(f"{unusable.sum()} voided or held-out pulls are left out: no policy chose them.")
+        if frame.is_empty():
+            raise InputError("The log has no rows to replay.")
+        if "time" in columns and not frame["time"].is_sorted():
+            frame = frame.sort("time", maintain_order=True)
+        return _reading(frame, table, terms, end, notes)
+
+
+def _export_terms(source: Any, terms: Terms) -> tuple[Terms, float]:
+    try:
+        with opened(source, {name: name for name in _EXPORT_TERMS}) as table:
+            first = _parsed(replace(table, frame=table.frame.head(100)), terms.time_format, exact_names=True)
+    except MissingColumnError as error:
+        raise InputError(f"Name the columns with --arm, --short and --long: this is not an export. {error}") from None
+    if first.is_empty():
+        raise InputError("The export has no rows to replay.")
+    stored = first.row(0, named=True) | {"window": first["open_seconds"][0]}
+    unset = [
+        name for name in ("kappa", "unreported", "short_max", "long_max", "window") if getattr(terms, name) is None
+    ]
+    return replace(terms, cap_rewards=True, **{name: stored[name] for name in unset}), stored["exported_at"]
+
+
+def _require_coherent(columns: Mapping[str, str], terms: Terms) -> None:
+    delays = ("delay" in columns) + ("long_time" in columns) + (terms.fixed_delay is not None)
+    sizes = (terms.short_max, terms.long_max, terms.window)
+    faults = {
+        "Name the column of arms with --arm.": "arm" not in columns,
+        "Name a column of rewards with --short or --long.": not {"short", "long"} & columns.keys(),
+        "Give only one of --delay, --fixed-delay and --long-time.": delays > 1,
+        "--long-time needs --time.": "long_time" in columns and "time" not in columns,
+        "--eligible needs --propensity.": "eligible" in columns and "propensity" not in columns,
+        "--fixed-delay counts rows, but with --time, --window counts seconds. Drop one of the three.": (
+            terms.fixed_delay is not None and terms.window is not None and "time" in columns
+        ),
+        "--fixed-delay cannot be negative.": (terms.fixed_delay or 0) < 0,
+        "--kappa must lie in [0, 1].": not 0 <= (terms.kappa or 0) <= 1,
+        "--kappa above 0 needs --short.": bool(terms.kappa) and "short" not in columns,
+        "With --kappa 0 only the long reward counts. Name it with --long.": terms.kappa == 0 and "long" not in columns,
+        "--unreported is zero or ignore.": terms.unreported not in (None, "zero", "ignore"),
+        "--short-max, --long-max and --window must be above 0.": any(
+            size is not None and not 0 < size < math.inf for size in sizes
+        ),
+    }
+    for message, broken in faults.items():
+        if broken:
+            raise InputError(message)
+
+
+def _parsed(table: Table, time_format: str | None, exact_names: bool) -> pl.DataFrame:
+    schema = table.frame.collect_schema()
+    times = [role for role in _TIMES if role in table.names]
+    numbers = [role for role in table.names if role not in (*_TIMES, *_NAMES)]
+    names = {role: _name(role, schema[role], exact_names) for role in _NAMES if role in table.names}
+    overflow = {OVERFLOW: pl.col(OVERFLOW).str.strip_chars() != ""} if OVERFLOW in schema else {}
+
+    def parse(decimal_comma: bool) -> pl.DataFrame:
+        columns = {role: cells.number(table, role, decimal_comma) for role in numbers}
+        columns |= cells.seconds(table, times, time_format, decimal_comma) | names
+        rows = table.frame.select(ROW, **columns, **overflow)
+        return rows.filter(pl.any_horizontal(pl.col(list(columns)).is_not_null())).collect(engine="streaming")
+
+    frame = parse(decimal_comma=False)
+    unreadable = any((frame[role] == UNREADABLE).any() for role in (*numbers, *times))
+    return parse(decimal_comma=True) if unreadable and cells.has_decimal_commas(table, [*numbers, *times]) else frame
+
+
+def _name(role: str, dtype: pl.DataType, exact: bool) -> pl.Expr:
+    if dtype == pl.List:
+        name = _UNIT_SEPARATOR + pl.col(role).cast(pl.List(pl.String)).list.join(_UNIT_SEPARATOR)
+    else:
+        name = pl.col(role).cast(pl.String) if exact else pl.col(role).cast(pl.String).str.strip_chars()
+    return pl.when(name != "").then(name).cast(pl.Categorical)
+
+
+def _require_valid(frame: pl.DataFrame, table: Table, terms: Terms) -> None:
+    checks = [(OVERFLOW, pl.col(OVERFLOW), "lies beyond the header's last column. Quote cells that hold a separator")]
+    for role in table.names:
+        cell = pl.col(role)
+        if role in ("arm", "propensity", "time"):
+            checks.append((role, cell.is_null(), f"should hold the pull's {role}"))
+        if role in _TIMES:
+            checks.append((role, cell.is_infinite(), "is not a time like the column's first. See --time-format"))
+        elif role not in _NAMES:
+            checks.append((role, cell == UNREADABLE, "is not a plain number, such as 1250.5"))
+            checks.append((role, cell < 0, "is negative"))
+    for role, most in (("short", terms.short_max or 1.0), ("long", terms.long_max or 1.0)):
+        most_allowed = limits.LARGEST_REWARD if role == "long" and terms.cap_rewards else most
+        checks.append(
+            (role, pl.col(role) > most_allowed, f"is above the maximum, {most_allowed:g}. Raise --{role}-max")
+        )
+    checks.append(("propensity", ~pl.col("propensity").is_between(1e-100, 1), "is not a probability above 0"))
+    checks.append(("long_time", pl.col("long_time") < pl.col("time"), "is before the pull's own time"))
+    for role, broken, cause in checks:
+        if role in frame.columns and (row := frame.select(pl.col(ROW).filter(broken).first()).item()) is not None:
+            raise table.fault(row, role, cause)
+
+
+def _reading(frame: pl.DataFrame, table: Table, terms: Terms, end: float | None, notes: list[str]) -> Reading:
+    rows, has_long, zero = len(frame), "long" in frame.columns, terms.unreported == "zero"
+    names, arm, subsets, subset = _arms(frame, table)
+    timed = "time" in frame.columns and terms.fixed_delay is None
+    start = frame["time"][0] if timed else 0.0
+    time = frame["time"].to_numpy() - start if timed else np.arange(rows, dtype=float)
+
+    short_max, long_max = terms.short_max or 1.0, terms.long_max or 1.0
+    short = frame["short"].to_numpy() / short_max if "short" in frame.columns else np.full(rows, np.nan)
+    long = np.minimum(frame["long"].to_numpy() / long_max, 1) if has_long else np.zeros(rows)
+    delay = _delays(frame, terms)
+    if terms.window:
+        long[delay > terms.window] = np.nan
+    dated = np.isfinite(delay) & ~np.isnan(long)
+    last = float(np.max(time + delay, where=dated, initial=time[-1]))
+    window = terms.window or float(np.max(delay, where=dated, initial=0)) or float(time[-1]) / rows or 1.0
+    if undated := np.count_nonzero(np.isnan(delay) & (long > 0)):
+        notes.append(f"{undated} long rewards have no delay. A policy learns them when the window closes.")
+    delay[np.isnan(delay)] = window
+    if zero:
+        short, long = np.nan_to_num(short, copy=False), np.nan_to_num(long, copy=False)
+    elif np.isnan(long).all():
+        raise InputError("No long reward is known. If a blank one means 0, pass --unreported zero.")
+    if not has_long and terms.kappa is None:
+        notes.append("There is no long reward, so kappa is 1 and values are those of the short one.")
+
+    propensity = frame["propensity"].to_numpy() if "propensity" in frame.columns else (np.bincount(arm) / rows)[arm]
+    kappa = float(not has_long) if terms.kappa is None else terms.kappa
+    log = Log(
+        names, arm, propensity, time, short, long, delay, window, kappa, "zero" if zero else "ignore", subset, subsets
+    )
+    maxima = (short_max if "short" in frame.columns else None, long_max if has_long else None)
+    return Reading(log, *maxima, last if end is None else end - start, notes)
+
+
+def _delays(frame: pl.DataFrame, terms: Terms) -> Floats:
+    if "long_time" in frame.columns:
+        return (frame["long_time"] - frame["time"]).to_numpy(writable=True)
+    if "delay" in frame.columns:
+        return frame["delay"].to_numpy(writable=True)
+    return np.full(len(frame), float(terms.fixed_delay or 0))
+
+
+def _arms(frame: pl.DataFrame, table: Table) -> tuple[list[str], Ints, Sequence[list[int] | None], Ints | None]:
+    if (count := frame["arm"].n_unique()) > limits.ARMS_EVER:
+        raise InputError(f"Column {table.names['arm']!r} has {count} different arms; the limit is {limits.ARMS_EVER}.")
+    written, codes = _codes(frame["arm"])
+    from_spreadsheet = OVERFLOW in frame.columns
+    logged = [str(name).removeprefix(TEXT_MARK) if from_spreadsheet else str(name) for name in written]
+    texts, subset = _codes(frame["eligible"]) if "eligible" in frame.columns else ([None], None)
+    lists = [_listed(text) for text in texts]
+    names = sorted({*logged, *(name for listed in lists for name in listed or ())})
+    position = {name: at for at, name in enumerate(names)}
+    arm = np.array([position[name] for name in logged])[codes]
+    if subset is None or not any(texts):
+        return names, arm, (), None
+
+    subsets = [None if listed is None else [position[name] for name in listed] for listed in lists]
+    pairs, first_rows = np.unique(subset * len(names) + arm, return_index=True)
+    for pair, at in zip(pairs.tolist(), first_rows.tolist(), strict=True):
+        if (offered := subsets[pair // len(names)]) is not None and pair % len(names) not in offered:
+            raise table.fault(frame[ROW][at], "eligible", "is not a JSON list of names that includes the row's arm")
+    return names, arm, subsets, subset
+
+
+def _codes(column: pl.Series) -> tuple[list[str | None], Ints]:
+    """The column's distinct values, and each row's position among them."""
+    distinct = column.unique()
+    keys = distinct.to_physical().cast(pl.Int64).fill_null(-1).to_numpy() + 1
+    position = np.zeros(keys.max() + 1, dtype=np.int64)
+    position[keys] = np.arange(len(keys))
+    return distinct.to_list(), position[column.to_physical().cast(pl.Int64).fill_null(-1).to_numpy() + 1]
+
+
+def _listed(text: str | None) -> list[str] | None:
+    if text is None or text.startswith(_UNIT_SEPARATOR):
+        return text.split(_UNIT_SEPARATOR)[1:] if text else None
+    try:
+        names = orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return []
+    return [str(name) for name in names] if isinstance(names, list) else []

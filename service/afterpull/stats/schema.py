@@ -1,0 +1,75 @@
+"""The bodies of the stats and history routes. docs/api.md explains each field."""
+
+from typing_extensions import TypedDict
+
+
+class Interval(TypedDict):
+    estimate: float | None
+    lower: float | None
+    upper: float | None
+
+
+class ArmStats(Interval):
+    pulls: int
+    pending: int
+    short_count: int
+    short_mean: float | None
+    long_count: int
+    long_mean: float | None
+    long_late: int
+    active: bool
+    removed: bool
+    short: Interval
+    projected_long: Interval
+    probability_best: float
+    index: dict[str, float | None]
+
+
+class DelayStats(TypedDict):
+    rewards: int
+    quantiles: dict[str, float] | None
+    seconds: list[float]
+    share: list[float]
+
+
+class GroupStats(Interval):
+    pulls: int
+
+
+class HoldoutStats(TypedDict):
+    arm: str
+    share: float
+    control: GroupStats
+    treated: GroupStats
+    lift: Interval
+
+
+class Verdict(TypedDict):
+    winner: str | None
+    reason: str
+
+
+class Caution(TypedDict):
+    code: str
+    message: str
+
+
+class Stats(TypedDict):
+    name: str
+    policy: str
+    as_of: str
+    pulls: int
+    pending: int
+    arms: dict[str, ArmStats]
+    delay: DelayStats
+    long_per_short: float | None
+    holdout: HoldoutStats | None
+    verdict: Verdict
+    warnings: list[Caution]
+
+
+class History(TypedDict):
+    """`pulls[arm][i]` counts the pulls between `times[i]` and `times[i + 1]`."""
+
+    times: list[str]
+    pulls: dict[str, list[int]]
