@@ -1,0 +1,150 @@
+"""Servers on loopback, for the load tests and the test suite. Each stops when its `with` block ends."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+import httpx
+import redis
+
+DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(httpx.TransportError, redis.RedisError):
+            if condition():
+                return
+        time.sleep(0.05)
+    raise TimeoutError(f"Gave up waiting for {what}.")
+
+
+class Process:
+    """A process group of its own, so that a kill reaches its workers and nothing else."""
+
+    def __init__(self, command: Sequence[object], log: Path, env: Mapping[str, str] | None = None) -> None:
+        self.command = [str(part) for part in command]
+        self.log = log
+        self._env = {name: value for name, value in os.environ.items() if not name.startswith("AFTERPULL_")}
+        self._env |= env or {}
+
+    def start(self) -> Self:
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=self._env, start_new_session=True)
+        try:
+            wait_until(lambda: self.process.poll() is not None or self.is_up(), f"{self.command[0]} to start")
+            if self.process.poll() is not None:
+                raise RuntimeError(f"{self.command[0]} did not start:\n{self.log.read_text()[-2000:]}")
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def is_up(self) -> bool:
+        return True
+
+    def signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+    def kill(self) -> None:
+        self.signal(signal.SIGKILL)
+        self.process.wait()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.kill()
+
+
+class WebServer(Process):
+    def __init__(self, command: Sequence[object], folder: Path, env: Mapping[str, str] | None = None) -> None:
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        super().__init__([*command, "--port", self.port], folder / f"web-{self.port}.log", env)
+
+    def is_up(self) -> bool:
+        return httpx.get(f"{self.url}/healthz", verify=False).is_success  # plain HTTP: skip loading certificates
+
+
+class Service(WebServer):
+    def __init__(
+        self, folder: Path, store: str, *flags: object, env: Mapping[str, str] | None = None, prefix: Sequence[str] = ()
+    ) -> None:
+        command = [*prefix, sys.executable, "-m", "afterpull", "serve", "--store", store, *flags]
+        super().__init__(command, folder, {"TMPDIR": str(folder), **(env or {})})
+
+
+class Redis(Process):
+    def __init__(self, folder: Path, *options: object, config: str = "", **login: Any) -> None:
+        """`{port}` in `config` stands for the port. `login` is for our own `client`."""
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.client: Any = redis.Redis("127.0.0.1", self.port, socket_timeout=60, retry=None, protocol=2, **login)
+        home = folder / f"redis-{self.port}"
+        home.mkdir()
+        settings = f'bind 127.0.0.1\nport {self.port}\ndir "{home}"\n' + config.replace("{port}", str(self.port))
+        (home / "redis.conf").write_text(settings + ("" if "--sentinel" in options else '\nsave ""\n'))
+        super().__init__(["redis-server", home / "redis.conf", *options], home / "log")
+
+    def is_up(self) -> bool:
+        return bool(self.client.ping())
+
+
+@contextmanager
+def cluster(folder: Path, config: str = "", **login: Any) -> Iterator[list[Redis]]:
+    """Three masters, then their replicas in the same order."""
+    config += "cluster-enabled yes\ncluster-node-timeout 1500\nrepl-diskless-sync-delay 0\n"
+    with ExitStack() as stack:
+        buses = [free_port() for _ in range(6)]
+        nodes = [stack.enter_context(Redis(folder, "--cluster-port", bus, config=config, **login)) for bus in buses]
+        for number, node in enumerate(nodes):
+            node.client.execute_command("CLUSTER SET-CONFIG-EPOCH", number + 1)
+        for number, node in enumerate(nodes[:3]):
+            node.client.execute_command("CLUSTER ADDSLOTSRANGE", number * 16384 // 3, (number + 1) * 16384 // 3 - 1)
+        for node, bus in zip(nodes[1:], buses[1:], strict=True):
+            nodes[0].client.execute_command("CLUSTER MEET", "127.0.0.1", node.port, bus)
+        for master, replica in zip(nodes[:3], nodes[3:], strict=True):
+            follow = ("CLUSTER REPLICATE", master.client.execute_command("CLUSTER MYID"))
+            wait_until(lambda node=replica, follow=follow: node.client.execute_command(*follow), "the nodes to meet")
+        wait_until(lambda: all(map(_sees_whole_cluster, nodes)) and all(map(_is_in_step, nodes[3:])), "the cluster")
+        yield nodes
+
+
+@contextmanager
+def sentinel(folder: Path, config: str = "", watch: str = "", **login: Any) -> Iterator[list[Redis]]:
+    """A master called `main`, its replica, and a sentinel. `watch` is more of the sentinel's configuration."""
+    data = config + "repl-diskless-sync-delay 0\n"
+    with (
+        Redis(folder, config=data, **login) as master,
+        Redis(folder, "--replicaof", "127.0.0.1", master.port, config=data, **login) as replica,
+    ):
+        wait_until(lambda: _is_in_step(replica), "the replica")
+        config += f"sentinel monitor main 127.0.0.1 {master.port} 1\nsentinel down-after-milliseconds main 1000\n"
+        with Redis(folder, "--sentinel", config=config + watch, **login) as watcher:
+            replicas = watcher.client.sentinel_slaves
+            wait_until(lambda: [it for it in replicas("main") if it["master-link-status"] == "ok"], "the sentinel")
+            yield [master, replica, watcher]
+
+
+def _is_in_step(replica: Redis) -> bool:
+    return bool(replica.client.info("replication").get("master_link_status") == "up")
+
+
+def _sees_whole_cluster(node: Redis) -> bool:
+    replicas = sum("slave" in seen["flags"] for seen in node.client.execute_command("CLUSTER NODES").values())
+    return replicas == 3 and node.client.execute_command("CLUSTER INFO")["cluster_state"] == "ok"

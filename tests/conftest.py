@@ -1,0 +1,83 @@
+import os
+import shutil
+from contextlib import AsyncExitStack
+
+import fakeredis
+import pytest
+from hypothesis import HealthCheck, settings
+
+from afterpull.store.redis import RedisStore
+from afterpull.store.urls import store_at
+from loadtest import servers
+from tests.harness import Clock, running_worker
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds a program. Without it a test is skipped, but in CI it fails."""
+
+    def find(name):
+        if path := shutil.which(name):
+            return path
+        return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def shared_redis(program, tmp_path_factory):
+    program("redis-server")
+    with servers.Redis(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_server(shared_redis):
+    shared_redis.client.flushall()
+    return shared_redis
+
+
+@pytest.fixture(params=["sqlite", "fakeredis", "redis"])
+def connect(request, tmp_path):
+    """Makes connections to one empty store, of each kind in turn."""
+    if request.param == "fakeredis":
+        server = fakeredis.FakeServer()
+        return lambda: RedisStore(fakeredis.FakeAsyncRedis(server=server))
+    url = request.getfixturevalue("redis_server").url if request.param == "redis" else f"sqlite:///{tmp_path}/a.db"
+    return lambda: store_at(url, timeout=30)
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+async def start_worker(connect, clock):
+    async with AsyncExitStack() as stack:
+        yield lambda store=None, **options: stack.enter_async_context(
+            running_worker(store or connect(), **{"clock": clock, **options})
+        )
+
+
+@pytest.fixture
+async def api(start_worker):
+    return await start_worker(seed=0)
+
+
+@pytest.fixture(scope="session")
+def live_service(tmp_path_factory):
+    """A real `afterpull serve`. Tests that share it use names of their own."""
+    folder = tmp_path_factory.mktemp("live")
+    with servers.Service(folder, f"sqlite:///{folder}/a.db", "--deadline", 20) as service:
+        yield service

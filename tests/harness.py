@@ -1,0 +1,115 @@
+"""A worker in this process, spoken to over HTTP, with a clock that the test moves."""
+
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+
+import httpx
+import numpy as np
+import pytest
+
+from afterpull.api.access import Access
+from afterpull.api.app import create_app
+from afterpull.engine.clock import to_text
+from afterpull.engine.engine import Engine
+from afterpull.engine.layout import LAST, space_of
+from afterpull_policies.evidence import Evidence, Totals
+from afterpull_policies.rules import Rules
+
+one_store = pytest.mark.parametrize("connect", ["sqlite"], indirect=True)
+real_stores = pytest.mark.parametrize("connect", ["sqlite", "redis"], indirect=True)
+
+
+class Clock:
+    def __init__(self):
+        self.ms = 1_800_000_000_000
+
+    def now_ms(self):
+        return self.ms
+
+    async def synchronise(self, store):
+        pass
+
+    def advance(self, seconds):
+        self.ms += round(seconds * 1000)
+
+    def text(self, offset=0):
+        return to_text(self.ms + round(offset * 1000))
+
+
+class Worker(httpx.AsyncClient):
+    def __init__(self, engine, access):
+        super().__init__(transport=httpx.ASGITransport(create_app(engine, access)), base_url="http://localhost")
+        self.engine = engine
+
+    async def define(self, arms="ab", name="ads", **fields):
+        return ok(await self.put(f"/experiments/{name}", json={"arms": list(arms), **fields}))
+
+    async def select(self, experiment="ads", **fields):
+        return ok(await self.post("/select", json={"experiment": experiment, **fields}))
+
+    async def select_many(self, count, experiment="ads", **fields):
+        return ok(await self.post("/select/batch", json={"experiment": experiment, "count": count, **fields}))["pulls"]
+
+    async def feedback(self, kind, pull, reward=None, **fields):
+        amount = {} if reward is None else {"reward": reward}
+        return await self.post(f"/feedback/{kind}", json={"pull_id": pull["pull_id"], **amount, **fields})
+
+    async def reward_all(self, pulls, reward_of, kind="long"):
+        rewards = [(pull["pull_id"], reward_of(pull["arm"])) for pull in pulls]
+        items = [{"kind": kind, "pull_id": pull_id, "reward": it} for pull_id, it in rewards if it is not None]
+        results = ok(await self.post("/feedback/batch", json={"items": items}))["results"]
+        assert {result["status"] for result in results} <= {"recorded"}
+
+    async def play(self, rounds, count, reward_of, **fields):
+        pulls = []
+        for _ in range(rounds):
+            pulls += (batch := await self.select_many(count, **fields))
+            await self.reward_all(batch, reward_of)
+        return pulls
+
+    async def stats(self, name="ads"):
+        return ok(await self.get(f"/experiments/{name}/stats"))
+
+    async def arm(self, arm="a"):
+        return (await self.stats())["arms"][arm]
+
+    async def rows(self, name="ads"):
+        return ok(await self.get(f"/experiments/{name}/pulls?limit=10000"))["pulls"]
+
+    async def buckets(self, name="ads"):
+        return await self.engine.store.buckets(space_of(name), "", LAST, 100_000)
+
+
+@asynccontextmanager
+async def running_worker(store, *, seed=None, access=None, deadline=60, **options):
+    rng = None if seed is None else np.random.default_rng(seed)
+    engine = Engine(store, rng=rng, deadline=deadline, **options)
+    async with engine.running(background=False), Worker(engine, access or Access()) as worker:
+        yield worker
+
+
+def ok(response):
+    assert response.is_success, response.text
+    return response.json()
+
+
+def refusal(response, status):
+    """The problem's detail, once it is seen to be a problem document with this status."""
+    assert response.status_code == status, response.text
+    assert response.headers["content-type"] == "application/problem+json"
+    problem = response.json()
+    assert problem["status"] == status and problem["title"] and problem["type"]
+    return problem["detail"]
+
+
+def evidence(rules=None, **totals):
+    """One run's evidence from per-arm totals."""
+    arms = len(next(iter(totals.values())))
+    given = {field: np.array([values], dtype=float) for field, values in totals.items()}
+    return Evidence(rules or Rules(), Totals.zeros(1, arms)._replace(**given))
+
+
+def afterpull(*arguments, **options):
+    command = [sys.executable, "-m", "afterpull", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)

@@ -1,0 +1,123 @@
+"""The contract that every store keeps."""
+
+import asyncio
+import sqlite3
+
+import pytest
+
+from afterpull.store.base import ABSENT, COMMITS, HEAD, Change, UnusableStoreError
+from afterpull.store.urls import store_at
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+async def store(connect):
+    store = connect()
+    await store.open()
+    yield store
+    await store.close()
+
+
+def change(expect=None, put=None, add=None, **rest):
+    made = Change(**rest)
+    for part, buckets in ((made.expect, expect), (made.put, put), (made.add, add)):
+        part.update(buckets or {})
+    return made
+
+
+async def test_cells_come_back_byte_for_byte(store):
+    cells = {"every byte": bytes(range(256)), "{é} *": b"0"}
+    await store.commit("s", change(put={"b": cells}))
+    assert await store.read("s", {"b": None, "other": None}) == {"b": cells, "other": {}}
+    assert await store.read("s", {"b": ["{é} *", "missing"]}) == {"b": {"{é} *": b"0"}}
+    assert await store.read("another space", {"b": None}) == {"b": {}}
+
+
+async def test_a_failed_expectation_writes_nothing(store):
+    await store.commit("s", change(put={"b": {"x": b"1"}}))
+    for expected in (b"2", ABSENT):
+        doomed = change({"b": {"x": expected}}, {"c": {"y": b"1"}}, {"t": {"n": 1}}, drop=["b"])
+        assert await store.commit("s", doomed) is None
+    assert await store.buckets("s", "", "~", 10) == ["b"]
+
+
+async def test_sums_keep_their_precision(store):
+    for amount in (0.1, 0.2, 1e-9, 123456789.125):
+        await store.commit("s", change(add={"t": {"n": amount}}))
+    assert float((await store.read("s", {"t": None}))["t"]["n"]) == 0.1 + 0.2 + 1e-9 + 123456789.125
+
+
+async def test_one_change_can_pass_luas_limit_of_8000_values(store):
+    fields = [f"f{number}" for number in range(9000)]
+    await store.commit("s", change(put={"b": dict.fromkeys(fields, b"v")}, add={"t": dict.fromkeys(fields, 1.0)}))
+    found = await store.read("s", {"b": fields, "t": None})
+    assert (len(found["b"]), len(found["t"])) == (9000, 9000)
+
+
+async def test_buckets_are_listed_in_order_until_dropped(store):
+    await store.commit("s", change(put={name: {"x": b"1", "y": b"2"} for name in ("p:3", "p:1", "p:2", "q:1")}))
+    assert await store.buckets("s", "p:", "p:3", 10) == ["p:1", "p:2"]
+    await store.commit("s", change(drop=["p:1"], remove={"p:2": ["x"]}))
+    assert await store.buckets("s", "", "~", 2) == ["p:2", "p:3"]
+    assert await store.read("s", {"p:1": None, "p:2": None}) == {"p:1": {}, "p:2": {"y": b"2"}}
+
+
+async def test_a_commit_brings_fresh_totals_only_to_a_writer_that_is_behind(store):
+    counted = change(add={HEAD: {COMMITS: 1}, "t": {"n": 2}})
+    assert await store.commit("s", counted, seen=0, fetch="t") == (0, None)
+    before, fetched = await store.commit("s", counted, seen=0, fetch="t")
+    assert (before, float(fetched["n"])) == (1, 4)
+
+
+async def test_exactly_one_of_racing_commits_wins(store, connect):
+    rival = connect()
+    claim = change({"b": {"x": ABSENT}}, {"b": {"x": b"mine"}}, {"t": {"n": 1}})
+    replies = await asyncio.gather(*(one.commit("s", claim) for one in [store, rival] * 20))
+    await rival.close()
+    assert sum(reply is not None for reply in replies) == float((await store.read("s", {"t": None}))["t"]["n"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("statements", "cause"),
+    [
+        (f"PRAGMA application_id = {int.from_bytes(b'aftp')}; PRAGMA user_version = 99", "version 99"),
+        ("CREATE TABLE orders (id)", "another program"),
+    ],
+)
+async def test_an_unknown_sqlite_file_is_refused_untouched(tmp_path, statements, cause):
+    path = tmp_path / "a.db"
+    db = sqlite3.connect(path)
+    db.executescript(statements)
+    db.close()
+    before = path.read_bytes()
+    with pytest.raises(UnusableStoreError, match=cause):
+        await store_at(f"sqlite:///{path}", 5).open()
+    assert path.read_bytes() == before
+
+
+async def test_an_unknown_redis_format_is_refused_untouched(redis_server):
+    redis_server.client.set("afterpull:format", 99)
+    store = store_at(redis_server.url, 5)
+    with pytest.raises(UnusableStoreError, match="version 99"):
+        await store.open()
+    await store.close()
+    assert (redis_server.client.keys(), redis_server.client.get("afterpull:format")) == ([b"afterpull:format"], b"99")
+
+
+async def test_a_redis_that_evicts_or_forgets_draws_warnings(redis_server):
+    redis_server.client.config_set("maxmemory-policy", "allkeys-lru")
+    store = store_at(redis_server.url, 5)
+    evicts, forgets = await store.open()
+    await store.close()
+    redis_server.client.config_set("maxmemory-policy", "noeviction")
+    assert "noeviction" in evicts and "appendonly" in forgets
+
+
+@pytest.mark.parametrize(
+    "url", ["mysql://u:hunter2@h", "redis://:hunter2@h:port", "redis+sentinel://:hunter2@h", "a.db"]
+)
+def test_a_bad_url_is_refused_without_its_password(url):
+    with pytest.raises(UnusableStoreError, match="not valid") as raised:
+        store_at(url, 1)
+    assert "hunter2" not in str(raised.value)
