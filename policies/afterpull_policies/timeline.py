@@ -13,8 +13,8 @@ LONGEST_STRIDE = 5_000
 
 
 def stride(pulls: float, arms: int) -> int:
-    """How many more pulls make the evidence worth another look: about 2% more."""
-    return math.ceil(min(max(pulls / 50, min(pulls / 4, 10), 1), max(LONGEST_STRIDE, 50 * arms)))
+    """How many more pulls make the evidence worth another look: about 2% more, and one an arm."""
+    return math.ceil(min(max(pulls / 50, min(pulls / 4, max(arms, 10)), 1), max(LONGEST_STRIDE, 50 * arms)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """The ASGI application."""
 
+import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -32,7 +33,11 @@ def from_environment() -> Gate:
         queue_limit=settings.queue_limit,
         experiments=settings.experiments(),
     )
-    return create_app(engine, Access(settings.keys(), any_host=settings.no_auth))
+    app = create_app(engine, Access(settings.keys(), any_host=settings.no_auth))
+    # A full collection of all that was imported would stall every waiting request for a tenth of a second.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    return app
 
 
 def create_app(engine: Engine, access: Access) -> Gate:

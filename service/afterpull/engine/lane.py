@@ -23,7 +23,7 @@ from .view import View
 Result = TypeVar("Result")
 Items = list[tuple[Address, Feedback]]
 
-_LARGEST_GROUP = 2_000  # pulls and feedback items
+_LARGEST_GROUP = 4_000  # pulls and feedback items
 log = logging.getLogger("afterpull")
 
 

@@ -1,16 +1,14 @@
 -- Read cells of several buckets at one instant.
 -- KEYS  the buckets
--- ARGV  for each bucket: how many fields, then the fields; 0 asks for the whole bucket
+-- ARGV  as JSON, a list of fields for each bucket; an empty one asks for the whole bucket
 -- Returns, for each bucket, the fields' values, or all its fields and values in turn.
 
-local replies, at = {}, 1
-for bucket, key in ipairs(KEYS) do
-  local count = tonumber(ARGV[at])
-  if count == 0 then
-    replies[bucket] = redis.call('HGETALL', key)
+local replies = {}
+for bucket, fields in ipairs(cjson.decode(ARGV[1])) do
+  if #fields == 0 then
+    replies[bucket] = redis.call('HGETALL', KEYS[bucket])
   else
-    replies[bucket] = redis.call('HMGET', key, unpack(ARGV, at + 1, at + count))
+    replies[bucket] = redis.call('HMGET', KEYS[bucket], unpack(fields))
   end
-  at = at + 1 + count
 end
 return replies

@@ -3,11 +3,11 @@
 No key has a TTL, so a `volatile-*` eviction policy finds nothing of ours to evict.
 """
 
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable
 from importlib.resources import files
-from itertools import chain
 from typing import Any
 
+import orjson
 from redis.exceptions import AuthenticationError, RedisClusterException, RedisError, ResponseError
 
 from .base import (
@@ -26,7 +26,7 @@ from .base import (
 FORMAT_KEY = "afterpull:format"
 SPACES_KEY = "afterpull:spaces"
 _INDEX = "index"
-_ARGUMENTS_A_STEP = 4_000  # Lua's unpack fails at 8,000 values
+_FIELDS_A_STEP = 2_000  # Lua's unpack fails at 8,000 values
 
 
 def _key(space: str, bucket: str) -> str:
@@ -72,7 +72,7 @@ class RedisStore(Store):
             for bucket, fields in wanted.items()
             for part in ([[]] if fields is None else _parts(list(fields)))
         ]
-        arguments = list(chain.from_iterable((len(part), *part) for _, part in steps))
+        arguments = [orjson.dumps([part for _, part in steps])]
         replies = await self._call(self._read([_key(space, bucket) for bucket, _ in steps], arguments))
         found: dict[str, Cells] = {bucket: {} for bucket in wanted}
         for (bucket, part), reply in zip(steps, replies, strict=True):
@@ -81,22 +81,33 @@ class RedisStore(Store):
 
     async def commit(self, space: str, change: Change, seen: int = 0, fetch: str | None = None) -> Committed | None:
         numbers = {_INDEX: 1, HEAD: 2}
-        arguments: list[Any] = [seen, numbers.setdefault(fetch, 3) if fetch else 0]
+        fetched = numbers.setdefault(fetch, 3) if fetch else 0
+        steps: list[tuple[str, int, str, list[str], list[float]]] = []
+        values: list[bytes] = []
 
-        def step(verb: str, bucket: str, values: Iterable[Any]) -> None:
+        def step(verb: str, bucket: str, fields: list[str], figures: list[float]) -> None:
             number = numbers.setdefault(bucket, len(numbers) + 1)
-            for part in [[]] if verb == "drop" else _parts(list(values)):
-                arguments.extend((verb, number, bucket, len(part), *part))
+            for at in range(0, len(fields) or verb == "drop", _FIELDS_A_STEP):
+                steps.append(
+                    (verb, number, bucket, fields[at : at + _FIELDS_A_STEP], figures[at : at + _FIELDS_A_STEP])
+                )
+
+        def step_with_values(verb: str, bucket: str, cells: Cells) -> None:
+            step(verb, bucket, list(cells), list(map(len, cells.values())))
+            values.extend(cells.values())
 
         for bucket, cells in change.expect.items():
-            step("expect", bucket, chain.from_iterable(cells.items()))
+            step_with_values("expect", bucket, cells)
         for bucket in change.drop:
-            step("drop", bucket, ())
+            step("drop", bucket, [], [])
         for bucket, fields in change.remove.items():
-            step("remove", bucket, fields)
-        for verb, buckets in (("put", change.put), ("add", change.add)):
-            for bucket, values in buckets.items():
-                step(verb, bucket, chain.from_iterable(values.items()))
+            step("remove", bucket, fields, [])
+        for bucket, cells in change.put.items():
+            step_with_values("put", bucket, cells)
+        for bucket, amounts in change.add.items():
+            step("add", bucket, list(amounts), list(amounts.values()))
+        # Four arguments, not thousands: redis-py spends longer on an argument than the service does on a pull.
+        arguments = [seen, fetched, orjson.dumps(steps), b"".join(values)]
         reply = await self._call(self._commit([_key(space, bucket) for bucket in numbers], arguments))
         return Committed(reply[0], _pairs(reply[1]) if len(reply) > 1 else None) if reply else None
 
@@ -133,8 +144,8 @@ class RedisStore(Store):
             raise StoreUnavailableError(f"Redis: {type(error).__name__}") from error
 
 
-def _parts(values: list[Any]) -> list[list[Any]]:
-    return [values[at : at + _ARGUMENTS_A_STEP] for at in range(0, len(values), _ARGUMENTS_A_STEP)]
+def _parts(values: list[str]) -> list[list[str]]:
+    return [values[at : at + _FIELDS_A_STEP] for at in range(0, len(values), _FIELDS_A_STEP)]
 
 
 def _refused_password(error: BaseException | None) -> bool:
