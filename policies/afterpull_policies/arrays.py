@@ -19,7 +19,7 @@ def ratio(top: Floats, bottom: Floats) -> Floats:
 
 def total(values: Floats) -> Floats:
     """The sum over the last axis, kept so that it broadcasts back."""
-    summed: Floats = values.sum(axis=-1, keepdims=True)
+    summed: Floats = np.einsum("...i->...", values)[..., None]  # much faster than `sum` over a short axis
     return summed
 
 

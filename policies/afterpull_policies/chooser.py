@@ -88,7 +88,7 @@ class Chooser:
         return self._floored(self._propose(eligible), eligible)
 
     def draw(self, count: int = 1, eligible: Bools | None = None) -> Draw:
-        """The next `count` pulls. With several runs, a policy that has no patience draws one at a time."""
+        """The next `count` pulls of each run, all from the same evidence."""
         draws = [self._explore(stretch, eligible) for stretch in self._stretches(count, eligible)]
         return draws[0] if len(draws) == 1 else Draw(*(np.hstack(part) for part in zip(*draws, strict=True)))
 
@@ -99,8 +99,8 @@ class Chooser:
     def _stretches(self, count: int, eligible: Bools | None) -> list[_Stretch]:
         if self._unproven is None:
             if self.policy.sweeps and eligible is None:
-                return self._continue_sweep(count)
-            if count > 1 and (rounds := self.policy.rounds(self._assessment, eligible, count)):
+                return [self._continue_sweep(count)]
+            if count > 1 and self._runs == 1 and (rounds := self.policy.rounds(self._assessment, eligible, count)):
                 return [_Stretch(deal(arms, pulls, self._rng), evenly(arms)) for arms, pulls in rounds]
         probabilities = self._propose(eligible)
         return [_Stretch(self._sample(probabilities, count), probabilities)]
@@ -122,21 +122,11 @@ class Chooser:
         rest = self.policy.probabilities(self._assessment, self.state, np.where(any_old, old, offered))
         return np.where(any_old & new.any(axis=-1, keepdims=True), granted + (1 - total(granted)) * rest, wanted)
 
-    def _continue_sweep(self, count: int) -> list[_Stretch]:
-        sweep, stretches = self._sweep, []
-        while count:
-            finished = sweep.left == 0
-            if finished.any():
-                probabilities = self._between_sweeps(finished[:, None])
-                # The evidence is the same throughout a batch, so its whole sweeps are dealt at once.
-                if count > 1 and (whole := count - 1 - (count - 1) % int(np.count_nonzero(probabilities))):
-                    stretches.append(_Stretch(deal(probabilities > 0, whole, self._rng), probabilities))
-                    count -= whole
-                sweep.begin(np.flatnonzero(finished), probabilities, self._rng)
-            taken = min(count, int(sweep.left[0]))
-            stretches.append(_Stretch(sweep.take(taken), sweep.probabilities))
-            count -= taken
-        return stretches
+    def _continue_sweep(self, count: int) -> _Stretch:
+        finishing = self._sweep.left < count
+        if finishing.any():
+            self._sweep.line_up(count, self._between_sweeps(finishing), self._rng)
+        return _Stretch(self._sweep.take(count), self._sweep.probabilities)
 
     def _between_sweeps(self, finished: Bools) -> Floats:
         following = self.policy.advance(self._assessment, self.state, None)

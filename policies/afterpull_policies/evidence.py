@@ -37,7 +37,8 @@ class Totals(NamedTuple):
 
     @classmethod
     def zeros(cls, runs: int, arms: int) -> "Totals":
-        return cls(*np.zeros((len(cls._fields), runs, arms)))
+        """Each arm's runs lie together in memory: numpy then compares arms several times faster."""
+        return cls(*np.zeros((len(cls._fields), arms, runs)).mT)
 
     @property
     def pending(self) -> Floats:

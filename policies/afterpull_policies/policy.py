@@ -19,7 +19,7 @@ class State(NamedTuple):
 
     @classmethod
     def initial(cls, runs: int, arms: int) -> "State":
-        return cls(np.ones((runs, arms), dtype=bool), np.ones((runs, 1), dtype=np.int64))
+        return cls(np.ones((runs, arms), dtype=bool, order="F"), np.ones((runs, 1), dtype=np.int64))
 
 
 class Policy(ABC, Generic[Assessment]):

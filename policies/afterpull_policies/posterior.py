@@ -155,7 +155,8 @@ def _choose_hypotheses(log_weight: Floats, rng: np.random.Generator) -> Ints:
 
 def _scatter(mean: Floats, spread: Floats, rng: np.random.Generator) -> Floats:
     runs, _, arms = mean.shape
-    noise = rng.standard_normal((arms, DRAWS_PER_LINE, LINES))
-    draws = np.ascontiguousarray(spread.mT)[:, :, None, :] * noise
-    draws += np.ascontiguousarray(mean.mT)[:, :, None, :]
-    return draws.reshape(runs, arms, -1)
+    noise = rng.standard_normal((arms, 1, DRAWS_PER_LINE, LINES), dtype=np.float32)
+    # Single precision, with each arm's draws together in memory: this array is most of a decision's cost.
+    draws = spread.transpose(2, 0, 1).astype(np.float32, order="C")[:, :, None] * noise
+    draws += mean.transpose(2, 0, 1).astype(np.float32, order="C")[:, :, None]
+    return draws.reshape(arms, runs, -1).swapaxes(0, 1)

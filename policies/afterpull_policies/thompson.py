@@ -10,8 +10,10 @@ from .evidence import Evidence
 from .policy import Policy, State
 from .posterior import posterior
 from .projection import project
-from .sample import short_sample
+from .sample import Sample, short_sample
 from .timeline import stride
+
+_PATIENT_CLICKS = 100  # an arm; after this many, half of the draws follow the short reward alone
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Beliefs:
 
 
 def share_of_wins(draws: Floats) -> Floats:
-    wins: Floats = np.count_nonzero(draws == draws.max(axis=1, keepdims=True), axis=-1).astype(float)
+    wins: Floats = (draws == draws.max(axis=1, keepdims=True)).sum(axis=-1, dtype=np.uint16).astype(float)
     return wins / total(wins)
 
 
@@ -44,6 +46,17 @@ class SamplingPolicy(Policy[Beliefs]):
         return stride(pulls, arms)
 
 
+def _following_short(draws: Floats, short: Sample, runs: Bools, rng: np.random.Generator) -> Floats:
+    """While no long reward has ever come, hedging against it fades: none may come, and enough pulls await one."""
+    _, arms, count = draws.shape
+    clicks = total(short.mean * short.size)
+    following = np.arange(count) < count * runs * clicks / (clicks + _PATIENT_CLICKS * arms)
+    mean = (short.mean * short.size + 0.5) / (short.size + 1)
+    spread = np.sqrt(mean * (1 - mean) / (short.size + 1))
+    alone = mean[..., None] + spread[..., None] * rng.standard_normal((arms, count))
+    return np.where(following[:, None, :], alone, draws)
+
+
 class Thompson(SamplingPolicy):
     models_delay = True
 
@@ -54,6 +67,8 @@ class Thompson(SamplingPolicy):
         short, projection = short_sample(evidence), project(evidence)
         draws = posterior(short, projection.long, evidence.rules.kappa, rng).objective
         only_short = total(totals.long_count) == 0
+        if only_short.any():
+            draws = _following_short(draws, short, only_short, rng)
         return Beliefs(draws, np.where(only_short, short.size, projection.exposure))
 
     def index(self, assessment: Beliefs, state: State) -> dict[str, Floats]:

@@ -27,7 +27,7 @@ from .calendar import Calendar
 class Pulls(NamedTuple):
     """Pulls in order of time, as flat arrays. A reward that is never posted is NaN."""
 
-    cell: Ints  # run · arms + arm
+    cell: Ints  # arm · runs + run
     time: Floats
     short: Floats
     long: Floats
@@ -41,10 +41,10 @@ class Ledger:
     ) -> None:
         self._rules = rules
         self._totals = Totals.zeros(runs, arms)
-        self._flat = {name: field.reshape(-1) for name, field in self._totals._asdict().items()}
+        self._flat = {name: field.T.reshape(-1) for name, field in self._totals._asdict().items()}
         self._delays = Delays.zeros(runs, arms) if history else None
         self._timeline = Timeline.empty(runs, arms)
-        self._arrivals = Calendar(columns=5)
+        self._arrivals = Calendar(rows=5)
         self._open: deque[Pulls] = deque()
         self._last_to_close = end - rules.open_for
         self._close_by_cohort = close_by_cohort
@@ -54,7 +54,7 @@ class Ledger:
         cell, short = _posted(pulls.short, pulls.cell, pulls.short)
         self._add(cell, short_terms(short))
         arriving = _posted(pulls.long, pulls.due, pulls.cell, pulls.short, pulls.long, pulls.delay)
-        self._arrivals.push(np.array(arriving).T)
+        self._arrivals.push(np.array(arriving))
         if len(pulls.time) and pulls.time[0] <= self._last_to_close:
             self._open.append(pulls)
 
@@ -76,15 +76,16 @@ class Ledger:
             np.add.at(self._flat[name], cell, amount)
 
     def _deliver(self, events: Floats) -> None:
-        if not len(events):
+        if not events.size:
             return
-        _, cells, short, long, delay = events.T
+        _, cells, short, long, delay = events
         cell = cells.astype(np.intp)
         self._add(cell, long_terms(long))
         paired, short, paired_long = _posted(short, cell, short, long)
         self._add(paired, pair_terms(short, paired_long))
         if self._delays is not None:
-            binned = cell * DELAY_BINS + self._rules.delay_edges[:-1].searchsorted(delay)
+            runs, arms = self._totals.pulls.shape
+            binned = (cell % runs * arms + cell // runs) * DELAY_BINS + self._rules.delay_edges[:-1].searchsorted(delay)
             weight = delay_weight(long, self._rules)
             for field, amount in zip(self._delays, (weight, long, weight), strict=True):
                 np.add.at(field.reshape(-1), binned, amount)

@@ -17,6 +17,11 @@ from .environment import Environment, Rewards
 from .estimators import Estimate, curve_ends, mean_of_runs
 from .ledger import Ledger, Pulls
 
+# Unless a simulation is exact, rounds share their evidence, as requests do in a group commit. It is then
+# out of date by at most a thousandth of the run so far.
+_ROUNDS_A_GROUPED_ONE = 1_000
+_LARGEST_GROUP = 64
+
 
 class Step(NamedTuple):
     """Some consecutive rounds. Arrays have a row a round and a column a run."""
@@ -28,7 +33,9 @@ class Step(NamedTuple):
 
 
 class Simulator:
-    def __init__(self, environment: Environment, policy: str, runs: int, seed: int, *, history: bool = False) -> None:
+    def __init__(
+        self, environment: Environment, policy: str, runs: int, seed: int, *, exact: bool = False, history: bool = False
+    ) -> None:
         self._environment = environment
         self._runs, self._arms = runs, len(environment.arm_names)
         self._rules = Rules(
@@ -50,7 +57,8 @@ class Simulator:
             history=history or self._policy.models_delay,
             close_by_cohort=self._by_cohort,
         )
-        self._first_cell = np.arange(runs) * self._arms
+        self._run_numbers = np.arange(runs)
+        self._exact = exact
         self.round = 0
 
     def evidence(self) -> Evidence:
@@ -61,7 +69,8 @@ class Simulator:
             yield self._step(min(self._unchanging_rounds(), self._environment.rounds - self.round))
 
     def _unchanging_rounds(self) -> int:
-        patience = max(self._policy.patience(self.round, self._arms), 1)
+        group = 1 if self._exact else min(self.round // _ROUNDS_A_GROUPED_ONE, _LARGEST_GROUP)
+        patience = self._policy.patience(self.round, self._arms) or max(group, 1)
         return min(patience, math.ceil(self._rules.cohort_width)) if self._by_cohort else patience
 
     def _step(self, count: int) -> Step:
@@ -72,7 +81,9 @@ class Simulator:
         posted = self._environment.pull(first, arms, self._rng).as_posted(self._rules)
         time = np.arange(first, first + count, dtype=float).repeat(self._runs)
         short, long, delay = (part.ravel() for part in posted)
-        self._ledger.record(Pulls((arms + self._first_cell).ravel(), time, short, long, delay, time + delay + 1))
+        self._ledger.record(
+            Pulls((arms * self._runs + self._run_numbers).ravel(), time, short, long, delay, time + delay + 1)
+        )
         self.round += count
         return Step(first, arms, propensities, posted)
 
@@ -91,14 +102,19 @@ class Simulation:
 
 
 def simulate_policy(
-    environment: Environment, policy: str, runs: int, seed: int, progress: Callable[[int], None] | None = None
+    environment: Environment,
+    policy: str,
+    runs: int,
+    seed: int,
+    exact: bool,
+    progress: Callable[[int], None] | None = None,
 ) -> Simulation:
     values = np.asarray(environment.values, dtype=float)
     gaps, arms = values.max() - values, len(values)
     ends = curve_ends(environment.rounds)
     pulls = np.zeros((len(ends), runs, arms))
     counted, waiting = 0, []
-    for step in Simulator(environment, policy, runs, seed).steps():
+    for step in Simulator(environment, policy, runs, seed, exact=exact).steps():
         waiting.append(step.arms)
         reached = step.first_round + len(step.arms)
         if reached - counted >= 1000 or reached == environment.rounds:

@@ -32,6 +32,7 @@ def simulate(
     policies: Policies = None,
     runs: Annotated[int, Option(min=1)] = 100,
     seed: Seed = 0,
+    exact: Annotated[bool, Option("--exact", help="Never let rounds share their evidence. Slower.")] = False,
     as_json: AsJson = False,
     report: Report = None,
     log: Annotated[Path | None, Option(dir_okay=False, help="Also write one run of the first policy as CSV.")] = None,
@@ -42,9 +43,9 @@ def simulate(
     require_folder_of(report, log)
     environment, names = simulating.environment_of(scenario), policies or _BY_DEFAULT
     with progress_bar("Simulating") as progress:
-        results = simulating.simulate(environment, names, runs=runs, seed=seed, progress=progress)
+        results = simulating.simulate(environment, names, runs=runs, seed=seed, exact=exact, progress=progress)
     if log:
-        simulating.write_log(environment, names[0], seed, log)
+        simulating.write_log(environment, names[0], seed, exact, log)
     summary = {"policies": {name: {"regret": it.regret, "interval": it.interval} for name, it in results.items()}}
     _present(results, summary if as_json else None, report, f"Simulation of {Path(scenario).stem}")
 

@@ -1,0 +1,109 @@
+"""A log as people save it gives the clean file's result, or an error that names the row, column and cause."""
+
+import re
+
+import polars as pl
+import pytest
+
+from afterpull.offline import InputError, replay
+
+CLEAN = """shown at,ad,click,revenue,bought at
+2026-03-01 09:00:00,Café,1,0.5,2026-03-14 10:00:00
+2026-03-02 09:30:00,NA,0,,
+2026-03-03 13:00:00,Café,1,0.25,2026-03-03 13:30:00
+2026-03-13 18:00:00,NA,1,1,2026-03-13 19:00:00
+"""
+COLUMNS = {"time": "shown at", "arm": "ad", "short": "click", "long": "revenue", "long_time": "bought at"}
+DAY = r"(\d{4})-(\d\d)-(\d\d)"
+# The first purchase came after 13 days, outside the window.
+EXPECTED = {"Café": (2, 1, 0.25), "NA": (2, 0.5, 1)}
+
+
+def arms_in(source, **options):
+    arms = replay(source, ["ucb"], **COLUMNS, window=86_400, **options).arms
+    return {name: (arm.rows, arm.short_mean, arm.long_mean) for name, arm in arms.items()}
+
+
+def saved(tmp_path, text, name="log [1].csv", encoding="utf-8"):
+    (path := tmp_path / name).write_bytes(text.encode(encoding))
+    return path
+
+
+SPELLINGS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "a BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR alone": CLEAN.replace("\n", "\r"),
+    "a title": 'Report, March\n\n"2" ads\n' + CLEAN,
+    "blank rows": CLEAN.replace("\n", "\n\n,,,,\n"),
+    "headers in another case": CLEAN.replace("shown at,ad,click", " Shown_At , AD,Click "),
+    "spaces": CLEAN.replace(",", " , "),
+    "quotes": re.sub(r"([^,\n]+)", r'"\1"', CLEAN),
+    "True and False": CLEAN.replace("é,1,", "é,TRUE,").replace("A,0,", "A,False,"),
+    "words for blanks": CLEAN.replace(",,", ",NULL,n/a"),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "ISO with zones": re.sub(r" (\d\d:\d\d:\d\d)", r"T\1.000+02:00", CLEAN),
+    "day first": re.sub(DAY, r"\3/\2/\1", CLEAN),
+    "month first": re.sub(DAY, r"\2/\3/\1", CLEAN),
+    "dotted days with no seconds": re.sub(DAY + r" (\d\d:\d\d):00", r"\3.\2.\1 \4", CLEAN),
+    "named months": re.sub(DAY, r"\3 Mar \1", CLEAN),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_file_saved_with(tmp_path, spelling):
+    assert arms_in(saved(tmp_path, SPELLINGS[spelling])) == EXPECTED
+
+
+def test_other_formats_and_containers(tmp_path):
+    frame = pl.read_csv(CLEAN.encode(), try_parse_dates=True)
+    frame.write_parquet(tmp_path / "log.parquet")
+    frame.write_ndjson(tmp_path / "log.jsonl")
+    arrays = {name: frame[name].to_numpy() for name in frame.columns}
+    in_milliseconds = frame.with_columns(pl.col("shown at", "bought at").dt.epoch("ms"))
+    for source in (tmp_path / "log.parquet", tmp_path / "log.jsonl", frame, arrays, in_milliseconds):
+        assert arms_in(source) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("0.25", "$0.25", "Row 6, column 'revenue': '$0.25' is not a plain number"),
+        ("0.25", '"1,250"', "Row 6, column 'revenue': '1,250' is not a plain number"),
+        ("0.25", "-1", "Row 6, column 'revenue': '-1' is negative"),
+        ("0.25", "inf", "Row 6, column 'revenue': 'inf' is above the maximum, 1. Raise --long-max"),
+        ("0.25", "0,25", "Row 6: '2026-03-03 13:30:00' lies beyond the header's last column"),
+        ("NA,0", ",0", "Row 5, column 'ad': the blank cell should hold the pull's arm"),
+        ("2026-03-02 09:30:00", "yesterday", "Row 5, column 'shown at': 'yesterday' is not a time"),
+        ("2026-03-14", "2026-02-14", "Row 4, column 'bought at': '2026-02-14 10:00:00' is before the pull"),
+        ("bought at", "click", "2 columns are called 'click'"),
+    ],
+)
+def test_a_bad_cell_is_named_as_a_spreadsheet_shows_it(tmp_path, old, new, message):
+    text = "A title\n" + CLEAN.replace("\n", "\n\n", 1).replace(old, new)
+    with pytest.raises(InputError, match=re.escape(message)):
+        arms_in(saved(tmp_path, text))
+
+
+def test_dates_that_could_be_read_two_ways_are_not_guessed(tmp_path):
+    path = saved(tmp_path, re.sub(DAY, r"\3/\2/\1", CLEAN.replace("03-14", "03-12").replace("03-13", "03-11")))
+    with pytest.raises(InputError, match="--time-format"):
+        arms_in(path)
+    assert arms_in(path, time_format="%d/%m/%Y %H:%M:%S") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "encoding", "cause"),
+    [
+        (CLEAN, "log.csv", "utf-16", "not UTF-8"),
+        (CLEAN, "log.csv", "cp1252", "not UTF-8"),
+        ("", "log.csv", "utf-8", "empty"),
+        (CLEAN.splitlines()[0], "log.csv", "utf-8", "no rows"),
+        (CLEAN, "log.jsonl", "utf-8", "Row 1 .* is not one JSON object"),
+        (CLEAN, "log.parquet", "utf-8", "Cannot read"),
+    ],
+)
+def test_a_file_that_cannot_be_read_says_why(tmp_path, text, name, encoding, cause):
+    with pytest.raises(InputError, match=cause):
+        arms_in(saved(tmp_path, text, name, encoding))

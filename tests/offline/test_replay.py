@@ -1,0 +1,78 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from afterpull.offline import InputError, replay
+from loadtest.replay_coverage import COLUMNS, MEANS, coverage, generated_log
+
+
+def test_values_match_a_log_small_enough_to_work_out_by_hand():
+    log = {"arm": list("aaab"), "p": [0.75, 0.75, 0.75, 0.25], "long": [10, 0, 5, 10], "short": [1, 0, None, 0]}
+    result = replay(log, ["uniform"], arm="arm", propensity="p", short="short", long="long", long_max=10, kappa=0.5)
+    assert [(it.rows, it.short_mean, it.long_mean, it.value) for it in result.arms.values()] == [
+        (3, 0.5, 5, pytest.approx(0.75)),
+        (1, 0, 10, 1),
+    ]
+    uniform = result.policies["uniform"]  # the weights are 2/3, 2/3, 2/3 and 2
+    assert (uniform.value, uniform.self_normalised.value, uniform.effective_rows) == pytest.approx((0.875, 0.875, 3))
+    assert result.logged.value == pytest.approx(0.8125)
+
+
+@pytest.mark.parametrize("unequal", [False, True])
+def test_intervals_cover_the_truth(unequal):
+    assert min(coverage(["uniform", "wait"], unequal, trials=25, rows=400).values()) >= 0.88
+
+
+def test_a_reward_is_seen_only_after_its_delay_in_the_logs_own_time():
+    log = generated_log(np.random.default_rng(0), 20_000, unequal=False)
+    shares = replay(log, ["wait"], arm="arm", long="long", fixed_delay=10_000).policies["wait"].shares[:, -1]
+    assert shares[:50].mean() == pytest.approx(1 / len(MEANS), abs=0.03)
+    assert shares[55:].mean() > 0.6  # counted in matched rows, the delay would never have passed
+
+
+def test_timestamps_in_any_order_give_what_delays_give():
+    log = pl.DataFrame(generated_log(np.random.default_rng(0), 2000, unequal=True)).with_row_index("second")
+    moment = pl.datetime(2026, 1, 1) + pl.duration(seconds="second")
+    timed = log.with_columns(at=moment, bought=moment + pl.duration(seconds="delay")).reverse()
+    columns = COLUMNS | {"delay": None, "time": "at", "long_time": "bought"}
+    by_time, by_rows = replay(timed, ["thompson"], **columns), replay(log, ["thompson"], **COLUMNS)
+    assert by_time.policies["thompson"].value == pytest.approx(by_rows.policies["thompson"].value)
+
+
+@pytest.mark.parametrize(("unreported", "mean"), [(None, 1), ("zero", 1 / 3)])
+def test_a_blank_reward_and_one_past_the_window(unreported, mean):
+    log = {"arm": list("aaa"), "long": [1, None, 0.5], "delay": [5, None, 11]}
+    result = replay(log, [], arm="arm", long="long", delay="delay", window=10, unreported=unreported)
+    assert result.arms["a"].long_mean == pytest.approx(mean)
+
+
+def test_a_sound_log_draws_no_warning():
+    assert replay(generated_log(np.random.default_rng(0), 3000, unequal=True), ["thompson"], **COLUMNS).warnings == []
+
+
+def test_it_warns_of_a_log_that_did_not_explore():
+    log = generated_log(np.random.default_rng(0), 3000, unequal=False) | {"propensity": np.ones(3000)}
+    assert "explored too little to answer for uniform" in replay(log, ["uniform"], **COLUMNS).warnings[0]
+
+
+def test_it_warns_of_pulls_that_are_too_young():
+    log = generated_log(np.random.default_rng(0), 3000, unequal=False) | {"delay": np.full(3000, 600)}
+    log["long"][-600:] = np.nan
+    [warning] = replay(log, ["uniform"], **COLUMNS, unreported="zero").warnings
+    assert "too young: about 20%" in warning
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({}, "not an export"),
+        ({"arm": "arm"}, "--short or --long"),
+        ({"arm": "arm", "long": "sales"}, "no column 'sales'"),
+        ({"arm": "arm", "long": "long", "kappa": 0.5}, "needs --short"),
+        ({"arm": "arm", "long": "long", "delay": "delay", "fixed_delay": 3}, "only one"),
+        ({"arm": "arm", "long": "delay"}, "--long-max"),
+    ],
+)
+def test_options_that_cannot_work_are_explained(options, cause):
+    with pytest.raises(InputError, match=cause):
+        replay(generated_log(np.random.default_rng(0), 50, unequal=False), ["ucb"], **options)

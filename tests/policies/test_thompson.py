@@ -1,0 +1,86 @@
+"""Short forms of the studies in loadtest/, and the behaviours that the model promises."""
+
+import numpy as np
+import pytest
+
+from afterpull.offline import simulate
+from afterpull.offline.simulating import environment_of
+from afterpull_policies import diagnosis
+from afterpull_policies.offline.simulate import Simulator
+from afterpull_policies.summary import summarise
+from afterpull_policies.verdict import judge
+
+DAYS = {"kind": "lognormal", "median": 2000, "sigma": 1}
+
+
+def scenario(shorts, longs, rounds=20_000, delay=DAYS, **terms):
+    arms = [
+        {"name": str(at), "short": short, "long": long, "delay": delay}
+        for at, (short, long) in enumerate(zip(shorts, longs, strict=True))
+    ]
+    return {"rounds": rounds, "window": 50_000, "unreported": "zero", "arms": arms, **terms}
+
+
+def evidence_after(world, policy="uniform", runs=1):
+    simulator = Simulator(environment_of(world), policy, runs, seed=0, history=True)
+    for _ in simulator.steps():
+        pass
+    return simulator.evidence()
+
+
+@pytest.mark.parametrize(
+    ("name", "share"), [("ad-funnel", 0.25), ("clickbait", 0.5), ("misleading-short", 1), ("reward-dependent", 0.5)]
+)
+def test_it_beats_waiting(name, share):
+    results = simulate(name, ["thompson", "wait"], runs=20)
+    assert results["thompson"].regret < share * results["wait"].regret
+
+
+def test_it_learns_from_clicks_before_any_purchase():
+    world = scenario([0.05, 0.15], [0.01, 0.03], rounds=3000, delay={"kind": "fixed", "rounds": 5000})
+    assert simulate(world, ["thompson"], runs=10)["thompson"].shares[-10:, 1].mean() > 0.7
+
+
+@pytest.mark.parametrize(
+    "world",
+    [
+        scenario([0, 0, 0], [0.02, 0.03, 0.06]),
+        scenario([0.1, 0.2, 0.3], [0, 0, 0], kappa=0.5),
+        scenario([0.1] * 3, [{"kind": "beta", "a": 2, "b": b, "chance": 0.05} for b in (800, 600, 200)]),
+    ],
+    ids=["only long rewards", "only short rewards", "revenue far below its maximum"],
+)
+def test_it_finds_the_best_arm_with(world):
+    assert simulate(world, ["thompson"], runs=10)["thompson"].shares[-10:, 2].mean() > 0.9
+
+
+def test_it_projects_the_long_mean_and_the_delays_long_before_the_window_closes():
+    summary = summarise(evidence_after(scenario([0.2, 0.4], [0.05, 0.1], rounds=30_000)))
+    assert summary.long.value[0] == pytest.approx([0.05, 0.1], rel=0.1)
+    assert (summary.long.lower[0] < [0.05, 0.1]).all() and (summary.long.upper[0] > [0.05, 0.1]).all()
+    assert summary.delays.quantile(0.5) == pytest.approx(2000, rel=0.1)
+    assert summary.long_per_short == pytest.approx(0.25, rel=0.1)
+    assert summary.probability_best[0, 1] > 0.99
+
+
+def test_the_warnings_are_raised_only_by_their_causes():
+    def signs(world):
+        evidence = evidence_after(world)
+        summary = summarise(evidence)
+        return diagnosis.misleading_arm(evidence, summary), diagnosis.window_is_short(evidence, summary)
+
+    assert signs(scenario([0.2, 0.4], [0.05, 0.1])) == (None, False)
+    assert signs(scenario([0.4, 0.2], [0.05, 0.1])) == ((0, 1), False)
+    assert signs(scenario([0.2, 0.4], [0.05, 0.1], window=1500)) == (None, True)
+
+
+@pytest.mark.parametrize("unreported", ["zero", "ignore"])
+def test_a_verdict_that_is_always_watched_seldom_names_one_of_equal_arms(unreported):
+    world = scenario([0.3] * 3, [0.1] * 3, rounds=10_000, window=1000, unreported=unreported)
+    simulator = Simulator(environment_of(world), "thompson", runs=100, seed=0)
+    assert np.any([judge(simulator.evidence()).decided for _ in simulator.steps()], axis=0).mean() <= 0.05
+
+
+def test_a_verdict_names_a_real_winner():
+    verdict = judge(evidence_after(scenario([0.3] * 3, [0.1, 0.2, 0.1], window=8000), runs=10))
+    assert verdict.decided.all() and (verdict.leader == 1).all()
