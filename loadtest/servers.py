@@ -126,9 +126,9 @@ def cluster(folder: Path, config: str = "", **login: Any) -> Iterator[list[Redis
 
 
 @contextmanager
-def sentinel(folder: Path, config: str = "", watch: str = "", **login: Any) -> Iterator[list[Redis]]:
-    """A master called `main`, its replica, and a sentinel. `watch` is more of the sentinel's configuration."""
-    data = config + "repl-diskless-sync-delay 0\n"
+def sentinel(folder: Path, config: str = "", data: str = "", watch: str = "", **login: Any) -> Iterator[list[Redis]]:
+    """A master called `main`, its replica, and a sentinel. `config` is for all; `data` and `watch`, for each kind."""
+    data = config + data + "repl-diskless-sync-delay 0\n"
     with (
         Redis(folder, config=data, **login) as master,
         Redis(folder, "--replicaof", "127.0.0.1", master.port, config=data, **login) as replica,

@@ -3,12 +3,13 @@
 No key has a TTL, so a `volatile-*` eviction policy finds nothing of ours to evict.
 """
 
-from collections.abc import Awaitable
+import hashlib
+from collections.abc import Awaitable, Sequence
 from importlib.resources import files
 from typing import Any
 
 import orjson
-from redis.exceptions import AuthenticationError, RedisClusterException, RedisError, ResponseError
+from redis.exceptions import AuthenticationError, NoScriptError, RedisClusterException, RedisError, ResponseError
 
 from .base import (
     FORMAT_VERSION,
@@ -37,13 +38,26 @@ def _pairs(flat: list[bytes]) -> Cells:
     return dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
 
 
+class _Script:
+    """redis-py's own reloads a lost script on every shard, and so fails while any one of them is away."""
+
+    def __init__(self, client: Any, name: str) -> None:
+        self._redis = client
+        self._source = (files(__package__) / name).read_bytes()
+        self._digest = hashlib.sha1(self._source, usedforsecurity=False).hexdigest()
+
+    async def __call__(self, keys: list[str], arguments: Sequence[Any]) -> Any:
+        try:
+            return await self._redis.evalsha(self._digest, len(keys), *keys, *arguments)
+        except NoScriptError:
+            return await self._redis.eval(self._source, len(keys), *keys, *arguments)
+
+
 class RedisStore(Store):
     def __init__(self, client: Any) -> None:
         """`client` is a redis.asyncio client of any topology."""
         self._redis = client
-        scripts = files(__package__)
-        self._read = client.register_script((scripts / "read.lua").read_bytes())
-        self._commit = client.register_script((scripts / "commit.lua").read_bytes())
+        self._read, self._commit = _Script(client, "read.lua"), _Script(client, "commit.lua")
 
     async def open(self) -> list[str]:
         try:

@@ -1,0 +1,129 @@
+"""Retrying clients that keep their own ledger, and a check of the service against it."""
+
+import random
+import threading
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from afterpull.client import Client, Feedback, UnavailableError
+
+from .servers import wait_until
+
+Result = TypeVar("Result")
+
+CLIENTS = 8
+_PATIENCE_SECONDS = 90
+
+
+@dataclass
+class Entry:
+    """What a client was told is recorded about a pull."""
+
+    arm: str
+    short: float | None = None
+    long: float | None = None
+    void: bool = False
+
+
+class Workload:
+    """Runs for the length of its `with` block. Every request is sent again until it is answered."""
+
+    def __init__(self, url: str, experiments: Sequence[str] = ("ads",), window: float = 3) -> None:
+        self.operations = self.retries = self.unknown_pulls = 0
+        self._client = Client(url, timeout=10, retries=0)
+        self._window = window
+        self._ledgers: dict[str, dict[str, Entry]] = {name: {} for name in experiments}
+        self._stopping = threading.Event()
+        self._pool = ThreadPoolExecutor(CLIENTS)
+
+    def __enter__(self) -> Self:
+        for name in self._ledgers:
+            terms = {"window_seconds": self._window, "retention_seconds": 86_400, "long_max": 4}
+            self._insist(self._client.put_experiment, name, list("abcde"), **terms)
+        self._running = [self._pool.submit(self._shop, random.Random(seed)) for seed in range(CLIENTS)]
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stopping.set()
+        self._pool.shutdown()
+        for client in self._running:
+            client.result()
+
+    def let_pass(self, operations: int) -> None:
+        goal = self.operations + operations
+        wait_until(lambda: self.operations >= goal or any(it.done() for it in self._running), "service to resume", 120)
+
+    def check_nothing_is_lost_or_doubled(self) -> None:
+        assert self.unknown_pulls == 0
+        for name, ledger in self._ledgers.items():
+            assert self._stored(name) == ledger, f"the pulls of {name} differ from what was acknowledged"
+
+    def check_nothing_is_half_done(self) -> None:
+        """The totals, closed ones included, are the sum of the records."""
+        time.sleep(self._window + 1)
+        for name in self._ledgers:
+            entries = [entry for entry in self._stored(name).values() if not entry.void]
+            for arm, stats in self._insist(self._client.stats, name)["arms"].items():
+                mine = [entry for entry in entries if entry.arm == arm]
+                assert (stats["pulls"], stats["pending"]) == (len(mine), 0)
+                for kind in ("short", "long"):
+                    rewards = [reward for entry in mine if (reward := getattr(entry, kind)) is not None]
+                    assert stats[f"{kind}_count"] == len(rewards)
+                    assert abs((stats[f"{kind}_mean"] or 0) * len(mine) - sum(rewards)) < 1e-6
+
+    def _stored(self, name: str) -> dict[str, Entry]:
+        page, stored = {"next": None}, {}
+        while not stored or page["next"]:
+            page = self._insist(self._client.pulls, name, after=page["next"], limit=5000)
+            stored |= {
+                row["pull_id"]: Entry(row["arm"], row["short"], row["long"], row["void"]) for row in page["pulls"]
+            }
+            if not stored:
+                break
+        return stored
+
+    def _shop(self, rng: random.Random) -> None:
+        client = self._client
+        while not self._stopping.is_set():
+            name = rng.choice(list(self._ledgers))
+            pulls = self._insist(client.select_batch, name, rng.randint(1, 4), request_id=uuid.uuid4().hex)
+            self._ledgers[name] |= {pull.pull_id: Entry(pull.arm) for pull in pulls}
+            first, *others = (pull.pull_id for pull in pulls)
+            # Quarters add up exactly. The first pull gets single requests, and the others share a batch.
+            singles = [Feedback("short", first, rng.randint(0, 4) / 4)]
+            singles += [Feedback("long", first, rng.randint(0, 4) / 4, event_id=event) for event in "xy"]
+            rng.shuffle(singles)
+            for item in singles + [Feedback("void", first)] * (rng.random() < 0.1):
+                self._post(name, [item])
+            if others:
+                self._post(name, [Feedback("long", pull_id, rng.randint(0, 4) / 4) for pull_id in others])
+
+    def _post(self, name: str, items: list[Feedback]) -> None:
+        for item, receipt in zip(items, self._insist(self._client.feedback_batch, items), strict=True):
+            entry = self._ledgers[name][str(item.pull_id)]
+            if receipt.code == 404:
+                self.unknown_pulls += 1
+            elif receipt.code != 200:
+                assert receipt.code == 410, receipt  # an outage outlasted the window
+            elif item.kind == "void":
+                entry.void = True
+            else:
+                setattr(entry, item.kind, (getattr(entry, item.kind) or 0) + item.reward)
+
+    def _insist(self, call: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                result = call(*arguments, **options)
+            except UnavailableError as error:
+                if time.monotonic() > deadline or "HTTP 500" in str(error):
+                    raise
+                self.retries += 1
+                time.sleep(0.1)
+            else:
+                self.operations += 1
+                return result

@@ -1,0 +1,84 @@
+"""A real service, with real faults."""
+
+import json
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from afterpull.client import Client
+from loadtest import chaos, servers
+from tests.harness import refusal
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="the chaos run finds workers in /proc")
+
+
+@linux
+@pytest.mark.parametrize("store", ["redis", "sqlite"])
+def test_a_short_chaos_run(store, program, tmp_path):
+    setting = chaos.on_redis if store == "redis" and program("redis-server") else chaos.on_sqlite
+    with setting(tmp_path) as (service, faults):
+        workload = chaos.endure(service, faults, count=len(faults), operations=600)
+    assert workload.retries > 0
+
+
+def test_a_store_that_is_away_or_hung_gives_503s_until_it_is_back(program, tmp_path):
+    program("redis-server")
+    with servers.Redis(tmp_path, "--requirepass", "hunter2", password="hunter2") as redis:
+        redis.kill()
+        url = redis.url.replace("//", "//:hunter2@")
+        with servers.Service(tmp_path, url, "--deadline", 1, "--log-level", "debug") as service:
+            http = httpx.Client(base_url=service.url, timeout=30)
+            for recover, fail in ((redis.start, signal.SIGSTOP), (lambda: redis.signal(signal.SIGCONT), 0)):
+                refusal(http.get("/readyz"), 503)
+                refusal(http.post("/select", json={"experiment": "ads"}), 503)
+                assert http.get("/healthz").is_success and "afterpull_store_up 0.0" in http.get("/metrics").text
+                recover()
+                servers.wait_until(lambda: http.put("/experiments/ads", json={"arms": ["a"]}).is_success, "recovery")
+                assert http.get("/readyz").is_success
+                redis.signal(fail)
+    logged = [json.loads(line)["message"] for line in service.log.read_text().splitlines()]
+    assert any("Starting without the store" in line for line in logged) and "hunter2" not in str(logged)
+
+
+def test_sigterm_answers_the_requests_in_flight(redis_server, tmp_path):
+    with (
+        servers.Service(tmp_path, redis_server.url, "--deadline", 30) as service,
+        Client(service.url, timeout=30) as client,
+    ):
+        client.put_experiment("ads", ["a"], window_seconds=1e6)
+        client.select("ads")
+        redis_server.client.client_pause(30_000, all=False)
+        with ThreadPoolExecutor() as pool:
+            waiting = pool.submit(client.select, "ads")
+            servers.wait_until(lambda: redis_server.client.info("clients")["blocked_clients"], "the request to wait")
+            service.signal(signal.SIGTERM)
+            servers.wait_until(lambda: "Waiting for connections" in service.log.read_text(), "the drain")
+            redis_server.client.client_unpause()
+            assert waiting.result().pull_id
+        assert service.process.wait(30) == 0
+
+
+def test_metrics_add_up_over_two_workers(redis_server, tmp_path):
+    with servers.Service(tmp_path, redis_server.url, "--workers", 2, "--deadline", 20) as service:
+        servers.wait_until(lambda: service.log.read_text().count("startup complete") == 2, "both workers")
+        with Client(service.url, timeout=30, limits=httpx.Limits(max_keepalive_connections=0)) as client:
+            client.put_experiment("ads", ["a"])
+            with ThreadPoolExecutor(8) as pool:
+                pulls = list(pool.map(client.select, ["ads"] * 60))
+                list(pool.map(lambda pull: client.long(pull.pull_id, 1), pulls[:20] + pulls[:5]))
+        httpx.get(f"{service.url}/made-up/path")
+        families = text_string_to_metric_families(httpx.get(f"{service.url}/metrics").text)
+    found = {(it.name, *sorted(it.labels.values())): it.value for family in families for it in family.samples}
+    assert found.items() >= {
+        ("afterpull_request_seconds_count", "/select", "200"): 60,
+        ("afterpull_request_seconds_count", "/experiments/{name}", "201"): 1,
+        ("afterpull_request_seconds_count", "404", "other"): 1,
+        ("afterpull_feedback_total", "long", "recorded"): 20,
+        ("afterpull_feedback_total", "duplicate", "long"): 5,
+        ("afterpull_pulls_total", "a", "ads"): 60,
+        ("afterpull_pending_pulls", "a", "ads"): 40,
+    }.items()  # fmt: skip

@@ -1,0 +1,100 @@
+"""Redis Cluster and Sentinel, over TLS and with an ACL user, under load."""
+
+import subprocess
+from urllib.parse import urlencode
+
+import pytest
+from redis.crc import key_slot
+
+from afterpull.engine.layout import space_of
+from loadtest import servers
+from loadtest.workload import Workload
+from tests.harness import afterpull
+
+USER = "app:p%40ss"
+EXPERIMENTS = [f"slot{number}" for number in range(6)]
+# The least that docs/production.md says a user needs.
+ACL = "user app on >p@ss ~afterpull:* +@read +@write +@scripting +@connection +time +info +cluster|slots +command\n"
+
+
+@pytest.fixture
+def secure(program, tmp_path):
+    """A server's configuration, our own login to it, and the URL options that trust it."""
+    program("redis-server")
+    key, certificate = tmp_path / "key.pem", tmp_path / "cert.pem"
+    make = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    make += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(make, check=True, capture_output=True)
+    config = (
+        f'port 0\ntls-port {{port}}\ntls-cert-file "{certificate}"\ntls-key-file "{key}"\n'
+        f'tls-ca-cert-file "{certificate}"\ntls-auth-clients no\ntls-replication yes\ntls-cluster yes\n'
+    )
+    return config, {"ssl": True, "ssl_ca_certs": str(certificate)}, urlencode({"ssl_ca_certs": certificate})
+
+
+def slot_of(name):
+    return key_slot(space_of(name).encode())
+
+
+def migrate(slot, source, target, masters):
+    source_id, target_id = (node.client.execute_command("CLUSTER MYID") for node in (source, target))
+    target.client.execute_command("CLUSTER SETSLOT", slot, "IMPORTING", source_id)
+    source.client.execute_command("CLUSTER SETSLOT", slot, "MIGRATING", target_id)
+    while keys := source.client.execute_command("CLUSTER GETKEYSINSLOT", slot, 2):
+        source.client.migrate("127.0.0.1", target.port, keys, 0, 10_000)
+    for node in (target, source, *masters):
+        node.client.execute_command("CLUSTER SETSLOT", slot, "NODE", target_id)
+
+
+def is_master(node):
+    return node.client.info("replication")["role"] == "master"
+
+
+def test_cluster(secure, tmp_path):
+    config, login, trust = secure
+    with servers.cluster(tmp_path, config + ACL, **login) as nodes:
+        url = f"rediss+cluster://{USER}@127.0.0.1:{nodes[0].port},127.0.0.1:{nodes[1].port}?{trust}"
+        with servers.Service(tmp_path, url) as service:
+            with Workload(service.url, EXPERIMENTS) as workload:
+                workload.let_pass(200)
+                assert all(node.client.dbsize() for node in nodes[:3])
+                moved = next(slot for slot in map(slot_of, EXPERIMENTS) if slot < 16384 // 3)
+                migrate(moved, nodes[0], nodes[1], nodes[:3])
+                workload.let_pass(200)
+                nodes[4].client.execute_command("CLUSTER FAILOVER")  # planned, so nothing may be lost
+                servers.wait_until(lambda: is_master(nodes[4]), "the planned failover")
+                workload.let_pass(200)
+            workload.check_nothing_is_lost_or_doubled()
+
+            with Workload(service.url, EXPERIMENTS) as workload:
+                workload.let_pass(50)
+                nodes[2].kill()
+                servers.wait_until(lambda: is_master(nodes[5]), "the failover")
+                workload.let_pass(200)
+            workload.check_nothing_is_half_done()
+        assert "slot5" in afterpull("backup", tmp_path / "all.gz", "--store", url).stdout
+
+
+def test_sentinel(secure, tmp_path):
+    config, login, trust = secure
+    with servers.sentinel(tmp_path, config, ACL, "user watcher on >secret +@all\n", **login) as (
+        master,
+        replica,
+        watcher,
+    ):
+        options = f"{trust}&sentinel_username=watcher&sentinel_password=secret"
+        with servers.Service(tmp_path, f"rediss+sentinel://{USER}@127.0.0.1:{watcher.port}/main?{options}") as service:
+            with Workload(service.url) as workload:
+                workload.let_pass(200)
+                master.kill()
+                servers.wait_until(lambda: is_master(replica), "the failover")
+                workload.let_pass(200)
+            workload.check_nothing_is_half_done()
+            assert workload.retries > 0
+
+
+def test_a_wrong_password_stops_the_start(program, tmp_path):
+    program("redis-server")
+    with servers.Redis(tmp_path, config=ACL) as redis:
+        refused = afterpull("serve", "--store", redis.url.replace("//", "//app:hunter2@"))
+    assert refused.returncode == 1 and "password" in refused.stderr and "hunter2" not in refused.stderr
