@@ -1,6 +1,7 @@
 """The paper's algorithms against values worked out by hand."""
 
 import math
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -82,11 +83,8 @@ class Certain:
 
 
 def pulls_of_bad_arm(policy, world, rounds):
-    simulator, pulls = Simulator(world, policy, runs=1, seed=0, exact=True), 0
-    for step in simulator.steps():
-        pulls += int(step.arms.sum())
-        if simulator.round == rounds:
-            return pulls
+    steps = Simulator(world, policy, runs=1, seed=0, exact=True).steps()
+    return sum(int(step.arms.sum()) for step in islice(steps, rounds))
 
 
 @pytest.mark.parametrize(("delay", "sweeps"), [(0, 74), (100, 124)])

@@ -1,0 +1,116 @@
+import asyncio
+import gzip
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from afterpull import backup
+from afterpull.engine.clock import StoreClock
+from afterpull.problems import InputError
+from afterpull.store.urls import store_at
+from tests.harness import ok, one_store, real_stores
+
+pytestmark = pytest.mark.anyio
+RELEASED = Path(__file__).with_name("released")
+
+
+async def backed_up(api, path):
+    with path.open("wb") as file:
+        await backup.back_up(api.engine.store, file)
+    return path
+
+
+async def test_everything_moves_there_and_back_between_stores(api, start_worker, clock, tmp_path):
+    await api.define("abc", policy="se", horizon=100, window_seconds=100)
+    await api.define(name="mail")
+    await api.play(5, 90, {"a": 0.9, "b": 0.1, "c": 0}.get)
+    clock.advance(110)
+    pending = await api.select(request_id="r")
+    stats, rows = await api.stats(), await api.rows()
+
+    elsewhere = await start_worker(store_at(f"sqlite:///{tmp_path}/other.db", 30))
+    assert await backup.restore(elsewhere.engine.store, await backed_up(api, tmp_path / "1")) == (["ads", "mail"], [])
+    await api.delete("/experiments/ads")
+    path = await backed_up(elsewhere, tmp_path / "2")
+    with pytest.raises(InputError, match="already has 'mail'"):
+        await backup.restore(api.engine.store, path)
+    assert await backup.restore(api.engine.store, path, skip_existing=True) == (["ads"], ["mail"])
+
+    assert (await api.stats(), await api.rows()) == (stats, rows)
+    assert await api.select(request_id="r") == pending
+    assert ok(await api.feedback("long", pending, 1)) == {"status": "recorded"}
+
+
+@real_stores
+async def test_a_backup_under_load_is_of_one_instant(start_worker, tmp_path):
+    api, done = await start_worker(clock=StoreClock()), asyncio.Event()
+    await api.define()
+    await api.play(8, 1000, lambda arm: None)
+
+    async def keep_selecting():
+        while not done.is_set():
+            await api.post("/select/batch", json={"experiment": "ads", "count": 5})
+
+    load = asyncio.create_task(keep_selecting())
+    path = await backed_up(api, tmp_path / "backup")
+    done.set()
+    await load
+    await api.select()
+    copy = await start_worker(store_at(f"sqlite:///{tmp_path}/copy.db", 30), clock=StoreClock())
+    await backup.restore(copy.engine.store, path)
+    assert (await copy.stats())["pulls"] == len(await copy.rows()) >= 8000
+
+
+@one_store
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda data: data[:-20], "cut short"),
+        (lambda data: b"arm,reward\n", "not a backup"),
+        (lambda data: gzip.compress(gzip.decompress(data).rsplit(b"\n", 2)[0] + b"\n"), "cut short"),
+        (lambda data: gzip.compress(gzip.decompress(data).replace(b":1}", b":2}", 1)), "version 2"),
+    ],
+)
+async def test_a_bad_backup_restores_nothing(api, tmp_path, spoil, cause):
+    await api.define()
+    path = await backed_up(api, tmp_path / "backup")
+    await api.delete("/experiments/ads")
+    path.write_bytes(spoil(path.read_bytes()))
+    with pytest.raises(InputError, match=cause):
+        await backup.restore(api.engine.store, path)
+    assert await api.buckets() == []
+
+
+async def is_whole(api):
+    """The files in released/ were written by a release, and are never written again."""
+    expected = json.loads((RELEASED / "v1.expected.json").read_text())
+    stats, rows = await api.stats(), await api.rows()
+    assert [{field: row[field] for field in expected["rows"][0]} for row in rows] == expected["rows"]
+    assert {
+        name: {field: stats["arms"][name][field] for field in arm} for name, arm in expected["arms"].items()
+    } == expected["arms"]
+    assert await api.select(request_id="r") == expected["pending"]
+    assert ok(await api.feedback("long", expected["pending"], 1)) == {"status": "recorded"}
+
+
+async def test_a_version_1_backup_restores(api, tmp_path):
+    (path := tmp_path / "v1.gz").write_bytes(gzip.compress((RELEASED / "v1.backup.jsonl").read_bytes()))
+    await backup.restore(api.engine.store, path)
+    await is_whole(api)
+
+
+@one_store
+async def test_a_version_1_sqlite_file_opens(start_worker, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "a.db")) as db:
+        db.executescript((RELEASED / "v1.sqlite.sql").read_text())
+    await is_whole(await start_worker())
+
+
+@pytest.mark.parametrize("connect", ["redis"], indirect=True)
+async def test_a_version_1_redis_opens(start_worker, redis_server):
+    for line in (RELEASED / "v1.redis.jsonl").read_text().splitlines():
+        redis_server.client.execute_command(*(word.encode("latin-1") for word in json.loads(line)))
+    await is_whole(await start_worker())
