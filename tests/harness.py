@@ -39,8 +39,8 @@ class Clock:
 
 class Worker(httpx.AsyncClient):
     def __init__(self, engine, access):
-        super().__init__(transport=httpx.ASGITransport(create_app(engine, access)), base_url="http://localhost")
-        self.engine = engine
+        self.engine, self.app = engine, create_app(engine, access)
+        super().__init__(transport=httpx.ASGITransport(self.app), base_url="http://localhost")
 
     async def define(self, arms="ab", name="ads", **fields):
         return ok(await self.put(f"/experiments/{name}", json={"arms": list(arms), **fields}))

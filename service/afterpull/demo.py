@@ -26,7 +26,7 @@ ADS = {
     "House ad": (0.06, 0.20),
 }
 _VIEWS_A_BEAT = 50
-_BEAT_SECONDS = 0.1
+BEAT_SECONDS = 0.1
 _MEDIAN_DELAY = 4.0
 _WINDOW = 25.0
 
@@ -48,15 +48,19 @@ async def run_demo(folder: Path, port: int, seconds: float | None) -> None:
 async def _shop(url: str, server: uvicorn.Server, seconds: float | None) -> None:
     try:
         async with AsyncClient(url, timeout=10, trust_env=False) as client:
-            holdout = {"arm": "House ad", "share": 0.1}
-            await client.put_experiment(EXPERIMENT, list(ADS), window_seconds=_WINDOW, holdout=holdout)
+            await define(client)
             print(f"Open {url}/dashboard\nPurchases come seconds late here, not days. Ctrl-C stops it.", flush=True)
             shoppers, started = Shoppers(client), time.monotonic()
             while not server.should_exit and (seconds is None or time.monotonic() - started < seconds):
                 with suppress(UnavailableError):
-                    await asyncio.gather(shoppers.beat(time.monotonic()), asyncio.sleep(_BEAT_SECONDS))
+                    await asyncio.gather(shoppers.beat(time.monotonic()), asyncio.sleep(BEAT_SECONDS))
     finally:
         server.should_exit = True
+
+
+async def define(client: AsyncClient) -> None:
+    holdout = {"arm": "House ad", "share": 0.1}
+    await client.put_experiment(EXPERIMENT, list(ADS), window_seconds=_WINDOW, holdout=holdout)
 
 
 class Shoppers:

@@ -1,0 +1,89 @@
+import json
+import sqlite3
+import sys
+from contextlib import closing
+
+import polars as pl
+import pytest
+
+from afterpull.cli import main
+from afterpull.client import Client
+from tests.harness import afterpull
+
+ARMS = ["[bold]a", "=1+1"]
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """A command in this process: its output, or its error."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["afterpull", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code or capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def url(live_service):
+    with Client(live_service.url, timeout=30) as client:
+        client.put_experiment("commands", ARMS, policy="ucb")
+        for pull in client.select_batch("commands", 10):
+            client.long(pull.pull_id, pull.arm == "=1+1")
+        yield live_service.url
+        client.delete_experiment("commands")
+
+
+def test_status_shows_names_as_they_are(run, url):
+    shown = run("status", "commands", "--url", url)
+    assert "commands: ucb, 10 pulls" in shown and all(arm in shown for arm in ARMS)
+
+
+@pytest.mark.parametrize(
+    ("ending", "read"), [("csv", pl.read_csv), ("jsonl", pl.read_ndjson), ("parquet", pl.read_parquet)]
+)
+def test_export_writes_the_format_of_the_ending(run, url, tmp_path, ending, read):
+    run("export", "commands", "--url", url, "-o", path := tmp_path / f"pulls.{ending}")
+    assert read(path)["long"].sum() == 5
+    replayed = json.loads(run("replay", path, "--policy", "uniform", "--json"))
+    assert {arm: value["long_mean"] for arm, value in replayed["arms"].items()} == {"[bold]a": 0, "=1+1": 1}
+
+
+def test_a_failed_export_leaves_the_old_file(run, url, tmp_path):
+    (path := tmp_path / "pulls.csv").write_text("yesterday's")
+    assert "no experiment 'misspelt'" in run("export", "misspelt", "--url", url, "-o", path)
+    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "yesterday's"
+
+
+def test_a_running_service_is_backed_up_and_restored_once(run, url, live_service, tmp_path):
+    file, target = tmp_path / "backup.jsonl", f"sqlite:///{tmp_path}/new.db"
+    assert "commands" in run("backup", file, "--store", f"sqlite:///{live_service.log.parent}/a.db")
+    assert "commands" in run("restore", file, "--store", target)
+    assert "--skip-existing" in run("restore", file, "--store", target)
+    assert run("restore", file, "--store", target, "--skip-existing").startswith("Restored nothing")
+
+
+@pytest.mark.parametrize(
+    ("flags", "config", "cause"),
+    [
+        (["--host", "0.0.0.0"], "", "needs keys"),
+        (["--store", "postgres://ann:secret@db"], "", "store URL is not valid"),
+        ([], "[experiments.ads]\narms = ['a']\nkapa = 1", "experiments.ads.kapa: unknown field"),
+        ([], "[experiments", "is not TOML"),
+    ],
+)
+def test_serve_refuses_to_start_in_one_line(tmp_path, flags, config, cause):
+    (tmp_path / "config.toml").write_text(config)
+    ended = afterpull("serve", "--config", "config.toml", "--port", 0, *flags, cwd=tmp_path)
+    assert ended.returncode == 1 and cause in ended.stderr
+    assert ended.stderr.count("\n") == 1 and "secret" not in ended.stderr
+
+
+def test_serve_leaves_another_programs_database_alone(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "afterpull.db")) as database:
+        database.execute("CREATE TABLE customers (name)")
+    before = path.read_bytes()
+    ended = afterpull("serve", "--port", 0, cwd=tmp_path)
+    assert ended.returncode == 1 and "afterpull.db" in ended.stderr and path.read_bytes() == before

@@ -1,0 +1,137 @@
+import inspect
+import socket
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import httpx
+import pytest
+
+from afterpull.client import ApiError, AsyncClient, Client, Feedback, Pull, UnavailableError
+
+pytestmark = pytest.mark.anyio
+
+
+class Either:
+    """Lets one test await the methods of the sync client and of the async one."""
+
+    def __init__(self, client):
+        self._client = client
+
+    def __getattr__(self, name):
+        async def call(*args, **kwargs):
+            result = getattr(self._client, name)(*args, **kwargs)
+            return await result if inspect.isawaitable(result) else result
+
+        return call
+
+
+@pytest.fixture(params=[Client, AsyncClient], ids=["sync", "async"])
+async def client_for(request):
+    made = []
+
+    def make(url="http://127.0.0.1", answer=None, **options):
+        transport = {"transport": httpx.MockTransport(answer)} if answer else {}
+        made.append(
+            Either(request.param(url, verify=False, trust_env=False, **{"timeout": 20, **options}, **transport))
+        )
+        return made[-1]
+
+    yield make
+    for client in made:
+        await (client.close() if request.param is Client else client.aclose())
+
+
+@pytest.fixture
+def name(request):
+    return f"{request.node.name} ü?#%"
+
+
+@pytest.fixture
+def silent_server():
+    """It accepts connections, and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+async def test_the_whole_life_of_an_experiment(client_for, live_service, name):
+    client = client_for(live_service.url)
+    await client.put_experiment(name, ["a", "b"], long_max=10, cap_rewards=True)
+    pull = await client.select(name, eligible=["b"])
+    unshown, bought = await client.select_batch(name, 2, eligible=["a"])
+
+    assert (pull.arm, pull.propensity, pull.holdout) == ("b", 1, False)
+    assert pull.expires_at > datetime.now(UTC)
+    assert (await client.short(pull.pull_id, True)).status == "recorded"
+    assert (await client.long(pull.pull_id, 25, occurred_at=datetime.now(UTC))).capped
+    assert (await client.void(unshown.pull_id)).status == "recorded"
+    items = [Feedback("long", it, 2, event_id="order") for it in (bought.pull_id, None, "nonsense", bought.pull_id)]
+    assert [it.status for it in await client.feedback_batch(items)] == [
+        "recorded",
+        "skipped",
+        "unknown_pull",
+        "duplicate",
+    ]
+    assert [arm["long_count"] for arm in (await client.stats(name))["arms"].values()] == [1, 1]
+    assert len((await client.pulls(name))["pulls"]) == 3
+    assert name in [found["name"] for found in await client.list_experiments()]
+
+    await client.delete_experiment(name)
+    with pytest.raises(ApiError) as refused:
+        await client.get_experiment(name)
+    assert (refused.value.status, refused.value.kind) == (404, "unknown_experiment")
+
+
+async def test_a_retry_after_a_lost_answer_counts_once(client_for, live_service, name):
+    sent = []
+
+    def lose_first_answers(request):
+        sent.append(request.url.path)
+        answer = direct.send(request)
+        if request.method == "POST" and sent.count(request.url.path) == 1:
+            raise httpx.ReadError("the connection broke")
+        return httpx.Response(answer.status_code, json=answer.json())
+
+    client = client_for(live_service.url, lose_first_answers)
+    with httpx.Client(verify=False, trust_env=False) as direct:
+        await client.put_experiment(name, ["a"])
+        receipt = await client.long((await client.select(name)).pull_id, 1)
+        arm = (await client.stats(name))["arms"]["a"]
+
+    assert (sent.count("/select"), sent.count("/feedback/long")) == (2, 2)
+    assert (receipt.status, arm["pulls"], arm["long_count"]) == ("duplicate", 1, 1)
+
+
+async def test_a_hung_service_gives_the_fallback_and_its_feedback_is_skipped(client_for, silent_server):
+    client = client_for(silent_server, timeout=0.05)
+
+    pull = await client.select("ads", fallback="house")
+
+    assert pull == Pull("house", pull_id=None)
+    assert await client.select_batch("ads", 2, fallback="house") == [pull, pull]
+    assert (await client.long(pull.pull_id, 1)).status == "skipped"
+    with pytest.raises(UnavailableError, match="Timeout"):
+        await client.select("ads")
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(503, 3), (502, 3), (429, 3), (200, 1)])
+async def test_a_proxys_page_is_an_outage(client_for, status, attempts):
+    sent = []
+    client = client_for(answer=lambda request: sent.append(request) or httpx.Response(status, text="<html>"))
+
+    assert await client.select("ads", fallback="house") == Pull("house")
+    assert len(sent) == attempts
+    assert len({request.content for request in sent}) == 1
+
+
+async def test_a_mistake_is_not_hidden_by_the_fallback(client_for, live_service):
+    with pytest.raises(ApiError, match="no experiment 'misspelt'"):
+        await client_for(live_service.url).select("misspelt", fallback="house")
+
+
+def test_importing_it_loads_no_server_code():
+    listing = "import sys, afterpull.client; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", listing], capture_output=True, text=True, check=True).stdout.split()
+
+    assert not {"fastapi", "numpy", "pydantic", "redis", "polars", "afterpull_policies"} & set(loaded)
+    assert all(module.startswith("afterpull.client") for module in loaded if module.startswith("afterpull."))
