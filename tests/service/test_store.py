@@ -121,3 +121,10 @@ def test_a_bad_url_is_refused_without_its_password(url):
     with pytest.raises(UnusableStoreError, match="not valid") as raised:
         store_at(url, 1)
     assert "hunter2" not in str(raised.value)
+
+
+async def test_workers_that_start_together_all_open_a_new_sqlite_file(tmp_path):
+    for attempt in range(20):
+        stores = [store_at(f"sqlite:///{tmp_path}/{attempt}.db", timeout=30) for _ in range(6)]
+        assert await asyncio.gather(*(store.open() for store in stores)) == [[]] * 6
+        await asyncio.gather(*(store.close() for store in stores))

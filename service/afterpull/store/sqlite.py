@@ -125,8 +125,21 @@ class SqliteStore(Store):
                 raise UnusableStoreError(f"{self._path} is another program's database. It was left untouched.")
             elif version != FORMAT_VERSION:
                 raise unknown_format(version)
-        for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+        self._enter_wal_mode(db)
+        for pragma in ("synchronous = FULL", "foreign_keys = ON"):
             db.execute(f"PRAGMA {pragma}")
+
+    def _enter_wal_mode(self, db: sqlite3.Connection) -> None:
+        """This one statement does not wait for a lock, and workers that start together race for it."""
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                db.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
 
 
 def _cells(db: sqlite3.Connection, space: str, bucket: str, fields: Sequence[str] | None) -> Cells:
