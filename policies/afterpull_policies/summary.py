@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .arrays import Floats
+from .arrays import Floats, ratio
 from .delay_curve import DelayCurve
-from .evidence import Evidence
+from .evidence import Evidence, Totals
 from .posterior import posterior
 from .projection import Projection, project
 from .sample import Sample, short_sample
@@ -69,6 +69,10 @@ def summarise(evidence: Evidence, contenders: int | None = None) -> Summary:
     long = long._replace(value=np.where(projection.exposure >= 1, long.value, beliefs[0].long.clip(*long[1:])))
     if rules.unreported == "zero":
         long = _with_unseen_tail(long, evidence, delays)
+    else:
+        least, most = allowing_for_slower_kinds(projection.long, totals)
+        lower, upper = np.minimum(least.interval()[0], long.value), np.maximum(most.interval()[1], long.value)
+        long = Band(long.value, lower, upper)
 
     weight = projection.exposure * (short.size > 0)
     short_weight = float((weight * short.mean).sum())
@@ -92,6 +96,17 @@ def _with_unseen_tail(long: Band, evidence: Evidence, delays: DelayCurve) -> Ban
     ceiling = np.maximum(Sample(if_all_convert, totals.pulls).interval()[1], long.upper)
     value = np.minimum(long.value * (1 + guess), np.maximum(if_all_convert, long.value))
     return Band(value, long.lower, np.maximum(np.minimum(long.upper * (1 + bound), ceiling), value))
+
+
+def allowing_for_slower_kinds(long: Sample, totals: Totals) -> tuple[Sample, Sample]:
+    """The least and the most that an arm's long mean may be under `ignore`.
+
+    While its rewards are all alike, another kind may just be slower, so its pending pulls may be anything.
+    """
+    sums, size = totals.long_sum, totals.long_count + totals.pending
+    alike = (totals.pending > 0) & (totals.long_squares * totals.long_count <= sums**2 * (1 + 1e-9))
+    least, most = (Sample(ratio(end, size).clip(0, 1), size) for end in (sums, sums + totals.pending))
+    return Sample(*np.where(alike, least, long)), Sample(*np.where(alike, most, long))
 
 
 def lift(groups: Evidence) -> tuple[Band, Band]:

@@ -9,6 +9,7 @@ from afterpull_policies import diagnosis
 from afterpull_policies.offline.simulate import Simulator
 from afterpull_policies.summary import summarise
 from afterpull_policies.verdict import judge
+from loadtest.calibration import coverage
 
 DAYS = {"kind": "lognormal", "median": 2000, "sigma": 1}
 
@@ -61,6 +62,21 @@ def test_it_projects_the_long_mean_and_the_delays_long_before_the_window_closes(
     assert summary.delays.quantile(0.5) == pytest.approx(2000, rel=0.1)
     assert summary.long_per_short == pytest.approx(0.25, rel=0.1)
     assert summary.probability_best[0, 1] > 0.99
+
+
+def test_equal_arms_whose_zeros_and_ones_come_in_opposite_order_get_no_winner_and_true_intervals():
+    now, late = ({"kind": "fixed", "rounds": rounds} for rounds in (0, 3000))
+    world = scenario([0.5] * 2, [0.5] * 2, rounds=2000, unreported="ignore")
+    world["arms"][0] |= {"delay": now, "zero_delay": late}
+    world["arms"][1] |= {"delay": late, "zero_delay": now}
+    evidence = evidence_after(world)
+    long = summarise(evidence).long
+    assert (long.lower < 0.5).all() and (long.upper > 0.5).all() and not judge(evidence).decided.any()
+
+
+@pytest.mark.parametrize("name", ["misleading-short", "reward-dependent"])
+def test_intervals_cover_the_long_mean(name):
+    assert coverage(name, runs=5).mean() >= 0.9
 
 
 def test_the_warnings_are_raised_only_by_their_causes():
