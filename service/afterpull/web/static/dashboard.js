@@ -69,7 +69,7 @@ part("login").addEventListener("submit", (event) => {
   sessionStorage.setItem("key", part("key").value.trim().replace(/[^ -~]/g, "?"));
   refresh();
 });
-part("first-request").textContent = `curl -X PUT ${location.origin}/experiments/ads --json '{"arms": ["a", "b"]}'`;
+part("first-request").textContent = `curl -X PUT ${location.origin}/experiments/ads -H 'content-type: application/json' -d '{"arms": ["a", "b"]}'`;
 addEventListener("hashchange", refresh);
 document.addEventListener("visibilitychange", refresh);
 refresh();
