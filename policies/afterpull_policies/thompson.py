@@ -46,15 +46,17 @@ class SamplingPolicy(Policy[Beliefs]):
         return stride(pulls, arms)
 
 
-def _following_short(draws: Floats, short: Sample, runs: Bools, rng: np.random.Generator) -> Floats:
+def _follow_short(draws: Floats, short: Sample, runs: Bools, rng: np.random.Generator) -> None:
     """While no long reward has ever come, hedging against it fades: none may come, and enough pulls await one."""
     _, arms, count = draws.shape
     clicks = total(short.mean * short.size)
     following = np.arange(count) < count * runs * clicks / (clicks + _PATIENT_CLICKS * arms)
     mean = (short.mean * short.size + 0.5) / (short.size + 1)
     spread = np.sqrt(mean * (1 - mean) / (short.size + 1))
-    alone = mean[..., None] + spread[..., None] * rng.standard_normal((arms, count))
-    return np.where(following[:, None, :], alone, draws)
+    noise = rng.standard_normal((arms, count))
+    most = following.sum(axis=-1).max()
+    alone = mean[..., None] + spread[..., None] * noise[:, :most]
+    np.copyto(draws[..., :most], alone, where=following[:, None, :most])
 
 
 class Thompson(SamplingPolicy):
@@ -68,7 +70,7 @@ class Thompson(SamplingPolicy):
         draws = posterior(short, projection.long, evidence.rules.kappa, rng).objective
         only_short = total(totals.long_count) == 0
         if only_short.any():
-            draws = _following_short(draws, short, only_short, rng)
+            _follow_short(draws, short, only_short, rng)
         return Beliefs(draws, np.where(only_short, short.size, projection.exposure))
 
     def index(self, assessment: Beliefs, state: State) -> dict[str, Floats]:
