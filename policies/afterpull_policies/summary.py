@@ -66,7 +66,8 @@ def summarise(evidence: Evidence, contenders: int | None = None) -> Summary:
         draws = np.zeros_like(draws)
 
     long = Band.of(projection.long)
-    long = long._replace(value=np.where(projection.exposure >= 1, long.value, beliefs[0].long.clip(*long[1:])))
+    believed = np.mean([belief.long for belief in beliefs], axis=0).clip(long.lower, long.upper)
+    long = long._replace(value=np.where(projection.exposure >= 1, long.value, believed))
     if rules.unreported == "zero":
         long = _with_unseen_tail(long, evidence, delays)
     else:
