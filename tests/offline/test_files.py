@@ -93,6 +93,22 @@ def test_dates_that_could_be_read_two_ways_are_not_guessed(tmp_path):
     assert arms_in(path, time_format="%d/%m/%Y %H:%M:%S") == EXPECTED
 
 
+@pytest.mark.parametrize("time_format", ["days", "%Y%m%d%H%M", "%Y%m%d%H%M%S"])
+def test_dates_saved_as_numbers_are_not_taken_for_seconds(tmp_path, time_format):
+    times = pl.col("shown at", "bought at")
+    spelt = times.dt.epoch("s") / 86_400 + 25_569 if time_format == "days" else times.dt.strftime(time_format)
+    path = saved(tmp_path, pl.read_csv(CLEAN.encode(), try_parse_dates=True).with_columns(spelt).write_csv())
+    with pytest.raises(InputError, match=f"--time-format {time_format} or --time-format seconds"):
+        arms_in(path)
+    assert arms_in(path, time_format=time_format) == EXPECTED
+
+
+def test_seconds_that_look_like_dates_can_be_named_so():
+    log = {"ad": ["a", "a"], "sale": [1, 0.5], "at": [40_000, 40_001], "bought": [40_100, 40_002]}
+    found = replay(log, ["ucb"], arm="ad", long="sale", time="at", long_time="bought", window=5, time_format="seconds")
+    assert found.arms["a"].long_mean == 0.5
+
+
 @pytest.mark.parametrize(
     ("text", "name", "encoding", "cause"),
     [

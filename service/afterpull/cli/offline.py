@@ -70,7 +70,7 @@ def replay(
     short_max: Annotated[float | None, Option(show_default="1")] = None,
     long_max: Annotated[float | None, Option(show_default="1")] = None,
     cap_rewards: Annotated[bool, Option("--cap-rewards", help="Count a larger long reward as --long-max.")] = False,
-    time_format: Annotated[str | None, Option(help="Such as '%d/%m/%Y %H:%M', if dates are ambiguous.")] = None,
+    time_format: Annotated[str | None, Option(help="For ambiguous times: '%d/%m/%Y', days, seconds.")] = None,
     seed: Seed = 0,
     as_json: AsJson = False,
     report: Report = None,

@@ -18,6 +18,13 @@ _MAYBE_THOUSANDS = r"^[1-9]\d{0,2},\d{3}$"
 _DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d %Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y")
 _CLOCKS = (" %H:%M:%S%.f%#z", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
 _FIRST_YEAR = 1900  # %Y also reads a two-digit year, as one in antiquity
+# Dates of this century that look like counts of seconds: a spreadsheet's serial days, and digits run together.
+_LOOKALIKES = {
+    "days": (36_526, 73_051),
+    "%Y%m%d": (2e7, 2.1e7),
+    "%Y%m%d%H%M": (2e11, 2.1e11),
+    "%Y%m%d%H%M%S": (2e13, 2.1e13),
+}
 
 
 def text(role: str) -> pl.Expr:
@@ -45,26 +52,43 @@ def has_decimal_commas(table: Table, roles: Sequence[str]) -> bool:
 
 
 def seconds(table: Table, roles: Sequence[str], time_format: str | None, decimal_comma: bool) -> dict[str, pl.Expr]:
-    """Dates as seconds since 1970, in UTC unless they name a zone. Plain numbers keep their unit."""
+    """Dates as seconds since 1970, in UTC unless they name a zone. Of numbers, only differences mean anything."""
     schema = table.frame.collect_schema()
     typed = {role: _epoch(pl.col(role).cast(pl.Datetime("us"))) for role in roles if schema[role].is_temporal()}
     written = [role for role in roles if role not in typed]
     if not written:
         return typed
+    if time_format == "seconds":
+        return typed | {role: number(table, role, decimal_comma) for role in written}
+    if time_format == "days":  # rounded, since an hour is an endless fraction of a day
+        return typed | {role: (number(table, role, decimal_comma) * 86_400).round(3) for role in written}
     if time_format:
         return typed | {role: _dated(text(role), [time_format]) for role in written}
     firsts = table.frame.select(pl.coalesce(map(text, written)).alias("first")).drop_nulls().head(1).collect()
     first = firsts.select(pl.col("first").str.replace(",", ".").cast(pl.Float64, strict=False)).to_series()
     if first.is_not_null().all():
-        scale = _units_a_second(first.max())  # type: ignore[arg-type]
+        count = first.item() if len(first) else 0.0
+        _refuse_lookalikes(table, written[0], count, decimal_comma)
+        scale = _units_a_second(count)
         return typed | {role: number(table, role, decimal_comma) / scale for role in written}
     spelling = _day_spelling(table, written, firsts)
     return typed | {role: _moment(role, spelling) for role in written}
 
 
-def _units_a_second(first: float | None) -> float:
+def _refuse_lookalikes(table: Table, role: str, first: float, decimal_comma: bool) -> None:
+    times = number(table, role, decimal_comma)
+    for time_format, (low, high) in _LOOKALIKES.items():
+        all_within = times.is_between(low, high).all()
+        if low <= first <= high and table.frame.select(all_within).collect(engine="streaming").item():
+            raise InputError(
+                f"Column {table.names[role]!r}: {first:.15g} and the numbers after it could be dates or seconds. "
+                f"Say which with --time-format {time_format} or --time-format seconds."
+            )
+
+
+def _units_a_second(first: float) -> float:
     """A count since 1970 that is too large to be seconds is in milli-, micro- or nanoseconds."""
-    return next((scale for scale in (1e9, 1e6, 1e3) if first and first >= 1e8 * scale * 5), 1.0)
+    return next((scale for scale in (1e9, 1e6, 1e3) if first >= 1e8 * scale * 5), 1.0)
 
 
 def _day_spelling(table: Table, roles: Sequence[str], first: pl.DataFrame) -> str:
