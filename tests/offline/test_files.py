@@ -117,6 +117,8 @@ def test_seconds_that_look_like_dates_can_be_named_so():
         ("", "log.csv", "utf-8", "empty"),
         (CLEAN.splitlines()[0], "log.csv", "utf-8", "no rows"),
         (CLEAN, "log.jsonl", "utf-8", "Row 1 .* is not one JSON object"),
+        ('{"ad": "Café", "click": NaN}', "log.jsonl", "utf-8", "look at 'NaN}'"),
+        ("", "log.jsonl", "utf-8", "empty"),
         (CLEAN, "log.parquet", "utf-8", "Cannot read"),
     ],
 )

@@ -111,6 +111,8 @@ def _json_lines(path: Path, names: Mapping[str, str]) -> pl.LazyFrame:
             keys |= dict.fromkeys(new)
             if not (missing := missing - set(map(_plain, new))):
                 break
+    if not keys:
+        raise InputError(f"{path} is empty.")
     columns = {role: list(keys)[at] for role, at in _positions(keys, names).items()}
     schema = {key: pl.List(pl.String) if role == "eligible" else pl.String() for role, key in columns.items()}
     frame = pl.scan_ndjson(path, schema=schema)
@@ -124,8 +126,9 @@ def _json_keys(path: Path) -> Iterator[Collection[str]]:
         for number, line in enumerate(file, 1):
             try:
                 yield orjson.loads(line.strip() or "{}").keys()
-            except (orjson.JSONDecodeError, AttributeError):
-                raise InputError(f"Row {number} of {path} is not one JSON object, as JSON Lines has.") from None
+            except (orjson.JSONDecodeError, AttributeError) as error:
+                rest = line.strip()[getattr(error, "pos", 0) :][:20]
+                raise InputError(f"Row {number} of {path} is not one JSON object: look at {rest!r}.") from None
 
 
 def _positions(header: Iterable[str], names: Mapping[str, str]) -> dict[str, int]:
