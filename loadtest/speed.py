@@ -85,12 +85,15 @@ def latency(bench: Bench) -> None:
 
 
 def backlog(bench: Bench) -> None:
-    """The yardstick is a second service with a Redis of its own, which the million cannot slow."""
+    """The yardstick is a second service with a Redis of its own, which the million cannot slow.
+
+    The policy is `ucb`: `thompson` thinks less often as pulls add up, and that would hide a loss.
+    """
 
     @contextmanager
     def a_million(expiring: bool) -> Iterator[Measure]:
         life = 20 if expiring else 3600
-        with bench.experiment(window_seconds=life, retention_seconds=life):
+        with bench.experiment(policy="ucb", window_seconds=life, retention_seconds=life):
             started = time.monotonic()
             make_pulls(bench.service, 1_000_000)
             seconds = max(SECONDS, round(time.monotonic() - started) + 1)
@@ -99,7 +102,7 @@ def backlog(bench: Bench) -> None:
             yield partial(top_rate, bench.service.port, "/select", SELECT, seconds)
 
     def a_thousand() -> float:
-        with other.experiment():
+        with other.experiment(policy="ucb"):
             make_pulls(other.service, 1000)
             return top_rate(other.service.port, "/select", SELECT, SECONDS)
 
