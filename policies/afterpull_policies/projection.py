@@ -24,23 +24,27 @@ def history_of(evidence: Evidence) -> History:
     return evidence.history
 
 
-def exposure_by_bin(evidence: Evidence) -> Floats:
-    """(runs, arms, bins): how many pulls are old enough to have shown a delay in each bin."""
+def exposure_by_bin(evidence: Evidence, place: float | None = None) -> Floats:
+    """(runs, arms, bins): how many pulls are old enough to have shown a delay in each bin.
+
+    A bin's delays are taken to be spread evenly, or to lie all at one `place`: 0 is its start, and 1 its end.
+    """
     totals, edges = evidence.totals, evidence.rules.delay_edges
     history = history_of(evidence)
     times, sizes = history.cohort_times, history.cohort_sizes
     covered = np.ones((len(times), len(edges)))
-    covered[:, 1:] = np.clip((evidence.now - times[:, None] - edges[:-1]) / np.diff(edges), 0, 1)
+    reached = (evidence.now - times[:, None] - edges[:-1]) / np.diff(edges)
+    covered[:, 1:] = np.clip(reached, 0, 1) if place is None else reached >= place
     return (sizes @ covered) * ratio(totals.pulls, total(sizes)[..., 0])[..., None]
 
 
-def project(evidence: Evidence) -> Projection:
+def project(evidence: Evidence, place: float | None = None) -> Projection:
     delays = history_of(evidence).delays
     # Bins in which nothing has arrived add nothing. The last stays, since closed pulls are evidence too.
     used = (delays.posted_count + delays.posted_sum).sum(axis=(0, 1)) > 0
     used[-1] = True
     position = np.flatnonzero(used).astype(float)
-    exposed = exposure_by_bin(evidence)[..., used]
+    exposed = exposure_by_bin(evidence, place)[..., used]
     sums = np.maximum(delays.posted_sum[..., used], 0)
     if evidence.rules.unreported == "zero":
         return _silence_is_zero(evidence, exposed, sums, position)

@@ -7,7 +7,7 @@ import numpy as np
 
 from .arrays import Floats, ratio
 from .delay_curve import DelayCurve
-from .evidence import Evidence, Totals
+from .evidence import Evidence
 from .posterior import posterior
 from .projection import Projection, project
 from .sample import Sample, short_sample
@@ -71,7 +71,7 @@ def summarise(evidence: Evidence, contenders: int | None = None) -> Summary:
     if rules.unreported == "zero":
         long = _with_unseen_tail(long, evidence, delays)
     else:
-        least, most = allowing_for_slower_kinds(projection.long, totals)
+        least, most = extremes_under_ignore(evidence, projection.long)
         lower, upper = np.minimum(least.interval()[0], long.value), np.maximum(most.interval()[1], long.value)
         long = Band(long.value, lower, upper)
 
@@ -99,15 +99,20 @@ def _with_unseen_tail(long: Band, evidence: Evidence, delays: DelayCurve) -> Ban
     return Band(value, long.lower, np.maximum(np.minimum(long.upper * (1 + bound), ceiling), value))
 
 
-def allowing_for_slower_kinds(long: Sample, totals: Totals) -> tuple[Sample, Sample]:
-    """The least and the most that an arm's long mean may be under `ignore`.
+def extremes_under_ignore(evidence: Evidence, long: Sample) -> tuple[Sample, Sample]:
+    """The least and the most that each arm's long mean may be, given its projection."""
+    # Where delays lie within their bin is unknown, and matters while a surge of pulls is passing through it.
+    least, most = long, long
+    for other in (project(evidence, place).long for place in (0, 1)):
+        least = Sample(*np.where(other.interval()[0] < least.interval()[0], other, least))
+        most = Sample(*np.where(other.interval()[1] > most.interval()[1], other, most))
 
-    While its rewards are all alike, another kind may just be slower, so its pending pulls may be anything.
-    """
+    # While an arm's rewards are all alike, another kind may just be slower, so its pending pulls may be anything.
+    totals = evidence.totals
     sums, size = totals.long_sum, totals.long_count + totals.pending
     alike = (totals.pending > 0) & (totals.long_squares * totals.long_count <= sums**2 * (1 + 1e-9))
-    least, most = (Sample(ratio(end, size).clip(0, 1), size) for end in (sums, sums + totals.pending))
-    return Sample(*np.where(alike, least, long)), Sample(*np.where(alike, most, long))
+    none, every = (Sample(ratio(end, size).clip(0, 1), size) for end in (sums, sums + totals.pending))
+    return Sample(*np.where(alike, none, least)), Sample(*np.where(alike, every, most))
 
 
 def lift(groups: Evidence) -> tuple[Band, Band]:

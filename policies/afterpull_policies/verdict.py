@@ -8,7 +8,7 @@ from .arrays import Bools, Floats, Ints, ratio, total
 from .evidence import Evidence
 from .projection import project
 from .sample import Sample, dispersion, short_sample
-from .summary import Band, allowing_for_slower_kinds
+from .summary import Band, extremes_under_ignore
 
 ERROR_RATE = 0.05
 _TIGHTEST_AT = 10.0  # the mixture's scale, in rewards
@@ -45,7 +45,7 @@ def _always_valid(sample: Sample) -> Band:
 def _long_extremes(evidence: Evidence) -> tuple[Band, Band]:
     totals = evidence.totals
     if evidence.rules.unreported == "ignore":
-        least, most = map(_always_valid, allowing_for_slower_kinds(project(evidence).long, totals))
+        least, most = map(_always_valid, extremes_under_ignore(evidence, project(evidence).long))
         return least, most
 
     # No delay model here: use closed pulls alone, or all pulls with the pending ones at their extremes.

@@ -76,7 +76,7 @@ def test_equal_arms_whose_zeros_and_ones_come_in_opposite_order_get_no_winner_an
 
 @pytest.mark.parametrize("name", ["misleading-short", "reward-dependent"])
 def test_intervals_cover_the_long_mean(name):
-    assert coverage(name, runs=5).mean() >= 0.9
+    assert coverage(name, runs=5).min() >= 0.9
 
 
 def test_the_warnings_are_raised_only_by_their_causes():
