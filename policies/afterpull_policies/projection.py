@@ -27,15 +27,24 @@ def history_of(evidence: Evidence) -> History:
 def exposure_by_bin(evidence: Evidence, place: float | None = None) -> Floats:
     """(runs, arms, bins): how many pulls are old enough to have shown a delay in each bin.
 
-    A bin's delays are taken to be spread evenly, or to lie all at one `place`: 0 is its start, and 1 its end.
+    A bin's delays are taken to be spread evenly. As far as it towers over its neighbours they may instead be all
+    alike, and `place` says where to suppose them: 0 is the bin's start, and 1 its end.
     """
     totals, edges = evidence.totals, evidence.rules.delay_edges
     history = history_of(evidence)
     times, sizes = history.cohort_times, history.cohort_sizes
-    covered = np.ones((len(times), len(edges)))
-    reached = (evidence.now - times[:, None] - edges[:-1]) / np.diff(edges)
-    covered[:, 1:] = np.clip(reached, 0, 1) if place is None else reached >= place
-    return (sizes @ covered) * ratio(totals.pulls, total(sizes)[..., 0])[..., None]
+    reached = np.ones((len(times), len(edges)))
+    reached[:, 1:] = (evidence.now - times[:, None] - edges[:-1]) / np.diff(edges)
+    exposed = sizes @ np.clip(reached, 0, 1)
+    if place is not None:
+        exposed += _towering(history.delays.posted_count) * (sizes @ (reached >= place) - exposed)
+    return exposed * ratio(totals.pulls, total(sizes)[..., 0])[..., None]
+
+
+def _towering(counts: Floats) -> Floats:
+    """1 for a bin between empty ones, and 0 along a smooth curve."""
+    padded = np.pad(counts, [(0, 0), (0, 0), (1, 1)])
+    return np.clip(ratio(counts - padded[..., :-2] - padded[..., 2:], counts), 0, 1)
 
 
 def project(evidence: Evidence, place: float | None = None) -> Projection:

@@ -27,6 +27,9 @@ class Band(NamedTuple):
     def of(cls, sample: Sample, z: float | Floats | None = None) -> "Band":
         return cls(sample.mean, *(sample.interval() if z is None else sample.interval(z)))
 
+    def spanning(self, least: Sample, most: Sample) -> "Band":
+        return Band(self.value, np.minimum(least.interval()[0], self.value), np.maximum(most.interval()[1], self.value))
+
     def plus(self, weight: float, other: "Band") -> "Band":
         """Interval ends add, which holds however the two rewards are correlated."""
         return Band(*(mine + weight * theirs for mine, theirs in zip(self, other, strict=True)))
@@ -69,11 +72,9 @@ def summarise(evidence: Evidence, contenders: int | None = None) -> Summary:
     believed = np.mean([belief.long for belief in beliefs], axis=0).clip(long.lower, long.upper)
     long = long._replace(value=np.where(projection.exposure >= 1, long.value, believed))
     if rules.unreported == "zero":
-        long = _with_unseen_tail(long, evidence, delays)
+        long = _with_unseen_tail(long.spanning(*_extremes_within_bins(evidence, projection.long)), evidence, delays)
     else:
-        least, most = extremes_under_ignore(evidence, projection.long)
-        lower, upper = np.minimum(least.interval()[0], long.value), np.maximum(most.interval()[1], long.value)
-        long = Band(long.value, lower, upper)
+        long = long.spanning(*extremes_under_ignore(evidence, projection.long))
 
     weight = projection.exposure * (short.size > 0)
     short_weight = float((weight * short.mean).sum())
@@ -99,15 +100,21 @@ def _with_unseen_tail(long: Band, evidence: Evidence, delays: DelayCurve) -> Ban
     return Band(value, long.lower, np.maximum(np.minimum(long.upper * (1 + bound), ceiling), value))
 
 
-def extremes_under_ignore(evidence: Evidence, long: Sample) -> tuple[Sample, Sample]:
-    """The least and the most that each arm's long mean may be, given its projection."""
-    # Where delays lie within their bin is unknown, and matters while a surge of pulls is passing through it.
+def _extremes_within_bins(evidence: Evidence, long: Sample) -> tuple[Sample, Sample]:
+    """Where delays lie within their bin is unknown, and matters while a surge of pulls is passing through it."""
     least, most = long, long
     for other in (project(evidence, place).long for place in (0, 1)):
         least = Sample(*np.where(other.interval()[0] < least.interval()[0], other, least))
         most = Sample(*np.where(other.interval()[1] > most.interval()[1], other, most))
+    return least, most
 
-    # While an arm's rewards are all alike, another kind may just be slower, so its pending pulls may be anything.
+
+def extremes_under_ignore(evidence: Evidence, long: Sample) -> tuple[Sample, Sample]:
+    """The least and the most that each arm's long mean may be, given its projection.
+
+    While its rewards are all alike, another kind may just be slower, so its pending pulls may be anything.
+    """
+    least, most = _extremes_within_bins(evidence, long)
     totals = evidence.totals
     sums, size = totals.long_sum, totals.long_count + totals.pending
     alike = (totals.pending > 0) & (totals.long_squares * totals.long_count <= sums**2 * (1 + 1e-9))

@@ -79,6 +79,11 @@ def test_intervals_cover_the_long_mean(name):
     assert coverage(name, runs=5).min() >= 0.9
 
 
+def test_intervals_cover_the_long_mean_while_a_surge_of_pulls_reaches_a_fixed_delay():
+    world = scenario([0.5, 0.4, 0.3], [0.2, 0.3, 0.4], window=8000, delay={"kind": "fixed", "rounds": 2100})
+    assert coverage(world, runs=10).min() >= 0.9
+
+
 def test_the_warnings_are_raised_only_by_their_causes():
     def signs(world):
         evidence = evidence_after(world)
