@@ -5,14 +5,13 @@ order of rewards cannot matter and a void takes back exactly what was counted.
 """
 
 from bisect import bisect_left
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from .evidence import delay_weight, long_terms, pair_terms, short_terms
 from .rules import DELAY_BINS, Rules
 
 MAX_EVENTS = 100
 
-Kind: TypeAlias = Literal["short", "long", "void"]
 Binned: TypeAlias = tuple[str, int]
 
 
