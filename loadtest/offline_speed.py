@@ -13,9 +13,8 @@ import polars as pl
 from river import bandit
 
 from afterpull.offline import replay, simulate
-from afterpull_policies.catalog import POLICIES
-
-from .markdown import print_table
+from afterpull_policies.algorithms.catalog import POLICIES
+from studies.markdown import print_table
 
 MEANS = np.linspace(0.3, 0.6, 10)
 RUNS, ROUNDS, DELAY = 100, 20_000, 2_000

@@ -15,12 +15,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from afterpull.client import Feedback
-from afterpull_policies.catalog import POLICIES
+from afterpull_policies.algorithms.catalog import POLICIES
+from studies.markdown import print_table
 
 from . import servers
 from .bench import SECONDS, SELECT, Bench, Measure, make_pulls
 from .load import latencies, top_rate
-from .markdown import print_table
 
 ROUNDS = 5
 

@@ -6,8 +6,8 @@ import fakeredis
 import pytest
 from hypothesis import HealthCheck, settings
 
-from afterpull.store.redis import RedisStore
-from afterpull.store.urls import store_at
+from afterpull.storage.redis import RedisStore
+from afterpull.storage.urls import store_at
 from loadtest import servers
 from tests.harness import Clock, running_worker
 

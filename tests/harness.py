@@ -11,10 +11,10 @@ import pytest
 from afterpull.api.access import Access
 from afterpull.api.app import create_app
 from afterpull.engine.clock import to_text
-from afterpull.engine.engine import Engine
-from afterpull.engine.layout import LAST, space_of
-from afterpull_policies.evidence import Evidence, Totals
-from afterpull_policies.rules import Rules
+from afterpull.operations.worker import Engine
+from afterpull.storage.keys import LAST, space_of
+from afterpull_policies.evidence.rules import Rules
+from afterpull_policies.evidence.totals import Evidence, Totals
 
 one_store = pytest.mark.parametrize("connect", ["sqlite"], indirect=True)
 real_stores = pytest.mark.parametrize("connect", ["sqlite", "redis"], indirect=True)

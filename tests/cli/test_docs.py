@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from afterpull.client import Client
-from afterpull.problems import KINDS
-from afterpull.stats.schema import ArmStats, Stats
+from afterpull.schema.problems import KINDS
+from afterpull.schema.stats import ArmStats, Stats
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

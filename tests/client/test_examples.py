@@ -7,7 +7,7 @@ import numpy as np
 
 from afterpull.client import Client
 from afterpull.offline import simulate
-from afterpull.settings import Settings
+from afterpull.server.settings import Settings
 from examples import traffic
 from loadtest import servers
 

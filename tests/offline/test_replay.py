@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from afterpull.offline import InputError, replay
-from loadtest.replay_coverage import COLUMNS, MEANS, coverage, generated_log
+from studies.replay_coverage import COLUMNS, MEANS, coverage, generated_log
 
 
 def test_values_match_a_log_small_enough_to_work_out_by_hand():

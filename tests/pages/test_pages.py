@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from afterpull.client import Client, Feedback
 from afterpull.offline import replay, simulate, write_report
 from loadtest import servers
-from loadtest.replay_coverage import COLUMNS, generated_log
+from studies.replay_coverage import COLUMNS, generated_log
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 KEY = "a-key-of-enough-length"

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from afterpull.offline.simulating import environment_of
-from afterpull_policies.catalog import POLICIES
-from afterpull_policies.chooser import Chooser
+from afterpull_policies.algorithms.catalog import POLICIES
+from afterpull_policies.algorithms.policy import State
+from afterpull_policies.choosing.chooser import Chooser
+from afterpull_policies.choosing.sweep import Sweep
+from afterpull_policies.evidence.timeline import Timeline
 from afterpull_policies.offline.calendar import Calendar
 from afterpull_policies.offline.simulate import Simulator
-from afterpull_policies.policy import State
-from afterpull_policies.sweep import Sweep
-from afterpull_policies.timeline import Timeline
 
 
 @pytest.fixture(scope="module")

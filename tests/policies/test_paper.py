@@ -6,11 +6,11 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from afterpull_policies.catalog import POLICIES
+from afterpull_policies.algorithms.catalog import POLICIES
+from afterpull_policies.algorithms.policy import State
+from afterpull_policies.evidence.rules import Rules
 from afterpull_policies.offline.environment import Rewards
 from afterpull_policies.offline.simulate import Simulator
-from afterpull_policies.policy import State
-from afterpull_policies.rules import Rules
 from tests.harness import evidence
 
 RULES = Rules(kappa=0.5, horizon=1000)  # 2 log T = 13.8155

@@ -3,7 +3,7 @@ from math import log, sqrt
 import pytest
 
 from afterpull.offline import simulate
-from loadtest.theorems import bounds, paper_world
+from studies.theorems import bounds, paper_world
 
 
 def test_the_bounds_with_no_delay_match_values_worked_out_by_hand():

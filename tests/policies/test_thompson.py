@@ -1,15 +1,15 @@
-"""Short forms of the studies in loadtest/, and the behaviours that the model promises."""
+"""Short forms of the studies in studies/, and the behaviours that the model promises."""
 
 import numpy as np
 import pytest
 
 from afterpull.offline import simulate
 from afterpull.offline.simulating import environment_of
-from afterpull_policies import diagnosis
+from afterpull_policies.analysis import diagnosis
+from afterpull_policies.analysis.summary import summarise
+from afterpull_policies.analysis.verdict import judge
 from afterpull_policies.offline.simulate import Simulator
-from afterpull_policies.summary import summarise
-from afterpull_policies.verdict import judge
-from loadtest.calibration import coverage
+from studies.calibration import coverage
 
 DAYS = {"kind": "lognormal", "median": 2000, "sigma": 1}
 

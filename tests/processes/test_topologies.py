@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 import pytest
 from redis.crc import key_slot
 
-from afterpull.engine.layout import space_of
+from afterpull.storage.keys import space_of
 from loadtest import servers
 from loadtest.workload import Workload
 from tests.harness import afterpull

@@ -1,7 +1,7 @@
 import pytest
 
-from afterpull import limits
 from afterpull.api.access import Access
+from afterpull.schema import limits
 from tests.harness import ok, one_store, refusal
 
 pytestmark = [pytest.mark.anyio, one_store]

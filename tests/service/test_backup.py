@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from afterpull import backup
 from afterpull.engine.clock import StoreClock
-from afterpull.problems import InputError
-from afterpull.store.urls import store_at
+from afterpull.operations import backup
+from afterpull.schema.problems import InputError
+from afterpull.storage.urls import store_at
 from tests.harness import ok, one_store, real_stores
 
 pytestmark = pytest.mark.anyio

@@ -1,8 +1,8 @@
 import httpx
 import pytest
 
-from afterpull import demo
 from afterpull.client import AsyncClient
+from afterpull.server import demo
 from tests.harness import one_store
 
 pytestmark = [pytest.mark.anyio, one_store]

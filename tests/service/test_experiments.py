@@ -3,8 +3,8 @@ from urllib.parse import quote
 
 import pytest
 
-from afterpull import limits
-from afterpull.definition import Definition
+from afterpull.schema import limits
+from afterpull.schema.definition import Definition
 from tests.harness import ok, one_store, refusal
 
 pytestmark = pytest.mark.anyio

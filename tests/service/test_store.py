@@ -5,8 +5,8 @@ import sqlite3
 
 import pytest
 
-from afterpull.store.base import ABSENT, COMMITS, HEAD, Change, UnusableStoreError
-from afterpull.store.urls import store_at
+from afterpull.storage.store import ABSENT, COMMITS, HEAD, Change, UnusableStoreError
+from afterpull.storage.urls import store_at
 
 pytestmark = pytest.mark.anyio
 

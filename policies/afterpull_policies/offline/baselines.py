@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ..algorithms.catalog import POLICIES
+from ..algorithms.policy import Policy
+from ..algorithms.thompson import Beliefs, SamplingPolicy
 from ..arrays import Floats
-from ..catalog import POLICIES
-from ..evidence import Evidence, long_evidence, paired_evidence, short_evidence
-from ..policy import Policy
-from ..thompson import Beliefs, SamplingPolicy
+from ..evidence.totals import Evidence, long_evidence, paired_evidence, short_evidence
 
 _DRAWS = 128
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..rules import Rules, Unreported
+from ..evidence.rules import Rules, Unreported
 
 
 class Rewards(NamedTuple):

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..evidence import (
+from ..evidence.rules import DELAY_BINS, Rules
+from ..evidence.timeline import Timeline
+from ..evidence.totals import (
     ON_CLOSE,
     Delays,
     Evidence,
@@ -19,8 +21,6 @@ from ..evidence import (
     serve_terms,
     short_terms,
 )
-from ..rules import DELAY_BINS, Rules
-from ..timeline import Timeline
 from .calendar import Calendar
 
 

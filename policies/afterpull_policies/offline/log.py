@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints
-from ..rules import Unreported
+from ..evidence.rules import Unreported
 
 
 @dataclass(frozen=True)

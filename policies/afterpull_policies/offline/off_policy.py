@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints, ratio
-from ..sample import Sample
+from ..models.sample import Sample
 from .estimators import Estimate
 from .log import Log
 

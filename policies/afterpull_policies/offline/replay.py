@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..algorithms.policy import State
 from ..arrays import Floats, Ints
-from ..chooser import Chooser
-from ..policy import State
-from ..rules import COHORTS_PER_WINDOW, Rules
+from ..choosing.chooser import Chooser
+from ..evidence.rules import COHORTS_PER_WINDOW, Rules
 from .baselines import OFFLINE_POLICIES
 from .environment import Rewards
 from .estimators import Estimate, curve_ends

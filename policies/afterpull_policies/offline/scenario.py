@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from ..arrays import Floats, Ints, ratio
-from ..rules import Unreported
+from ..evidence.rules import Unreported
 from .environment import Rewards
 
 Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..algorithms.policy import State
 from ..arrays import Floats, Ints
-from ..chooser import Chooser
-from ..evidence import Evidence
-from ..policy import State
-from ..rules import Rules
+from ..choosing.chooser import Chooser
+from ..evidence.rules import Rules
+from ..evidence.totals import Evidence
 from .baselines import BASELINES, OFFLINE_POLICIES
 from .environment import Environment, Rewards
 from .estimators import Estimate, curve_ends, mean_of_runs

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Literal, TypeAlias
 from urllib.parse import urlsplit
 
-from ..problems import Problem
+from ..schema.problems import Problem
 
 Role: TypeAlias = Literal["client", "reader", "admin"]
 

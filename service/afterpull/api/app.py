@@ -13,11 +13,11 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_swagger import patch_fastapi  # type: ignore[import-untyped]
 from starlette.exceptions import HTTPException
 
-from ..engine.engine import Engine
-from ..problems import MEDIA_TYPE, Problem, explain, internal
-from ..settings import Settings
-from ..store.urls import store_at
-from . import decisions, experiments, operations
+from ..operations.worker import Engine
+from ..schema.problems import MEDIA_TYPE, Problem, explain, internal
+from ..server.settings import Settings
+from ..storage.urls import store_at
+from . import decisions, experiments, monitoring
 from .access import Access
 from .gate import Gate
 
@@ -58,9 +58,9 @@ def create_app(engine: Engine, access: Access) -> Gate:
         exception_handlers=dict.fromkeys((Problem, RequestValidationError, HTTPException, Exception), _answer_error),
     )
     app.state.engine = engine
-    for module in (decisions, experiments, operations):
+    for module in (decisions, experiments, monitoring):
         app.include_router(module.router)
-    app.mount("/static", StaticFiles(directory=operations.WEB / "static"))
+    app.mount("/static", StaticFiles(directory=monitoring.WEB / "static"))
     # Swagger's files come from a package, so /docs works with no network.
     patch_fastapi(
         app, title="afterpull", redirect_from_root_to_docs=False, swagger_ui_parameters={"validatorUrl": None}

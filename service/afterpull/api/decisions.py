@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 from fastapi import APIRouter
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from ..engine.engine import Engine
-from ..messages import (
+from ..operations.worker import Engine
+from ..schema.messages import (
     EXAMPLE_PULL_ID,
     Feedback,
     FeedbackBatch,
@@ -24,7 +24,7 @@ from ..messages import (
     Short,
     Void,
 )
-from ..problems import Problem, explain
+from ..schema.problems import Problem, explain
 from .routing import TheEngine, documented
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Any]])

@@ -1,7 +1,7 @@
 """The example answers on the /docs page. A test checks them against the schemas."""
 
-from ..definition import Definition
-from ..messages import EXAMPLE_PULL_ID
+from ..schema.definition import Definition
+from ..schema.messages import EXAMPLE_PULL_ID
 
 DEFINITION = Definition(arms=["a", "b", "c"]).model_dump()
 EXPERIMENT = {"name": "ads", **DEFINITION}

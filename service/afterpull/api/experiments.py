@@ -8,13 +8,13 @@ import orjson
 from fastapi import APIRouter, Header, Path, Query, Request, Response
 from typing_extensions import TypedDict
 
-from .. import limits
-from ..definition import Definition, ExperimentName
-from ..engine.experiment import Experiment
-from ..engine.retained import CURSOR
-from ..export import MEDIA_TYPES, RowPage, rows_of, write_rows
+from ..operations.export import CURSOR
+from ..operations.rows import MEDIA_TYPES, RowPage, rows_of, write_rows
+from ..schema import limits
+from ..schema.definition import Definition, ExperimentName
+from ..schema.stats import History, Stats
 from ..stats.figures import history_of, stats_of
-from ..stats.schema import History, Stats
+from ..storage.experiment import Experiment
 from . import examples
 from .routing import TheEngine, documented
 

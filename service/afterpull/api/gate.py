@@ -13,9 +13,9 @@ import orjson
 from pydantic import ValidationError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from .. import limits
-from ..engine.engine import Engine
-from ..problems import MEDIA_TYPE, Problem, explain, internal
+from ..operations.worker import Engine
+from ..schema import limits
+from ..schema.problems import MEDIA_TYPE, Problem, explain, internal
 from .access import Access
 from .decisions import ROUTES
 

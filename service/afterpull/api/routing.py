@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
-from ..engine.engine import Engine
-from ..problems import KINDS, MEDIA_TYPE, Problem
+from ..operations.worker import Engine
+from ..schema.problems import KINDS, MEDIA_TYPE, Problem
 
 _PROBLEM_SCHEMA = {
     "type": "object",

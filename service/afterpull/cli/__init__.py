@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from ..client import ClientError
-from ..problems import InputError, Problem
-from ..store.base import StoreUnavailableError, UnusableStoreError
+from ..schema.problems import InputError, Problem
+from ..storage.store import StoreUnavailableError, UnusableStoreError
 from . import data, offline, serving
 
 # Plain tracebacks: the pretty ones show local variables, which may hold a password.

@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from typer import Argument, Option
 
-from .. import limits
 from ..client.clients import DEFAULT_URL, Client
-from ..display import figure, span
-from ..problems import InputError
-from ..store.base import DEFAULT_STORE, Store
+from ..schema import limits
+from ..schema.problems import InputError
+from ..stats.display import figure, span
+from ..storage.store import DEFAULT_STORE, Store
 from .terminal import printable, replacing, show_table, warn
 
 Result = TypeVar("Result")
@@ -48,7 +48,7 @@ def export(
     key: Key = None,
 ) -> None:
     """Write an experiment's retained pulls, ready for `afterpull replay`."""
-    from ..export import write_rows
+    from ..operations.rows import write_rows
 
     chosen: Any = file_format or _FORMAT_OF_SUFFIX.get(output.suffix.lower() if output else ".csv")
     if chosen is None:
@@ -61,7 +61,7 @@ def export(
 
 def backup(file: Annotated[Path, Argument(dir_okay=False)], store: StoreUrl = DEFAULT_STORE) -> None:
     """Copy everything in a store to a file. An experiment that is taking writes is paused while it is copied."""
-    from ..backup import back_up
+    from ..operations.backup import back_up
 
     with replacing(file) as out:
         names = _on_store(store, lambda opened: back_up(opened, out))
@@ -76,7 +76,7 @@ def restore(
     skip_existing: Annotated[bool, Option("--skip-existing", help="Pass over experiments that the store has.")] = False,
 ) -> None:
     """Load a backup into a store of any kind. Nothing is ever overwritten."""
-    from .. import backup as backups
+    from ..operations import backup as backups
 
     restored, skipped = _on_store(store, lambda opened: backups.restore(opened, file, skip_existing=skip_existing))
     print(f"Restored {_listed(restored)}." + (f" Skipped {_listed(skipped)}." if skipped else ""))
@@ -125,7 +125,7 @@ def _pages(client: Client, experiment: str) -> Iterator[list[Any]]:
 
 
 def _on_store(url: str, work: Callable[[Store], Awaitable[Result]]) -> Result:
-    from ..store.urls import store_at
+    from ..storage.urls import store_at
 
     async def run() -> Result:
         store = store_at(url, _TIMEOUT)

@@ -106,7 +106,7 @@ def _present(
     results: "dict[str, Simulation] | Replay", summary: dict[str, Any] | None, report: Path | None, title: str
 ) -> None:
     from ..offline import write_report
-    from ..offline.tables import tables_of
+    from ..offline.text_tables import tables_of
 
     if summary:
         print(json.dumps(summary, allow_nan=False))

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from ..problems import InputError, explain
-from ..store.base import Store, StoreUnavailableError
+from ..schema.problems import InputError, explain
+from ..storage.store import Store, StoreUnavailableError
 
 _KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's usual 60, so that it closes idle connections first
 
@@ -38,10 +38,10 @@ def serve(
     import uvicorn
     from pydantic import ValidationError
 
-    from ..logs import log_config
-    from ..metrics import SHARED_FOLDER
-    from ..settings import PREFIX, Settings
-    from ..store.urls import store_at
+    from ..engine.metrics import SHARED_FOLDER
+    from ..server.logs import log_config
+    from ..server.settings import PREFIX, Settings
+    from ..storage.urls import store_at
 
     # Workers are processes of their own, and read their settings from the environment.
     given = {name: value for name, value in flags.items() if value is not None and value is not False}
@@ -79,7 +79,7 @@ def demo(
     seconds: Annotated[float | None, Option(help="Stop after this long.", show_default="run until Ctrl-C")] = None,
 ) -> None:
     """Serve simulated ad traffic in which the most clicked ad is not the best seller. Nothing is kept."""
-    from ..demo import run_demo
+    from ..server.demo import run_demo
 
     _exit_cleanly_on_sigterm()
     with TemporaryDirectory(prefix="afterpull-") as folder, suppress(KeyboardInterrupt):

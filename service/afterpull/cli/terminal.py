@@ -13,7 +13,7 @@ from rich.progress import Progress
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..problems import InputError
+from ..schema.problems import InputError
 
 _PIPED_WIDTH = 200
 

@@ -1,1 +1,1 @@
-"""The service without its HTTP: experiments, decisions and feedback on top of a store."""
+"""How a worker reads and writes one experiment exactly: its cache, transactions, queue and upkeep."""

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..messages import Feedback, Pull, Receipt, Selection
-from ..metrics import Metrics
-from ..problems import Problem, internal, unavailable, unknown_experiment, unknown_pull
-from ..store.base import Change, StoreUnavailableError
+from ..operations.feedback import Bookkeeper, records_wanted
+from ..operations.repeats import Repeats
+from ..operations.select import Selector
+from ..schema.messages import Feedback, Pull, Receipt, Selection
+from ..schema.problems import Problem, internal, unavailable, unknown_experiment, unknown_pull
+from ..storage.keys import Address
+from ..storage.store import Change, StoreUnavailableError
+from ..storage.tallies import Tallies
 from . import upkeep
-from .feedback import Bookkeeper, records_wanted
-from .layout import Address
-from .repeats import Repeats
-from .selecting import Selector
-from .tallies import Tallies
+from .metrics import Metrics
 from .view import View
 
 Result = TypeVar("Result")

@@ -3,11 +3,11 @@
 Any worker may do any of it at any moment. Each function is a step for `View.attempt`.
 """
 
-from afterpull_policies.evidence import ON_CLOSE
+from afterpull_policies.evidence.totals import ON_CLOSE
 
-from ..store.base import HEAD, Change
-from .experiment import Experiment
-from .layout import COHORT, FENCE, LAST, PAGE, REQUESTS, TOTALS, WRITER, cohort_bucket, pages_from, requests_from
+from ..storage.experiment import Experiment
+from ..storage.keys import COHORT, FENCE, LAST, PAGE, REQUESTS, TOTALS, WRITER, cohort_bucket, pages_from, requests_from
+from ..storage.store import HEAD, Change
 from .view import View
 
 _BUCKETS_A_COMMIT = 100  # small, so that requests never wait long behind upkeep

@@ -6,12 +6,12 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from ..problems import Problem
-from ..store.base import ABSENT, COMMITS, HEAD, Cells, Change, Store, StoreUnavailableError, Wanted
+from ..schema.problems import Problem
+from ..storage.experiment import Experiment, StoredState
+from ..storage.keys import EXPERIMENT, FENCE, HOLD, REVISION, STATE, TOTALS, WRITER
+from ..storage.store import ABSENT, COMMITS, HEAD, Cells, Change, Store, StoreUnavailableError, Wanted
+from ..storage.tallies import Tallies
 from .clock import Clock
-from .experiment import Experiment, StoredState
-from .layout import EXPERIMENT, FENCE, HOLD, REVISION, STATE, TOTALS, WRITER
-from .tallies import Tallies
 
 Result = TypeVar("Result")
 

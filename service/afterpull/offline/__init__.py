@@ -11,7 +11,7 @@ from afterpull_policies.offline.estimators import Estimate
 from afterpull_policies.offline.replay import PolicyValue
 from afterpull_policies.offline.simulate import Simulation
 
-from ..problems import InputError
+from ..schema.problems import InputError
 from .replaying import ArmValue, Replay, replay
 from .report import write_report
 from .simulating import simulate

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from ..problems import InputError
-from .table import Table
+from ..schema.problems import InputError
+from .source import Table
 
 UNREADABLE = -math.inf
 

@@ -10,15 +10,15 @@ import orjson
 import polars as pl
 
 from afterpull_policies.arrays import Floats, Ints
+from afterpull_policies.evidence.rules import Unreported
 from afterpull_policies.offline.log import Log
-from afterpull_policies.rules import Unreported
 
-from .. import limits
-from ..export import TEXT_MARK
-from ..problems import InputError
+from ..operations.rows import TEXT_MARK
+from ..schema import limits
+from ..schema.problems import InputError
 from . import cells
 from .cells import UNREADABLE
-from .table import OVERFLOW, ROW, MissingColumnError, Table, opened
+from .source import OVERFLOW, ROW, MissingColumnError, Table, opened
 
 _TIMES = ("time", "long_time", "exported_at")
 _NAMES = ("arm", "eligible", "unreported")

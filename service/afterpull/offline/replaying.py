@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from afterpull_policies.arrays import Floats
+from afterpull_policies.evidence.rules import Unreported
 from afterpull_policies.offline.estimators import Estimate
 from afterpull_policies.offline.off_policy import Evaluator
 from afterpull_policies.offline.replay import PolicyValue, replay_policy
-from afterpull_policies.rules import Unreported
 
 from .reading import Reading, Terms, read_log
 from .simulating import Progress, in_fractions, known_policies

@@ -11,7 +11,7 @@ from afterpull_policies.offline.replay import PolicyValue
 from afterpull_policies.offline.simulate import Simulation
 
 from .replaying import Replay
-from .tables import tables_of
+from .text_tables import tables_of
 
 _WEB = Path(__file__).parent.parent / "web"
 

@@ -14,8 +14,8 @@ from afterpull_policies.offline.environment import Environment
 from afterpull_policies.offline.scenario import Scenario
 from afterpull_policies.offline.simulate import Simulation, Simulator, simulate_policy
 
-from ..export import as_cell_text
-from ..problems import InputError, explain
+from ..operations.rows import as_cell_text
+from ..schema.problems import InputError, explain
 
 World: TypeAlias = str | PathLike[str] | Mapping[str, Any] | Environment
 Progress: TypeAlias = Callable[[float], None]

@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
+from afterpull_policies.algorithms.catalog import POLICIES
+from afterpull_policies.analysis.delay_curve import DelayCurve
+from afterpull_policies.analysis.summary import Band, Summary, lift, summarise
 from afterpull_policies.arrays import Bools, Floats
-from afterpull_policies.catalog import POLICIES
-from afterpull_policies.delay_curve import DelayCurve
-from afterpull_policies.evidence import Evidence, long_evidence, short_evidence
-from afterpull_policies.summary import Band, Summary, lift, summarise
+from afterpull_policies.evidence.totals import Evidence, long_evidence, short_evidence
 
 from ..engine.clock import to_text
-from ..engine.engine import Snapshot
-from .schema import ArmStats, DelayStats, History, HoldoutStats, Interval, Stats
+from ..operations.worker import Snapshot
+from ..schema.stats import ArmStats, DelayStats, History, HoldoutStats, Interval, Stats
 from .words import cautions, verdict
 
 _QUANTILES = (10, 25, 50, 75, 90, 99)

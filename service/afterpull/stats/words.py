@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from afterpull_policies import diagnosis
-from afterpull_policies.evidence import Evidence, long_evidence
-from afterpull_policies.summary import Summary
-from afterpull_policies.verdict import judge
+from afterpull_policies.analysis import diagnosis
+from afterpull_policies.analysis.summary import Summary
+from afterpull_policies.analysis.verdict import judge
+from afterpull_policies.evidence.totals import Evidence, long_evidence
 
-from .schema import Caution, Verdict
+from ..schema.stats import Caution, Verdict
 
 
 def verdict(evidence: Evidence, arms: Sequence[str]) -> Verdict:

@@ -1,0 +1,1 @@
+"""One file for each policy: beliefs or bounds in, probabilities out."""

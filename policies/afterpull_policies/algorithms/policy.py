@@ -1,0 +1,58 @@
+"""What every policy is: functions from evidence and a small state to probabilities."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..arrays import Bools, Floats, Ints
+from ..evidence.totals import Evidence
+
+Assessment = TypeVar("Assessment")
+
+
+class State(NamedTuple):
+    """All that a policy remembers beside the evidence. Workers share it through the store."""
+
+    active: Bools
+    phase: Ints  # (runs, 1)
+
+    @classmethod
+    def initial(cls, runs: int, arms: int) -> "State":
+        return cls(np.ones((runs, arms), dtype=bool, order="F"), np.ones((runs, 1), dtype=np.int64))
+
+
+class Policy(ABC, Generic[Assessment]):
+    """A policy object holds no state. In every method, `eligible=None` means all arms."""
+
+    learns: ClassVar[bool] = True
+    sweeps: ClassVar[bool] = False  # pulls each candidate once, in a shuffled order, between decisions
+    models_delay: ClassVar[bool] = False  # reads `Evidence.history`
+
+    @abstractmethod
+    def assess(self, evidence: Evidence, rng: np.random.Generator) -> Assessment:
+        """The numbers that decisions are made from: confidence bounds, or posterior draws."""
+
+    @abstractmethod
+    def probabilities(self, assessment: Assessment, state: State, eligible: Bools | None) -> Floats:
+        """Each arm's probability of being pulled next."""
+
+    @abstractmethod
+    def observed(self, assessment: Assessment) -> Floats:
+        """How many pulls' worth of evidence each arm has."""
+
+    def advance(self, assessment: Assessment, state: State, eligible: Bools | None) -> State:
+        """The next state; the very same object if nothing changed."""
+        return state
+
+    def rounds(self, assessment: Assessment, eligible: Bools | None, count: int) -> list[tuple[Bools, int]]:
+        """For a batch of one run that must be dealt out evenly: sets of arms, and the pulls of each set."""
+        return []
+
+    def patience(self, pulls: float, arms: int) -> int:
+        """How many pulls one assessment may serve; 0 if it must see every reward."""
+        return 0
+
+    def index(self, assessment: Assessment, state: State) -> dict[str, Floats]:
+        """The policy's own numbers, for display."""
+        return {}

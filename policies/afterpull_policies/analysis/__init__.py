@@ -1,0 +1,1 @@
+"""What the evidence says to people: intervals, the verdict and warnings."""

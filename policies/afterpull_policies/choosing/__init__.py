@@ -1,0 +1,1 @@
+"""From probabilities to pulls: the floor, new arms and sweeps."""

@@ -1,0 +1,159 @@
+"""From a policy's probabilities to pulls, with their exact propensities.
+
+The service, the simulator and replay all decide through a `Chooser`. It adds what holds for every policy:
+the exploration floor, the limit on new arms, shuffled sweeps, and reuse of a costly assessment.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..algorithms.policy import Policy, State
+from ..arrays import Bools, Floats, Ints, evenly, total
+from ..evidence.totals import Evidence
+from .sweep import Sweep, deal
+
+# An arm added later stays capped while most of its pulls are unanswered, up to this much evidence.
+PROVEN_AFTER = 1_000
+
+
+class Draw(NamedTuple):
+    arms: Ints  # (runs, count)
+    propensities: Floats
+
+
+class _Stretch(NamedTuple):
+    """Consecutive pulls that share one probability vector."""
+
+    arms: Ints
+    probabilities: Floats
+
+
+class _Due(NamedTuple):
+    """An assessment is made again when any of these is passed."""
+
+    pulls: float
+    rewards: float
+    time: float
+
+
+class Chooser:
+    """Call `observe` with the evidence, then `draw` or `probabilities`. `state` is the policy's next state."""
+
+    def __init__(
+        self, policy: Policy[Any], state: State, rng: np.random.Generator, added_later: Bools | None = None
+    ) -> None:
+        self.policy = policy
+        self.state = state
+        self._rng = rng
+        self._added_later = added_later if policy.learns else None
+        self._runs, self._arms = state.active.shape
+        self._rows = np.arange(self._runs)[:, None]
+        self._sweep = Sweep(self._runs, self._arms)
+        self._due: _Due | None = None
+        self._assessment: Any = None
+        self._unproven: Bools | None = None
+        self._floor = 0.0
+
+    def adopt(self, state: State) -> None:
+        """Take over the shared state. A sweep that began under another one is dropped."""
+        if state is not self.state and not all(map(np.array_equal, state, self.state)):
+            self._sweep.left[:] = 0
+        self.state = state
+
+    def is_stale(self, evidence: Evidence, count: int) -> bool:
+        """Whether `count` more pulls need a new assessment."""
+        if self._due is None:
+            return True
+        pulls, rewards = self._progress(evidence)
+        return pulls + count > self._due.pulls or rewards > self._due.rewards or evidence.now >= self._due.time
+
+    def observe(self, evidence: Evidence, count: int = 1) -> None:
+        if not self.is_stale(evidence, count):
+            return
+        self._assessment = self.policy.assess(evidence, self._rng)
+        self._floor = evidence.rules.explore_floor
+        if self.policy.patience(0, self._arms):
+            pulls, rewards = self._progress(evidence)
+            patience = self.policy.patience(pulls, self._arms)
+            # Steady traffic brings two rewards a pull at most; more is a bulk upload, worth a look at once.
+            self._due = _Due(pulls + patience, rewards + 3 * patience + 10, evidence.now + evidence.rules.cohort_width)
+        if self._added_later is not None:
+            observed = self.policy.observed(self._assessment)
+            unproven = self._added_later & (observed < np.clip(evidence.totals.pulls / 2, 1, PROVEN_AFTER))
+            self._unproven = unproven if unproven.any() else None
+
+    def probabilities(self, eligible: Bools | None = None) -> Floats:
+        """Each arm's probability of being drawn next, floor included."""
+        return self._floored(self._propose(eligible), eligible)
+
+    def draw(self, count: int = 1, eligible: Bools | None = None) -> Draw:
+        """The next `count` pulls of each run, all from the same evidence."""
+        draws = [self._explore(stretch, eligible) for stretch in self._stretches(count, eligible)]
+        return draws[0] if len(draws) == 1 else Draw(*(np.hstack(part) for part in zip(*draws, strict=True)))
+
+    def _progress(self, evidence: Evidence) -> tuple[float, float]:
+        totals = evidence.totals
+        return totals.served.sum() / self._runs, (totals.short_count + totals.long_count).sum() / self._runs
+
+    def _stretches(self, count: int, eligible: Bools | None) -> list[_Stretch]:
+        if self._unproven is None:
+            if self.policy.sweeps and eligible is None:
+                return [self._continue_sweep(count)]
+            if count > 1 and self._runs == 1 and (rounds := self.policy.rounds(self._assessment, eligible, count)):
+                return [_Stretch(deal(arms, pulls, self._rng), evenly(arms)) for arms, pulls in rounds]
+        probabilities = self._propose(eligible)
+        return [_Stretch(self._sample(probabilities, count), probabilities)]
+
+    def _propose(self, eligible: Bools | None) -> Floats:
+        self.state = self.policy.advance(self._assessment, self.state, eligible)
+        wanted = self.policy.probabilities(self._assessment, self.state, eligible)
+        return wanted if self._unproven is None else self._capped(wanted, self._unproven, eligible)
+
+    def _capped(self, wanted: Floats, unproven: Bools, eligible: Bools | None) -> Floats:
+        """Give a new arm twice an old arm's even share until it has evidence, and no more while it is thin."""
+        offered = np.ones_like(unproven) if eligible is None else eligible
+        new = offered & unproven & self.state.active
+        old = offered & ~new
+        any_old = old.any(axis=-1, keepdims=True)
+        limit = 2.0 * new / total(2.0 * new + old)
+        unseen = self.policy.observed(self._assessment) < 1
+        granted = np.where(unseen, limit, np.minimum(wanted, limit))
+        rest = self.policy.probabilities(self._assessment, self.state, np.where(any_old, old, offered))
+        return np.where(any_old & new.any(axis=-1, keepdims=True), granted + (1 - total(granted)) * rest, wanted)
+
+    def _continue_sweep(self, count: int) -> _Stretch:
+        finishing = self._sweep.left < count
+        if finishing.any():
+            self._sweep.line_up(count, self._between_sweeps(finishing), self._rng)
+        return _Stretch(self._sweep.take(count), self._sweep.probabilities)
+
+    def _between_sweeps(self, finished: Bools) -> Floats:
+        following = self.policy.advance(self._assessment, self.state, None)
+        if following is not self.state:
+            self.state = State(*(np.where(finished, *pair) for pair in zip(following, self.state, strict=True)))
+        return self.policy.probabilities(self._assessment, following, None)
+
+    def _sample(self, probabilities: Floats, count: int) -> Ints:
+        cumulative = probabilities.cumsum(axis=-1)
+        spots = self._rng.random((self._runs, count)) * cumulative[:, -1:]
+        # Shifting each run by its number lets one search serve them all.
+        shift = 2.0 * self._rows
+        cells: Ints = (cumulative + shift).ravel().searchsorted(spots + shift, side="right")
+        cells -= self._rows * self._arms
+        return cells
+
+    def _explore(self, stretch: _Stretch, eligible: Bools | None) -> Draw:
+        arms, probabilities = stretch
+        if self._floor:
+            anywhere = self._sample(self._even(eligible), arms.shape[1])
+            arms = np.where(self._rng.random(arms.shape) < self._floor, anywhere, arms)
+        return Draw(arms, self._floored(probabilities, eligible)[self._rows, arms])
+
+    def _floored(self, probabilities: Floats, eligible: Bools | None) -> Floats:
+        if not self._floor:
+            return probabilities
+        return (1 - self._floor) * probabilities + self._floor * self._even(eligible)
+
+    def _even(self, eligible: Bools | None) -> Floats:
+        return evenly(np.ones_like(self.state.active) if eligible is None else eligible)

@@ -1,0 +1,145 @@
+"""The life of one pull: what a reward, a repeat, a void or a timeout does to it and to the totals.
+
+The totals are the sum of every pull's `contribution`. A change adds the difference that it makes, so the
+order of rewards cannot matter and a void takes back exactly what was counted.
+"""
+
+from bisect import bisect_left
+from typing import NamedTuple, TypeAlias
+
+from .rules import DELAY_BINS, Rules
+from .totals import delay_weight, long_terms, pair_terms, short_terms
+
+MAX_EVENTS = 100
+
+Binned: TypeAlias = tuple[str, int]
+
+
+class Reward(NamedTuple):
+    """An amount in the user's units. Both times count from the pull."""
+
+    amount: float
+    occurred: float
+    posted: float
+    event_id: str | None = None
+
+
+class Outcome(NamedTuple):
+    """All that has been reported about a pull."""
+
+    short: Reward | None = None
+    long: tuple[Reward, ...] = ()
+    void: bool = False
+    late: bool = False
+
+    @property
+    def long_amount(self) -> float:
+        return sum(reward.amount for reward in self.long)
+
+
+class RefusalError(Exception):
+    """Feedback that the rules do not allow."""
+
+
+class ConflictError(RefusalError):
+    pass
+
+
+class ClosedError(RefusalError):
+    pass
+
+
+class TooManyEventsError(RefusalError):
+    pass
+
+
+def with_short(outcome: Outcome, reward: Reward, rules: Rules, closed: bool) -> Outcome:
+    """The outcome after a short reward; the very same object if the reward is a repeat."""
+    _require_shown(outcome)
+    if outcome.short:
+        _require_same(outcome.short, reward, "short reward")
+        return outcome
+    _require_in_time(reward, rules, closed)
+    return Outcome(reward, outcome.long, late=outcome.late)
+
+
+def with_long(outcome: Outcome, reward: Reward, rules: Rules, closed: bool) -> Outcome:
+    """The outcome after a long reward; the very same object if the reward is a repeat."""
+    _require_shown(outcome)
+    for known in outcome.long:
+        if (known.event_id is None) != (reward.event_id is None):
+            raise ConflictError(
+                "One pull cannot have long rewards both with and without an event_id. "
+                "Send an event_id with all of them, or one reward without."
+            )
+        if known.event_id == reward.event_id:
+            _require_same(known, reward, "long reward" if known.event_id is None else "event_id")
+            return outcome
+    _require_in_time(reward, rules, closed)
+    if len(outcome.long) >= MAX_EVENTS:
+        raise TooManyEventsError(f"A pull takes at most {MAX_EVENTS} event_ids. Add amounts up before posting.")
+    return Outcome(outcome.short, (*outcome.long, reward), late=outcome.late)
+
+
+def voided(outcome: Outcome, closed: bool) -> Outcome:
+    if outcome.void:
+        return outcome
+    if closed:
+        raise ClosedError("The pull has closed and its evidence is final. Void a pull before it expires.")
+    return outcome._replace(void=True)
+
+
+def contribution(outcome: Outcome, rules: Rules) -> tuple[dict[str, float], dict[Binned, float]]:
+    """What a pull adds to its arm's `Totals` and `Delays`, by field."""
+    if outcome.void:
+        return {}, {}
+    terms = {"pulls": 1.0}
+    binned: dict[Binned, float] = {}
+    if outcome.late:
+        terms["long_late"] = 1.0
+    if outcome.short:
+        short = outcome.short.amount / rules.short_max
+        terms |= short_terms(short)
+    if outcome.long:
+        long = 0.0
+        for reward in outcome.long:
+            before, long = long, min(long + reward.amount / rules.long_max, 1.0)
+            key = ("posted_sum", _delay_bin(reward.posted, rules))
+            binned[key] = binned.get(key, 0.0) + long - before
+        first, weight = outcome.long[0], delay_weight(long, rules)
+        binned["posted_count", _delay_bin(first.posted, rules)] = weight
+        binned["occurred_count", _delay_bin(first.occurred, rules)] = weight
+        terms |= long_terms(long)
+        if outcome.short:
+            terms |= pair_terms(short, long)
+    return terms, binned
+
+
+def _delay_bin(delay: float, rules: Rules) -> int:
+    return min(bisect_left(rules.delay_edges.data, delay), DELAY_BINS - 1)
+
+
+def _require_shown(outcome: Outcome) -> None:
+    if outcome.void:
+        raise ConflictError("The pull was voided, so it takes no rewards. Void only pulls that were never shown.")
+
+
+def _require_same(known: Reward, reward: Reward, what: str) -> None:
+    if known.amount != reward.amount:
+        raise ConflictError(
+            f"This {what} was already recorded as {known.amount}, not {reward.amount}, and cannot change. "
+            "To add several long rewards up, give each its own event_id."
+        )
+
+
+def _require_in_time(reward: Reward, rules: Rules, closed: bool) -> None:
+    if closed:
+        raise ClosedError(
+            f"The pull closed {rules.open_for:g} seconds after it was made. "
+            "Post sooner, or use an experiment with a longer window_seconds or grace_seconds."
+        )
+    if reward.occurred > rules.window:
+        raise ClosedError(
+            f"The reward occurred {reward.occurred:g} seconds after the pull, past window_seconds "
+            f"({rules.window:g}). If it occurred earlier and is only posted late, send occurred_at."
+        )

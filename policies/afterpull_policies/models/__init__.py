@@ -1,0 +1,1 @@
+"""Evidence in, beliefs out: delay, drift and the link between the two rewards."""

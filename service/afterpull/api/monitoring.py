@@ -1,0 +1,55 @@
+"""The routes for probes, Prometheus and the dashboard's page."""
+
+import asyncio
+from pathlib import Path
+
+from fastapi import APIRouter, Response
+from fastapi.responses import FileResponse, PlainTextResponse, RedirectResponse
+
+from ..operations.worker import Engine
+from ..schema.problems import Problem
+from ..storage.tallies import Tallies
+from .routing import TheEngine, documented
+
+WEB = Path(__file__).parent.parent / "web"
+_OWN_CONTENT_ONLY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
+_METRICS_EXAMPLE = {"content": {"text/plain": {"example": 'afterpull_pulls_total{arm="b",experiment="ads"} 5000.0'}}}
+
+router = APIRouter(tags=["Operations"])
+
+
+@router.get("/healthz", responses=documented({"status": "ok"}), openapi_extra={"security": []})
+async def health() -> dict[str, str]:
+    """The process is alive. The store is not asked, so its outage restarts nothing."""
+    return {"status": "ok"}
+
+
+@router.get("/readyz", responses=documented({"status": "ready"}), openapi_extra={"security": []})
+async def readiness(engine: TheEngine) -> dict[str, str]:
+    """The store answers."""
+    await engine.check_ready()
+    return {"status": "ready"}
+
+
+@router.get("/metrics", response_class=PlainTextResponse, responses=documented(None) | {200: _METRICS_EXAMPLE})
+async def metrics(engine: TheEngine) -> Response:
+    """Prometheus metrics, summed over this server's workers."""
+    text = await asyncio.to_thread(engine.metrics.render, await _stored(engine))
+    return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
+
+
+@router.get("/dashboard", include_in_schema=False)
+async def dashboard() -> Response:
+    return FileResponse(WEB / "static/dashboard.html", headers={"content-security-policy": _OWN_CONTENT_ONLY})
+
+
+@router.get("/", include_in_schema=False)
+async def home() -> Response:
+    return RedirectResponse("dashboard")
+
+
+async def _stored(engine: Engine) -> list[Tallies] | None:
+    try:
+        return await engine.all_tallies()
+    except Problem:
+        return None

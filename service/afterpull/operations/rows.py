@@ -1,0 +1,167 @@
+"""Retained pulls as rows, and rows as files. Each row repeats the terms that `afterpull replay` needs."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from io import TextIOWrapper
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Any, Literal, TypeAlias
+
+import orjson
+from typing_extensions import TypedDict
+
+from afterpull_policies.evidence.outcome import Reward
+from afterpull_policies.evidence.rules import Unreported
+
+from ..engine.clock import to_text
+from ..storage.record import Record
+from .export import Retained
+
+Format: TypeAlias = Literal["csv", "jsonl", "parquet"]
+
+MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl", "parquet": "application/vnd.apache.parquet"}
+# A spreadsheet leaves a plain word alone. It would run =A1, and turn 007, 1e5, TRUE or Mar-1 into values.
+_PLAIN_WORD = re.compile(r"(?!(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d)[^\W\d]", re.I)
+TEXT_MARK = "'"
+
+
+class Event(TypedDict):
+    event_id: str
+    reward: float
+    occurred_at: str
+    posted_at: str
+
+
+class Row(TypedDict):
+    pull_id: str
+    time: str
+    arm: str
+    propensity: float
+    eligible: list[str] | None
+    holdout: bool
+    void: bool
+    short: float | None
+    short_occurred_at: str | None
+    short_posted_at: str | None
+    long: float | None
+    long_occurred_at: str | None
+    long_posted_at: str | None
+    long_events: list[Event] | None
+    kappa: float
+    short_max: float
+    long_max: float
+    open_seconds: float
+    unreported: Unreported
+    exported_at: str
+
+
+class RowPage(TypedDict):
+    pulls: list[Row]
+    next: str | None
+
+
+def rows_of(retained: Retained) -> list[Row]:
+    experiment, exported_at = retained.experiment, to_text(retained.now_ms)
+    rules = experiment.rules
+    rows: list[Row] = []
+    for pull_id, record in retained.records.items():
+        short, long = record.outcome.short, record.outcome.long
+        short_times, long_times = _times(record, short), _times(record, long[-1] if long else None)
+        rows.append(
+            {
+                "pull_id": pull_id,
+                "time": to_text(record.time_ms),
+                "arm": str(experiment.slots[record.arm]),
+                "propensity": record.propensity,
+                "eligible": _eligible(record, retained),
+                "holdout": record.holdout,
+                "void": record.outcome.void,
+                "short": short.amount if short else None,
+                "short_occurred_at": short_times[0],
+                "short_posted_at": short_times[1],
+                "long": record.outcome.long_amount if long else None,
+                "long_occurred_at": long_times[0],
+                "long_posted_at": long_times[1],
+                "long_events": [_event(record, reward) for reward in long if reward.event_id] or None,
+                "kappa": rules.kappa,
+                "short_max": rules.short_max,
+                "long_max": rules.long_max,
+                "open_seconds": rules.open_for,
+                "unreported": rules.unreported,
+                "exported_at": exported_at,
+            }
+        )
+    return rows
+
+
+def write_rows(pages: Iterable[list[Row]], file_format: Format, out: IO[bytes]) -> None:
+    """Holds one page in memory at a time."""
+    if file_format == "parquet":
+        _write_parquet(pages, out)
+    elif file_format == "jsonl":
+        out.writelines(orjson.dumps(row) + b"\n" for page in pages for row in page)
+    else:
+        # The byte order mark tells a spreadsheet that names are UTF-8.
+        text = TextIOWrapper(out, "utf-8-sig", newline="")
+        writer = csv.writer(text)
+        writer.writerow(Row.__annotations__)
+        writer.writerows(_csv_cells(row) for page in pages for row in page)
+        text.detach()
+
+
+def as_cell_text(name: str) -> str:
+    return name if _PLAIN_WORD.match(name) else TEXT_MARK + name
+
+
+def _times(record: Record, reward: Reward | None) -> tuple[str | None, str | None]:
+    return (_after(record, reward.occurred), _after(record, reward.posted)) if reward else (None, None)
+
+
+def _after(record: Record, seconds: float) -> str:
+    return to_text(record.time_ms + round(seconds * 1000))
+
+
+def _event(record: Record, reward: Reward) -> Event:
+    return {
+        "event_id": str(reward.event_id),
+        "reward": reward.amount,
+        "occurred_at": _after(record, reward.occurred),
+        "posted_at": _after(record, reward.posted),
+    }
+
+
+def _eligible(record: Record, retained: Retained) -> list[str] | None:
+    """None if the pull could have gone to any arm that the experiment has ever had."""
+    experiment, slots = retained.experiment, retained.rosters[record.roster]
+    if record.eligible:
+        bits, last = int.from_bytes(record.eligible), 8 * len(record.eligible) - 1
+        slots = [slot for position, slot in enumerate(slots[: last + 1]) if bits >> (last - position) & 1]
+    elif len(slots) == len(experiment.slot_of):
+        return None
+    return [str(experiment.slots[slot]) for slot in slots]
+
+
+def _csv_cells(row: Row) -> Iterator[object]:
+    for column, value in row.items():
+        if column == "arm":
+            yield as_cell_text(row["arm"])
+        else:
+            yield orjson.dumps(value).decode() if isinstance(value, list | bool) else value
+
+
+def _write_parquet(pages: Iterable[list[Row]], out: IO[bytes]) -> None:
+    import polars as pl  # here, so that a service that is never asked for Parquet does not hold it in memory
+
+    event = pl.Struct({"event_id": str, "reward": float, "occurred_at": str, "posted_at": str})  # type: ignore[dict-item]
+    times = [column for column in Row.__annotations__ if column == "time" or column.endswith("_at")]
+    schema: dict[str, Any] = dict.fromkeys(Row.__annotations__, pl.Float64)
+    schema |= dict.fromkeys(["pull_id", "arm", "unreported", *times], pl.String)
+    schema |= {"holdout": pl.Boolean, "void": pl.Boolean, "eligible": pl.List(pl.String), "long_events": pl.List(event)}
+    typed = pl.col(times).str.to_datetime("%+", time_unit="ms", time_zone="UTC")
+    with TemporaryDirectory() as folder:
+        parts = []
+        for number, page in enumerate(pages):
+            parts.append(Path(folder, f"{number}.parquet"))
+            pl.DataFrame(page, schema).with_columns(typed).write_parquet(parts[-1])
+        pl.scan_parquet(parts).sink_parquet(out, row_group_size=50_000)

@@ -1,0 +1,1 @@
+"""What users send and get: definitions, messages, stats, problems and limits."""

@@ -1,0 +1,1 @@
+"""Running the service as a process: its settings, its logs and the demo."""

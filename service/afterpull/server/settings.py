@@ -1,0 +1,75 @@
+"""The service's settings. Each is an AFTERPULL_* variable; all but the keys are flags of `serve` too."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from ..api.access import Role, is_loopback
+from ..schema import limits
+from ..schema.definition import Definition, ExperimentName, Strict
+from ..schema.problems import InputError, explain
+from ..storage.store import DEFAULT_STORE
+
+PREFIX = "AFTERPULL_"
+
+
+def _split(keys: str | list[str]) -> list[str]:
+    return keys.replace(",", " ").split() if isinstance(keys, str) else keys
+
+
+Keys = Annotated[list[Annotated[SecretStr, Field(min_length=16)]], NoDecode, BeforeValidator(_split)]
+
+
+class _ConfigFile(Strict):
+    experiments: dict[ExperimentName, Definition] = Field({}, max_length=limits.EXPERIMENTS)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True)
+
+    store: SecretStr = SecretStr(DEFAULT_STORE)
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65_535)
+    workers: int = Field(1, ge=1)
+    config: Path | None = None
+    no_auth: bool = False
+    deadline: float = Field(2.0, gt=0, le=600)
+    queue_limit: int = Field(100_000, ge=limits.BATCH_SIZE)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    access_log: bool = False
+    client_keys: Keys = []
+    reader_keys: Keys = []
+    admin_keys: Keys = []
+
+    @model_validator(mode="after")
+    def _is_locked(self) -> Self:
+        keyed = any(self.keys().values())
+        if not (keyed or self.no_auth or is_loopback(self.host)):
+            raise ValueError(
+                f"serving {self.host} needs keys. Set {PREFIX}ADMIN_KEYS, {PREFIX}CLIENT_KEYS and "
+                f"{PREFIX}READER_KEYS, or pass --no-auth to let in anyone who can reach it"
+            )
+        if keyed and self.no_auth:
+            raise ValueError("--no-auth contradicts the keys that are set. Drop one or the other")
+        return self
+
+    def keys(self) -> dict[Role, list[str]]:
+        by_role: dict[Role, list[SecretStr]] = {
+            "client": self.client_keys,
+            "reader": self.reader_keys,
+            "admin": self.admin_keys,
+        }
+        return {role: [key.get_secret_value() for key in keys] for role, keys in by_role.items()}
+
+    def experiments(self) -> dict[str, Definition]:
+        if self.config is None:
+            return {}
+        try:
+            return _ConfigFile.model_validate(tomllib.loads(self.config.read_text("utf-8-sig"))).experiments
+        except ValidationError as error:
+            raise InputError(f"{self.config}: {explain(error.errors())}") from None
+        except ValueError as error:
+            raise InputError(f"{self.config} is not TOML in UTF-8: {error}") from None

@@ -1,0 +1,1 @@
+"""Where experiments are kept, and in what form: the stores, the keys and the stored models."""

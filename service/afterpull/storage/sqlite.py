@@ -1,0 +1,164 @@
+"""The embedded store: one SQLite file in WAL mode, shared by the workers of one machine."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from .store import (
+    ABSENT,
+    COMMITS,
+    FORMAT_VERSION,
+    HEAD,
+    Cells,
+    Change,
+    Committed,
+    Store,
+    StoreUnavailableError,
+    UnusableStoreError,
+    Wanted,
+    unknown_format,
+)
+
+Result = TypeVar("Result")
+
+_APPLICATION_ID = int.from_bytes(b"aftp")
+_SCHEMA = (
+    "CREATE TABLE spaces (space TEXT PRIMARY KEY) WITHOUT ROWID",
+    "CREATE TABLE buckets (id INTEGER PRIMARY KEY, space TEXT NOT NULL, name TEXT NOT NULL, UNIQUE (space, name))",
+    "CREATE TABLE cells (bucket INTEGER NOT NULL REFERENCES buckets ON DELETE CASCADE, field TEXT NOT NULL,"
+    " value NOT NULL, PRIMARY KEY (bucket, field)) WITHOUT ROWID",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+_BUCKET = "(SELECT id FROM buckets WHERE space = ? AND name = ?)"
+_PUT = "INSERT OR REPLACE INTO cells VALUES (?, ?, ?)"
+_ADD = "INSERT INTO cells VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = CAST(value AS REAL) + excluded.value"
+
+
+class SqliteStore(Store):
+    def __init__(self, path: str, timeout: float) -> None:
+        self._path = path
+        self._timeout = timeout
+        # On a thread of its own, a slow disk or a held lock cannot stall the deadlines.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
+        self._db: sqlite3.Connection | None = None
+
+    async def open(self) -> list[str]:
+        await self._run(lambda db: None)
+        return []
+
+    async def close(self) -> None:
+        if self._db:
+            await self._run(sqlite3.Connection.close, begin=None)
+        self._thread.shutdown()
+
+    async def time(self) -> float:
+        return time.time()
+
+    async def read(self, space: str, wanted: Wanted) -> dict[str, Cells]:
+        return await self._run(lambda db: {name: _cells(db, space, name, fields) for name, fields in wanted.items()})
+
+    async def commit(self, space: str, change: Change, seen: int = 0, fetch: str | None = None) -> Committed | None:
+        def apply(db: sqlite3.Connection) -> Committed | None:
+            for bucket, expected in change.expect.items():
+                found = _cells(db, space, bucket, list(expected))
+                if any(found.get(field, ABSENT) != value for field, value in expected.items()):
+                    return None
+            commits = int(float(_cells(db, space, HEAD, [COMMITS]).get(COMMITS, 0)))
+            _write(db, space, change)
+            return Committed(commits, _cells(db, space, fetch, None) if fetch and commits != seen else None)
+
+        return await self._run(apply, begin="BEGIN IMMEDIATE")
+
+    async def buckets(self, space: str, start: str, stop: str, limit: int) -> list[str]:
+        query = "SELECT name FROM buckets WHERE space = ? AND name >= ? AND name < ? ORDER BY name LIMIT ?"
+        return await self._run(lambda db: [name for (name,) in db.execute(query, (space, start, stop, limit))])
+
+    async def spaces(self) -> list[str]:
+        return await self._run(lambda db: [space for (space,) in db.execute("SELECT space FROM spaces")])
+
+    async def enlist(self, space: str, listed: bool) -> None:
+        query = "INSERT OR IGNORE INTO spaces VALUES (?)" if listed else "DELETE FROM spaces WHERE space = ?"
+        await self._run(lambda db: db.execute(query, (space,)).close(), begin="BEGIN IMMEDIATE")
+
+    async def _run(self, work: Callable[[sqlite3.Connection], Result], begin: str | None = "BEGIN") -> Result:
+        def transaction() -> Result:
+            try:
+                db = self._db = self._db or self._connect()
+                if not begin:
+                    return work(db)
+                with db:
+                    db.execute(begin)
+                    return work(db)
+            except sqlite3.OperationalError as error:
+                raise StoreUnavailableError(f"SQLite: {error}") from error
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, transaction)
+
+    def _connect(self) -> sqlite3.Connection:
+        try:
+            db = sqlite3.connect(self._path, timeout=self._timeout, isolation_level=None)
+        except sqlite3.OperationalError as error:
+            raise UnusableStoreError(f"Cannot open {self._path}: {error}. Does its folder exist?") from error
+        try:
+            self._prepare(db)
+        except BaseException as error:
+            db.close()
+            if type(error) is sqlite3.DatabaseError:
+                raise UnusableStoreError(f"Cannot use {self._path}: {error}.") from error
+            raise
+        return db
+
+    def _prepare(self, db: sqlite3.Connection) -> None:
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            application, version, tables = db.execute(
+                "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+            ).fetchone()
+            if not (application or version or tables):
+                for statement in _SCHEMA:
+                    db.execute(statement)
+            elif application != _APPLICATION_ID:
+                raise UnusableStoreError(f"{self._path} is another program's database. It was left untouched.")
+            elif version != FORMAT_VERSION:
+                raise unknown_format(version)
+        self._enter_wal_mode(db)
+        for pragma in ("synchronous = FULL", "foreign_keys = ON"):
+            db.execute(f"PRAGMA {pragma}")
+
+    def _enter_wal_mode(self, db: sqlite3.Connection) -> None:
+        """This one statement does not wait for a lock, and workers that start together race for it."""
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                db.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+
+def _cells(db: sqlite3.Connection, space: str, bucket: str, fields: Sequence[str] | None) -> Cells:
+    query = f"SELECT field, value FROM cells WHERE bucket = {_BUCKET}"
+    if fields is not None:
+        query += f" AND field IN ({','.join('?' * len(fields))})"
+    rows = db.execute(query, (space, bucket, *(fields or ())))
+    return {field: value if isinstance(value, bytes) else repr(value).encode() for field, value in rows}
+
+
+def _write(db: sqlite3.Connection, space: str, change: Change) -> None:
+    for bucket in change.drop:
+        db.execute("DELETE FROM buckets WHERE space = ? AND name = ?", (space, bucket))
+    for bucket, fields in change.remove.items():
+        db.executemany(
+            f"DELETE FROM cells WHERE bucket = {_BUCKET} AND field = ?", [(space, bucket, f) for f in fields]
+        )
+    for statement, buckets in ((_PUT, change.put), (_ADD, change.add)):
+        for bucket, cells in buckets.items():
+            found = db.execute(f"SELECT {_BUCKET}", (space, bucket)).fetchone()[0]
+            number = found or db.execute("INSERT INTO buckets VALUES (NULL, ?, ?)", (space, bucket)).lastrowid
+            db.executemany(statement, [(number, field, value) for field, value in cells.items()])

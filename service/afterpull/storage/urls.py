@@ -1,0 +1,65 @@
+"""From a store's URL to the store."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from redis.asyncio import Redis
+from redis.asyncio.cluster import ClusterNode, RedisCluster
+from redis.asyncio.connection import parse_url
+from redis.asyncio.retry import Retry
+from redis.asyncio.sentinel import Sentinel
+from redis.backoff import NoBackoff
+
+from .redis import RedisStore
+from .sqlite import SqliteStore
+from .store import Store, UnusableStoreError
+
+_FORMS = (
+    "sqlite:///PATH, redis://HOST:PORT/DB, redis+cluster://HOST:PORT,HOST:PORT or "
+    "redis+sentinel://HOST:PORT,HOST:PORT/MASTER/DB, with rediss for TLS"
+)
+
+
+def store_at(url: str, timeout: float) -> Store:
+    """The store that a URL names. Nothing is opened yet. Errors never repeat the URL: it may hold a password."""
+    scheme, _, rest = url.partition("://")
+    if scheme == "sqlite" and rest.startswith("/") and rest[1:] not in ("", ":memory:"):
+        return SqliteStore(rest[1:], timeout)
+    transport, _, topology = scheme.partition("+")
+    if transport in ("redis", "rediss") and topology in ("", "cluster", "sentinel"):
+        try:
+            return RedisStore(_redis_client(transport, topology, rest, timeout))
+        except (ValueError, TypeError):
+            pass
+    raise UnusableStoreError(f"The store URL is not valid. Use {_FORMS}; percent-encode any password.")
+
+
+def _redis_client(transport: str, topology: str, rest: str, timeout: float) -> Any:
+    url = urlsplit(f"//{rest}")
+    credentials, at, hosts = url.netloc.rpartition("@")
+    default_port = 26379 if topology == "sentinel" else 6379
+    parsed = [urlsplit(f"//{host}") for host in hosts.split(",")]
+    nodes = [(node.hostname or "localhost", node.port or default_port) for node in parsed]
+    master, _, database = url.path[1:].partition("/") if topology == "sentinel" else ("", "", url.path[1:])
+
+    options: dict[str, Any] = {
+        "socket_timeout": timeout,
+        "socket_connect_timeout": timeout,
+        "retry": Retry(NoBackoff(), 0),  # the engine retries, within the request's deadline
+        "max_connections": 4096,
+        "protocol": 2,
+        "ssl": transport == "rediss",
+        **parse_url(f"redis://{credentials}{at}?{url.query}"),
+    }
+    if topology == "cluster":
+        return RedisCluster(
+            startup_nodes=[ClusterNode(*node) for node in nodes], require_full_coverage=False, **options
+        )
+    if topology == "sentinel" and master:
+        login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
+        sentinel = Sentinel(nodes, sentinel_kwargs=options | login, **options)
+        return sentinel.master_for(master, db=int(database or 0))
+    if topology or len(nodes) > 1:
+        raise ValueError
+    options.setdefault("db", int(database or 0))
+    return Redis(host=nodes[0][0], port=nodes[0][1], **options)

@@ -1,1 +1,0 @@
-"""Where experiments are kept: SQLite or Redis."""

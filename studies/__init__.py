@@ -1,0 +1,1 @@
+"""Statistical studies of the policies. Each module prints a table of the docs."""
