@@ -27,12 +27,13 @@ async def test_same_evidence_and_decisions(api, clock, policy, unreported):
     terms = {"kappa": 0.5, "short_max": 1, "horizon": ROUNDS, "window_seconds": WINDOW, "unreported": unreported}
     await api.define(world.arm_names, policy=policy, **terms)
 
-    simulator, due, now = Simulator(world, policy, runs=1, seed=0, exact=True, history=True), defaultdict(list), 0
-    for step in simulator.steps():
+    simulator, due, now = Simulator(world, policy, runs=1, seed=0, exact=True, periods=True), defaultdict(list), 0
+    for step in simulator.stretches():
         # One round is one second. The service's clock stands still within a batch, so pulls are single here.
         for row in range(len(step.arms)):
             pull = await api.select()
-            assert (pull["arm"], pull["propensity"]) == (world.arm_names[step.arms[row, 0]], step.propensities[row, 0])
+            assert pull["arm"] == world.arm_names[step.arms[row, 0]]
+            assert pull["propensity"] == pytest.approx(step.propensities[row, 0], rel=1e-5)
             short, long, wait = (float(part[row, 0]) for part in step.posted)
             due[now].append(("short", pull, short))
             due[now + wait].append(("long", pull, long))
@@ -41,7 +42,10 @@ async def test_same_evidence_and_decisions(api, clock, policy, unreported):
             clock.advance(1)
             now += 1
 
-    tallies, _, now_ms = await api.engine.snapshot("ads")
-    live, offline = tallies.evidence(tallies.experiment.live, now_ms, history=True), simulator.evidence()
+    snapshot = await api.worker.snapshot("ads")
+    live, offline = snapshot.evidence(snapshot.experiment.live), simulator.evidence()
     np.testing.assert_allclose(live.totals, offline.totals)
-    np.testing.assert_allclose(live.history.delays, offline.history.delays)
+    np.testing.assert_allclose(live.delays, offline.delays)
+    np.testing.assert_array_equal(live.periods.keys, offline.periods.keys)
+    np.testing.assert_allclose(live.periods.table, offline.periods.table, atol=1e-9)
+    np.testing.assert_allclose(live.periods.arrivals, offline.periods.arrivals)

@@ -9,16 +9,16 @@ from afterpull.offline.simulating import environment_of
 from afterpull_policies.algorithms.catalog import POLICIES
 from afterpull_policies.algorithms.policy import State
 from afterpull_policies.choosing.chooser import Chooser
+from afterpull_policies.choosing.decision import Decision
 from afterpull_policies.choosing.sweep import Sweep
-from afterpull_policies.evidence.timeline import Timeline
 from afterpull_policies.offline.calendar import Calendar
 from afterpull_policies.offline.simulate import Simulator
 
 
 @pytest.fixture(scope="module")
 def some_evidence():
-    simulator = Simulator(environment_of("heavy-tail"), "uniform", runs=1, seed=0, history=True)
-    next(step for step in simulator.steps() if step.first_round > 300)
+    simulator = Simulator(environment_of("heavy-tail"), "uniform", runs=1, seed=0, periods=True)
+    next(step for step in simulator.stretches() if step.first_round > 300)
     return simulator.evidence()
 
 
@@ -27,7 +27,7 @@ def some_evidence():
 def test_a_propensity_is_how_often_the_arm_is_drawn(policy, eligible, some_evidence):
     chooser = Chooser(POLICIES[policy], State.initial(1, 10), np.random.default_rng(0))
     chooser.observe(some_evidence)
-    arms, propensities = (part[0] for part in chooser.draw(40_000, eligible))
+    arms, propensities = (part[0] for part in chooser.draw(40_000, Decision(eligible)))
     assert np.abs(np.bincount(arms, minlength=10)[arms] / len(arms) - propensities).max() < 0.01
     assert eligible is None or eligible[0, arms].all()
 
@@ -54,10 +54,3 @@ def test_the_calendar_hands_each_event_over_when_it_is_due(steps):
         step += leap
         assert sorted(calendar.pop(step)[0]) == sorted(due for due in waiting if due <= step)
         waiting = [due for due in waiting if due > step]
-
-
-def test_the_timeline_stays_small_and_loses_no_pull():
-    timeline = Timeline.empty(1, 1)
-    for hour in range(1, 10_000):
-        timeline = timeline.extended(3600.0 * hour, np.array([[hour * 1.0]]), np.array([[0.0]])).thinned()
-    assert len(timeline.times) < 90 and timeline.cohorts()[1].sum() == 9_999

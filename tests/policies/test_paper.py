@@ -83,7 +83,7 @@ class Certain:
 
 
 def pulls_of_bad_arm(policy, world, rounds):
-    steps = Simulator(world, policy, runs=1, seed=0, exact=True).steps()
+    steps = Simulator(world, policy, runs=1, seed=0, exact=True).stretches()
     return sum(int(step.arms.sum()) for step in islice(steps, rounds))
 
 

@@ -8,6 +8,7 @@ from afterpull.offline.simulating import environment_of
 from afterpull_policies.analysis import diagnosis
 from afterpull_policies.analysis.summary import summarise
 from afterpull_policies.analysis.verdict import judge
+from afterpull_policies.models.rates import Rates
 from afterpull_policies.offline.simulate import Simulator
 from studies.calibration import coverage
 
@@ -22,9 +23,13 @@ def scenario(shorts, longs, rounds=20_000, delay=DAYS, **terms):
     return {"rounds": rounds, "window": 50_000, "unreported": "zero", "arms": arms, **terms}
 
 
+def verdict_on(evidence):
+    return judge(evidence, Rates.of(evidence))
+
+
 def evidence_after(world, policy="uniform", runs=1):
-    simulator = Simulator(environment_of(world), policy, runs, seed=0, history=True)
-    for _ in simulator.steps():
+    simulator = Simulator(environment_of(world), policy, runs, seed=0, periods=True)
+    for _ in simulator.stretches():
         pass
     return simulator.evidence()
 
@@ -32,6 +37,7 @@ def evidence_after(world, policy="uniform", runs=1):
 @pytest.mark.parametrize(
     ("name", "share"), [("ad-funnel", 0.25), ("clickbait", 0.5), ("misleading-short", 1), ("reward-dependent", 0.5)]
 )
+@pytest.mark.slow
 def test_it_beats_waiting(name, share):
     results = simulate(name, ["thompson", "wait"], runs=20)
     assert results["thompson"].regret < share * results["wait"].regret
@@ -57,8 +63,8 @@ def test_it_finds_the_best_arm_with(world):
 
 def test_it_projects_the_long_mean_and_the_delays_long_before_the_window_closes():
     summary = summarise(evidence_after(scenario([0.2, 0.4], [0.05, 0.1], rounds=30_000)))
-    assert summary.long.value[0] == pytest.approx([0.05, 0.1], rel=0.1)
-    assert (summary.long.lower[0] < [0.05, 0.1]).all() and (summary.long.upper[0] > [0.05, 0.1]).all()
+    assert summary.lifetime.long.value[0] == pytest.approx([0.05, 0.1], rel=0.1)
+    assert (summary.lifetime.long.lower[0] < [0.05, 0.1]).all() and (summary.lifetime.long.upper[0] > [0.05, 0.1]).all()
     assert summary.delays.quantile(0.5) == pytest.approx(2000, rel=0.1)
     assert summary.long_per_short == pytest.approx(0.25, rel=0.1)
     assert summary.probability_best[0, 1] > 0.99
@@ -70,15 +76,17 @@ def test_equal_arms_whose_zeros_and_ones_come_in_opposite_order_get_no_winner_an
     world["arms"][0] |= {"delay": now, "zero_delay": late}
     world["arms"][1] |= {"delay": late, "zero_delay": now}
     evidence = evidence_after(world)
-    long = summarise(evidence).long
-    assert (long.lower < 0.5).all() and (long.upper > 0.5).all() and not judge(evidence).decided.any()
+    long = summarise(evidence).lifetime.long
+    assert (long.lower < 0.5).all() and (long.upper > 0.5).all() and not verdict_on(evidence).decided.any()
 
 
 @pytest.mark.parametrize("name", ["misleading-short", "reward-dependent"])
+@pytest.mark.slow
 def test_intervals_cover_the_long_mean(name):
     assert coverage(name, runs=5).min() >= 0.9
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_long_mean_while_a_surge_of_pulls_reaches_a_fixed_delay():
     world = scenario([0.5, 0.4, 0.3], [0.2, 0.3, 0.4], window=8000, delay={"kind": "fixed", "rounds": 2100})
     assert coverage(world, runs=10).min() >= 0.9
@@ -88,7 +96,7 @@ def test_the_warnings_are_raised_only_by_their_causes():
     def signs(world):
         evidence = evidence_after(world)
         summary = summarise(evidence)
-        return diagnosis.misleading_arm(evidence, summary), diagnosis.window_is_short(evidence, summary)
+        return diagnosis.misleading_arm(summary), diagnosis.window_is_short(evidence, summary)
 
     assert signs(scenario([0.2, 0.4], [0.05, 0.1])) == (None, False)
     assert signs(scenario([0.4, 0.2], [0.05, 0.1])) == ((0, 1), False)
@@ -96,12 +104,13 @@ def test_the_warnings_are_raised_only_by_their_causes():
 
 
 @pytest.mark.parametrize("unreported", ["zero", "ignore"])
+@pytest.mark.slow
 def test_a_verdict_that_is_always_watched_seldom_names_one_of_equal_arms(unreported):
     world = scenario([0.3] * 3, [0.1] * 3, rounds=10_000, window=1000, unreported=unreported)
     simulator = Simulator(environment_of(world), "thompson", runs=100, seed=0)
-    assert np.any([judge(simulator.evidence()).decided for _ in simulator.steps()], axis=0).mean() <= 0.05
+    assert np.any([verdict_on(simulator.evidence()).decided for _ in simulator.stretches()], axis=0).mean() <= 0.05
 
 
 def test_a_verdict_names_a_real_winner():
-    verdict = judge(evidence_after(scenario([0.3] * 3, [0.1, 0.2, 0.1], window=8000), runs=10))
+    verdict = verdict_on(evidence_after(scenario([0.3] * 3, [0.1, 0.2, 0.1], window=8000), runs=10))
     assert verdict.decided.all() and (verdict.leader == 1).all()

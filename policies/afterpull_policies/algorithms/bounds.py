@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, ratio, total
-from ..evidence.totals import Evidence, long_evidence, paired_evidence, short_evidence
+from ..evidence.evidence import Evidence
 from .policy import Policy, State
 
 
@@ -42,11 +42,11 @@ class BoundedPolicy(Policy[Bounds]):
 
     def assess(self, evidence: Evidence, rng: np.random.Generator) -> Bounds:
         if evidence.rules.kappa == 0:
-            return Bounds.of(evidence, *long_evidence(evidence))
+            return Bounds.of(evidence, *evidence.final_long())
         if self.pooled:
-            (shorts, short_sum), (longs, long_sum) = short_evidence(evidence), long_evidence(evidence)
+            (shorts, short_sum), (longs, long_sum) = evidence.known_short(), evidence.final_long()
             return Bounds.of(evidence, (shorts + longs) / 2, short_sum + long_sum)
-        n, short_sum, long_sum = paired_evidence(evidence)
+        n, short_sum, long_sum = evidence.final_pairs()
         return Bounds.of(evidence, n, short_sum + long_sum)
 
     def observed(self, assessment: Bounds) -> Floats:

@@ -1,14 +1,27 @@
 """What every policy is: functions from evidence and a small state to probabilities."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints
-from ..evidence.totals import Evidence
+from ..evidence.evidence import Evidence
 
 Assessment = TypeVar("Assessment")
+
+_GROWTH_PER_REFIT = 0.02
+_EARLY_GROWTH_PER_REFIT = 0.25
+_LONGEST_INTERVAL = 5_000
+_LONGEST_INTERVAL_PER_ARM = 50
+
+
+def refit_interval(pulls: float, arms: int) -> int:
+    """How many more pulls make the evidence worth another look: about 2% more, and at least one per arm."""
+    early = min(pulls * _EARLY_GROWTH_PER_REFIT, max(arms, 10))
+    longest = max(_LONGEST_INTERVAL, _LONGEST_INTERVAL_PER_ARM * arms)
+    return math.ceil(min(max(pulls * _GROWTH_PER_REFIT, early, 1), longest))
 
 
 class State(NamedTuple):
@@ -23,11 +36,14 @@ class State(NamedTuple):
 
 
 class Policy(ABC, Generic[Assessment]):
-    """A policy object holds no state. In every method, `eligible=None` means all arms."""
+    """A rule that chooses. The same evidence, state and seed always give the same probabilities.
+
+    A policy object holds no state. In every method, `eligible=None` means all arms.
+    """
 
     learns: ClassVar[bool] = True
     sweeps: ClassVar[bool] = False  # pulls each candidate once, in a shuffled order, between decisions
-    models_delay: ClassVar[bool] = False  # reads `Evidence.history`
+    reads_periods: ClassVar[bool] = False  # needs the evidence's delays and periods
 
     @abstractmethod
     def assess(self, evidence: Evidence, rng: np.random.Generator) -> Assessment:
@@ -49,7 +65,7 @@ class Policy(ABC, Generic[Assessment]):
         """For a batch of one run that must be dealt out evenly: sets of arms, and the pulls of each set."""
         return []
 
-    def patience(self, pulls: float, arms: int) -> int:
+    def pulls_between_refits(self, pulls: float, arms: int) -> int:
         """How many pulls one assessment may serve; 0 if it must see every reward."""
         return 0
 

@@ -14,7 +14,14 @@ def quota(bounds: Bounds, state: State) -> Floats:
 
 
 class PSE(SE):
-    """Sweep only the arms that still lack the phase's quota, and eliminate when the phase ends."""
+    """Sweep only the arms that still lack the phase's quota, and eliminate when the phase ends.
+
+    With `pooled`, a short reward does not wait for its long one.
+
+    >>> from afterpull_policies.offline.example import favourite_arm
+    >>> favourite_arm("pse", means=[0.2, 0.8, 0.5])
+    1
+    """
 
     def advance(self, assessment: Bounds, state: State, eligible: Bools | None) -> State:
         while True:

@@ -14,7 +14,14 @@ def survivors(bounds: Bounds, active: Bools) -> Bools:
 
 
 class SE(BoundedPolicy):
-    """Sweep the active arms, and after each sweep drop those that are clearly beaten."""
+    """Sweep the active arms, and after each sweep drop those that are clearly beaten.
+
+    With `pooled`, a short reward does not wait for its long one.
+
+    >>> from afterpull_policies.offline.example import favourite_arm
+    >>> favourite_arm("se", means=[0.2, 0.8, 0.5])
+    1
+    """
 
     sweeps = True
 

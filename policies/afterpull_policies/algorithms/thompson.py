@@ -1,77 +1,51 @@
-"""Thompson sampling that leans on short rewards as far as they have predicted long ones."""
-
-from dataclasses import dataclass
-from functools import cached_property
+"""Thompson sampling: the rule that chooses, whatever model it is given."""
 
 import numpy as np
 
-from ..arrays import Bools, Floats, total
-from ..evidence.timeline import stride
-from ..evidence.totals import Evidence
-from ..models.delay import project
-from ..models.link import posterior
-from ..models.sample import Sample, short_sample
-from .policy import Policy, State
-
-_PATIENT_CLICKS = 100  # an arm; after this many, half of the draws follow the short reward alone
+from ..arrays import Bools, Floats, evenly, total
+from ..evidence.evidence import Evidence
+from ..models.beliefs import Beliefs, RewardModel, share_of_wins
+from ..models.rewards import believe
+from .policy import Policy, State, refit_interval
 
 
-@dataclass(frozen=True)
-class Beliefs:
-    draws: Floats  # (runs, arms, draws) of the objective
-    observed: Floats
+class Thompson(Policy[Beliefs]):
+    """Pull each arm with the share of the model's draws that it wins. That share is the exact propensity.
 
-    @cached_property
-    def probability_best(self) -> Floats:
-        return share_of_wins(self.draws)
+    No arm falls below the share that the model asks for to notice a change. The default `model` learns delays,
+    drift and the link between the two rewards; docs/thompson.md describes it. The rule is W. R. Thompson's
+    (Biometrika, 1933).
 
+    >>> from afterpull_policies.offline.example import favourite_arm
+    >>> favourite_arm("thompson", means=[0.2, 0.8, 0.5])
+    1
+    """
 
-def share_of_wins(draws: Floats) -> Floats:
-    wins: Floats = (draws == draws.max(axis=1, keepdims=True)).sum(axis=-1, dtype=np.uint16).astype(float)
-    return wins / total(wins)
+    reads_periods = True
 
+    def __init__(self, model: RewardModel = believe) -> None:
+        self._model = model
 
-class SamplingPolicy(Policy[Beliefs]):
-    """Pull each arm with the share of posterior draws that it wins. That share is the exact propensity."""
+    def assess(self, evidence: Evidence, rng: np.random.Generator) -> Beliefs:
+        return self._model(evidence, rng)
 
     def probabilities(self, assessment: Beliefs, state: State, eligible: Bools | None) -> Floats:
         if eligible is None:
-            return assessment.probability_best
-        return share_of_wins(np.where(eligible[..., None], assessment.draws, -np.inf))
+            wins = assessment.probability_best
+        else:
+            wins = np.zeros(state.active.shape)
+            wins[:, eligible[0]] = share_of_wins(assessment.draws[:, eligible[0]])
+        if assessment.check_share is None:
+            return wins
+        offered = state.active if eligible is None else eligible
+        checked: Floats = np.maximum(wins, np.minimum(assessment.check_share, evenly(offered)) * offered)
+        return checked / total(checked)
 
     def observed(self, assessment: Beliefs) -> Floats:
         return assessment.observed
 
-    def patience(self, pulls: float, arms: int) -> int:
-        return stride(pulls, arms)
-
-
-def _follow_short(draws: Floats, short: Sample, runs: Bools, rng: np.random.Generator) -> None:
-    """While no long reward has ever come, hedging against it fades: none may come, and enough pulls await one."""
-    _, arms, count = draws.shape
-    clicks = total(short.mean * short.size)
-    following = np.arange(count) < count * runs * clicks / (clicks + _PATIENT_CLICKS * arms)
-    mean = (short.mean * short.size + 0.5) / (short.size + 1)
-    spread = np.sqrt(mean * (1 - mean) / (short.size + 1))
-    noise = rng.standard_normal((arms, count))
-    most = following.sum(axis=-1).max()
-    alone = mean[..., None] + spread[..., None] * noise[:, :most]
-    np.copyto(draws[..., :most], alone, where=following[:, None, :most])
-
-
-class Thompson(SamplingPolicy):
-    models_delay = True
-
-    def assess(self, evidence: Evidence, rng: np.random.Generator) -> Beliefs:
-        totals = evidence.totals
-        if not (totals.short_count.any() or totals.long_count.any()):
-            return Beliefs(np.zeros((*totals.pulls.shape, 1)), totals.closed_pulls.copy())
-        short, projection = short_sample(evidence), project(evidence)
-        draws = posterior(short, projection.long, evidence.rules.kappa, rng).objective
-        only_short = total(totals.long_count) == 0
-        if only_short.any():
-            _follow_short(draws, short, only_short, rng)
-        return Beliefs(draws, np.where(only_short, short.size, projection.exposure))
+    def pulls_between_refits(self, pulls: float, arms: int) -> int:
+        return refit_interval(pulls, arms)
 
     def index(self, assessment: Beliefs, state: State) -> dict[str, Floats]:
         return {"n": assessment.observed, "mean": assessment.draws.mean(-1), "sd": assessment.draws.std(-1)}

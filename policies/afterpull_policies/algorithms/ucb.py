@@ -11,7 +11,14 @@ _UNSEEN = 2.0**52  # above any real bound, and still exact after a count is subt
 
 
 class UCB(BoundedPolicy):
-    """Pull the arm with the highest upper bound. Among arms with no evidence, take the least pulled."""
+    """Pull the arm with the highest upper bound. Among arms with no evidence, take the least pulled.
+
+    With `pooled`, a short reward does not wait for its long one.
+
+    >>> from afterpull_policies.offline.example import favourite_arm
+    >>> favourite_arm("ucb", means=[0.2, 0.8, 0.5])
+    1
+    """
 
     def probabilities(self, assessment: Bounds, state: State, eligible: Bools | None) -> Floats:
         return evenly(highest(np.minimum(assessment.upper, _UNSEEN - assessment.pulls), eligible))

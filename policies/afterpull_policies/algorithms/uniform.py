@@ -3,12 +3,18 @@
 import numpy as np
 
 from ..arrays import Bools, Floats, evenly
-from ..evidence.timeline import stride
-from ..evidence.totals import Evidence
-from .policy import Policy, State
+from ..evidence.evidence import Evidence
+from .policy import Policy, State, refit_interval
 
 
 class Uniform(Policy[Floats]):
+    """Give every eligible arm the same probability, whatever the rewards.
+
+    >>> from afterpull_policies.offline.example import favourite_arm
+    >>> favourite_arm("uniform", means=[0.2, 0.8, 0.5]) is None
+    True
+    """
+
     learns = False
 
     def assess(self, evidence: Evidence, rng: np.random.Generator) -> Floats:
@@ -20,5 +26,5 @@ class Uniform(Policy[Floats]):
     def observed(self, assessment: Floats) -> Floats:
         return assessment
 
-    def patience(self, pulls: float, arms: int) -> int:
-        return stride(pulls, arms)
+    def pulls_between_refits(self, pulls: float, arms: int) -> int:
+        return refit_interval(pulls, arms)

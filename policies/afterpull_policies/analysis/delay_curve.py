@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Floats
+from ..evidence.evidence import Evidence
 from ..evidence.rules import BINS_PER_DOUBLING
-from ..evidence.totals import Evidence
-from ..models.delay import exposure_by_bin, history_of, pooled_curve
+from ..models.delay import exposure_by_bin, pooled_curve, reach
+from ..models.reporting import reported_until
 
 
 @dataclass(frozen=True)
@@ -21,15 +22,17 @@ class DelayCurve:
 
     @classmethod
     def of(cls, evidence: Evidence) -> "DelayCurve":
-        history = history_of(evidence)
-        counts, exposed = np.maximum(history.delays.occurred_count, 0), exposure_by_bin(evidence)
-        pulled = history.cohort_times[history.cohort_sizes[0].any(axis=0)]
+        delays, periods = evidence.over_time()
+        counts, exposed = np.maximum(delays.occurred_count, 0), exposure_by_bin(evidence, reach(evidence))
+        pulled = periods.mean_times()[periods.sums.pulls[:, 0].any(axis=-1)]
+        reported = max(float(stream.until[0]) for stream in reported_until(evidence))
+        is_closing = pulled.min(initial=evidence.now) < evidence.now - evidence.rules.open_for
         return cls(
             evidence.rules.delay_edges,
             pooled_curve(exposed, counts)[0, 0].cumsum(),
             exposed[0].sum(axis=0),
             float(counts.sum()),
-            float(evidence.now - pulled.min(initial=evidence.now)),
+            float((evidence.now if is_closing else reported) - pulled.min(initial=evidence.now)),
         )
 
     def quantile(self, share: float) -> float:

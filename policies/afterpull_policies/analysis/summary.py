@@ -5,90 +5,88 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..algorithms.thompson import share_of_wins
-from ..arrays import Floats, ratio
-from ..evidence.totals import Evidence
-from ..models.delay import Projection, project
+from ..arrays import Floats
+from ..evidence.evidence import Evidence
+from ..models.beliefs import share_of_wins
+from ..models.level import Adjustment
 from ..models.link import posterior
-from ..models.sample import Sample, short_sample
+from ..models.rates import Rate, Rates
+from ..models.sample import Sample
+from .band import Band
 from .delay_curve import DelayCurve
+from .extremes import long_extremes
+from .present_level import present_level
 
 _POSTERIOR_REPEATS = 8
+_SMALL_CHANGE = 0.04
+_CHANGE_ERROR = 0.15
+_MANY_ARMS = 100  # past this, the posterior is drawn once
+_ROUNDING = 1e-9  # what sums are left with when all of their terms have been taken back
 
 
-class Band(NamedTuple):
-    """A value and its 95% interval."""
-
-    value: Floats
-    lower: Floats
-    upper: Floats
+class Estimates(NamedTuple):
+    short: Band
+    long: Band
+    objective: Band
 
     @classmethod
-    def of(cls, sample: Sample, z: float | Floats | None = None) -> "Band":
-        return cls(sample.mean, *(sample.interval() if z is None else sample.interval(z)))
-
-    def spanning(self, least: Sample, most: Sample) -> "Band":
-        return Band(self.value, np.minimum(least.interval()[0], self.value), np.maximum(most.interval()[1], self.value))
-
-    def plus(self, weight: float, other: "Band") -> "Band":
-        """Interval ends add, which holds however the two rewards are correlated."""
-        return Band(*(mine + weight * theirs for mine, theirs in zip(self, other, strict=True)))
-
-    def minus(self, other: "Band") -> "Band":
-        """The difference of independent estimates, by Newcombe's method."""
-        difference = self.value - other.value
-        below = np.hypot(self.value - self.lower, other.upper - other.value)
-        above = np.hypot(self.upper - self.value, other.value - other.lower)
-        return Band(difference, difference - below, difference + above)
-
-    def arm(self, arm: int) -> "Band":
-        return Band(*(field[..., arm : arm + 1] for field in self))
+    def of(cls, short: Band, long: Band, kappa: float) -> "Estimates":
+        return cls(short, long, long.plus(kappa, short))
 
 
 @dataclass(frozen=True)
 class Summary:
-    short: Band
-    long: Band
-    objective: Band
+    plain: Estimates  # with no regard to conditions
+    lifetime: Estimates  # as if every arm had met the same conditions: the experiment's average ones
+    current: Estimates  # each arm as it is now, under today's conditions
     probability_best: Floats
-    projection: Projection
+    rates: Rates
     delays: DelayCurve
     long_per_short: float | None
-    slope: float | None  # how much the long mean rises with the short one, across arms
 
 
 def summarise(evidence: Evidence, contenders: int | None = None) -> Summary:
     """Only the first `contenders` arms can be best; the rest have been removed, and are evidence alone."""
     rules, totals = evidence.rules, evidence.totals
-    short, projection, delays = short_sample(evidence), project(evidence), DelayCurve.of(evidence)
+    rates, delays = Rates.of(evidence), DelayCurve.of(evidence)
     rng = np.random.default_rng(0)  # the same evidence always reads the same
-    repeats = _POSTERIOR_REPEATS if totals.pulls.size <= 100 else 1
-    beliefs = [posterior(short, projection.long, rules.kappa, rng) for _ in range(repeats)]
+    repeats = _POSTERIOR_REPEATS if totals.pulls.size <= _MANY_ARMS else 1
+    beliefs = [posterior(rates.short.present, rates.long.present, rules.kappa, rng) for _ in range(repeats)]
     draws = np.concatenate([belief.objective for belief in beliefs], axis=-1)
     if not (totals.short_count.any() or totals.long_count.any()):
         draws = np.zeros_like(draws)
+    believed = np.mean([belief.long for belief in beliefs], axis=0)
+    extremes = long_extremes(evidence, rates.projection.long)
 
-    long = Band.of(projection.long)
-    believed = np.mean([belief.long for belief in beliefs], axis=0).clip(long.lower, long.upper)
-    long = long._replace(value=np.where(projection.exposure >= 1, long.value, believed))
-    if rules.unreported == "zero":
-        long = _with_unseen_tail(long.spanning(*_extremes_within_bins(evidence, projection.long)), evidence, delays)
-    else:
-        long = long.spanning(*extremes_under_ignore(evidence, projection.long))
+    def long_band(adjustment: Adjustment) -> Band:
+        band = Band.of(adjustment.of(rates.projection.long))
+        value = np.where(rates.projection.exposure >= 1, band.value, believed.clip(band.lower, band.upper))
+        band = band._replace(value=value).spanning(*map(adjustment.of, extremes))
+        return _with_unseen_tail(band, evidence, delays) if rules.silence_is_zero else band
 
-    weight = projection.exposure * (short.size > 0)
-    short_weight = float((weight * short.mean).sum())
-    related = short_weight > 0 and totals.long_count.any()
-    return Summary(
-        short=Band.of(short),
-        long=long,
-        objective=long.plus(rules.kappa, Band.of(short)),
-        probability_best=share_of_wins(draws[:, :contenders]),
-        projection=projection,
-        delays=delays,
-        long_per_short=float((weight * long.value).sum()) / short_weight if related else None,
-        slope=float(np.mean([belief.slope for belief in beliefs])) if related else None,
+    plain = Estimates.of(Band.of(rates.short.plain), long_band(Adjustment(np.ones(1), np.ones(1))), rules.kappa)
+    lifetime = Estimates.of(Band.of(rates.short.lifetime), long_band(rates.long.to_lifetime), rules.kappa)
+    short_level = present_level(rates.short.course.fit, rates.timeline)
+    beyond_short = present_level(rates.long.course.fit, rates.timeline, rates.short_level)
+    current = Estimates.of(
+        Band.of(rates.short.present).times(short_level.factor, short_level.variance + _unnoticed(rates.short)),
+        long_band(rates.long.to_present).times(
+            short_level.factor * beyond_short.factor,
+            short_level.variance + beyond_short.variance + _unnoticed(rates.short, rates.long),
+        ),
+        rules.kappa,
     )
+
+    weight = rates.projection.exposure * (rates.short.plain.size > 0)
+    short_sum, long_sum = (float((weight * band.value).sum()) for band in (lifetime.short, lifetime.long))
+    related = short_sum > _ROUNDING and totals.long_count.any()
+    probability_best = share_of_wins(draws[:, :contenders])
+    return Summary(plain, lifetime, current, probability_best, rates, delays, long_sum / short_sum if related else None)
+
+
+def _unnoticed(*kinds: Rate) -> Floats:
+    """The variance of what the drift model may have missed: a small change, or the exact size of a large one."""
+    return _SMALL_CHANGE**2 + (_CHANGE_ERROR * sum(np.abs(rate.course.trend).max(axis=0) for rate in kinds)) ** 2
 
 
 def _with_unseen_tail(long: Band, evidence: Evidence, delays: DelayCurve) -> Band:
@@ -100,29 +98,10 @@ def _with_unseen_tail(long: Band, evidence: Evidence, delays: DelayCurve) -> Ban
     return Band(value, long.lower, np.maximum(np.minimum(long.upper * (1 + bound), ceiling), value))
 
 
-def _extremes_within_bins(evidence: Evidence, long: Sample) -> tuple[Sample, Sample]:
-    """Where delays lie within their bin is unknown, and matters while a surge of pulls is passing through it."""
-    least, most = long, long
-    for other in (project(evidence, place).long for place in (0, 1)):
-        least = Sample(*np.where(other.interval()[0] < least.interval()[0], other, least))
-        most = Sample(*np.where(other.interval()[1] > most.interval()[1], other, most))
-    return least, most
+def lift(sides: Evidence) -> tuple[Band, Band]:
+    """The objectives of a holdout's control side and its treated side, and the second less the first.
 
-
-def extremes_under_ignore(evidence: Evidence, long: Sample) -> tuple[Sample, Sample]:
-    """The least and the most that each arm's long mean may be, given its projection.
-
-    While its rewards are all alike, another kind may just be slower, so its pending pulls may be anything.
+    The sides split every kind of traffic in one fixed ratio, so their plain means are already under like conditions.
     """
-    least, most = _extremes_within_bins(evidence, long)
-    totals = evidence.totals
-    sums, size = totals.long_sum, totals.long_count + totals.pending
-    alike = (totals.pending > 0) & (totals.long_squares * totals.long_count <= sums**2 * (1 + 1e-9))
-    none, every = (Sample(ratio(end, size).clip(0, 1), size) for end in (sums, sums + totals.pending))
-    return Sample(*np.where(alike, none, least)), Sample(*np.where(alike, every, most))
-
-
-def lift(groups: Evidence) -> tuple[Band, Band]:
-    """The objectives of a control group and a treated one, in that order, and the second less the first."""
-    objective = summarise(groups).objective
+    objective = summarise(sides).plain.objective
     return objective, objective.arm(1).minus(objective.arm(0))

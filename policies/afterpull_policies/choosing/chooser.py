@@ -10,11 +10,13 @@ import numpy as np
 
 from ..algorithms.policy import Policy, State
 from ..arrays import Bools, Floats, Ints, evenly, total
-from ..evidence.totals import Evidence
+from ..evidence.evidence import Evidence
+from .decision import ANY_ARM, Decision
 from .sweep import Sweep, deal
 
 # An arm added later stays capped while most of its pulls are unanswered, up to this much evidence.
 PROVEN_AFTER = 1_000
+_NEW_ARM_SHARES = 2.0
 
 
 class Draw(NamedTuple):
@@ -38,7 +40,10 @@ class _Due(NamedTuple):
 
 
 class Chooser:
-    """Call `observe` with the evidence, then `draw` or `probabilities`. `state` is the policy's next state."""
+    """Draws pulls whose propensities are the very probabilities that they were drawn with.
+
+    Call `observe` with the evidence, then `draw` or `probabilities`. `state` is the policy's next state.
+    """
 
     def __init__(
         self, policy: Policy[Any], state: State, rng: np.random.Generator, added_later: Bools | None = None
@@ -73,22 +78,24 @@ class Chooser:
             return
         self._assessment = self.policy.assess(evidence, self._rng)
         self._floor = evidence.rules.explore_floor
-        if self.policy.patience(0, self._arms):
+        if self.policy.pulls_between_refits(0, self._arms):
             pulls, rewards = self._progress(evidence)
-            patience = self.policy.patience(pulls, self._arms)
+            interval = self.policy.pulls_between_refits(pulls, self._arms)
             # Steady traffic brings two rewards a pull at most; more is a bulk upload, worth a look at once.
-            self._due = _Due(pulls + patience, rewards + 3 * patience + 10, evidence.now + evidence.rules.cohort_width)
+            self._due = _Due(pulls + interval, rewards + 3 * interval + 10, evidence.now + evidence.rules.cohort_width)
         if self._added_later is not None:
             observed = self.policy.observed(self._assessment)
             unproven = self._added_later & (observed < np.clip(evidence.totals.pulls / 2, 1, PROVEN_AFTER))
             self._unproven = unproven if unproven.any() else None
 
-    def probabilities(self, eligible: Bools | None = None) -> Floats:
+    def probabilities(self, decision: Decision = ANY_ARM) -> Floats:
         """Each arm's probability of being drawn next, floor included."""
+        eligible = decision.eligible
         return self._floored(self._propose(eligible), eligible)
 
-    def draw(self, count: int = 1, eligible: Bools | None = None) -> Draw:
+    def draw(self, count: int = 1, decision: Decision = ANY_ARM) -> Draw:
         """The next `count` pulls of each run, all from the same evidence."""
+        eligible = decision.eligible
         draws = [self._explore(stretch, eligible) for stretch in self._stretches(count, eligible)]
         return draws[0] if len(draws) == 1 else Draw(*(np.hstack(part) for part in zip(*draws, strict=True)))
 
@@ -116,11 +123,11 @@ class Chooser:
         new = offered & unproven & self.state.active
         old = offered & ~new
         any_old = old.any(axis=-1, keepdims=True)
-        limit = 2.0 * new / total(2.0 * new + old)
+        limit = _NEW_ARM_SHARES * new / total(_NEW_ARM_SHARES * new + old)
         unseen = self.policy.observed(self._assessment) < 1
         granted = np.where(unseen, limit, np.minimum(wanted, limit))
-        rest = self.policy.probabilities(self._assessment, self.state, np.where(any_old, old, offered))
-        return np.where(any_old & new.any(axis=-1, keepdims=True), granted + (1 - total(granted)) * rest, wanted)
+        among_old = self.policy.probabilities(self._assessment, self.state, np.where(any_old, old, offered))
+        return np.where(any_old & new.any(axis=-1, keepdims=True), granted + (1 - total(granted)) * among_old, wanted)
 
     def _continue_sweep(self, count: int) -> _Stretch:
         finishing = self._sweep.left < count

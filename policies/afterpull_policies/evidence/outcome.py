@@ -4,11 +4,10 @@ The totals are the sum of every pull's `contribution`. A change adds the differe
 order of rewards cannot matter and a void takes back exactly what was counted.
 """
 
-from bisect import bisect_left
 from typing import NamedTuple, TypeAlias
 
-from .rules import DELAY_BINS, Rules
-from .totals import delay_weight, long_terms, pair_terms, short_terms
+from .rules import Rules
+from .totals import delay_weight, long_terms, pair_terms, short_terms, upload_terms
 
 MAX_EVENTS = 100
 
@@ -22,6 +21,7 @@ class Reward(NamedTuple):
     occurred: float
     posted: float
     event_id: str | None = None
+    revision: int = 0
 
 
 class Outcome(NamedTuple):
@@ -60,7 +60,7 @@ def with_short(outcome: Outcome, reward: Reward, rules: Rules, closed: bool) -> 
         _require_same(outcome.short, reward, "short reward")
         return outcome
     _require_in_time(reward, rules, closed)
-    return Outcome(reward, outcome.long, late=outcome.late)
+    return outcome._replace(short=reward)
 
 
 def with_long(outcome: Outcome, reward: Reward, rules: Rules, closed: bool) -> Outcome:
@@ -78,7 +78,8 @@ def with_long(outcome: Outcome, reward: Reward, rules: Rules, closed: bool) -> O
     _require_in_time(reward, rules, closed)
     if len(outcome.long) >= MAX_EVENTS:
         raise TooManyEventsError(f"A pull takes at most {MAX_EVENTS} event_ids. Add amounts up before posting.")
-    return Outcome(outcome.short, (*outcome.long, reward), late=outcome.late)
+    # The reward that was refused as late may be this very one, sent again with the time at which it occurred.
+    return outcome._replace(long=(*outcome.long, reward), late=False)
 
 
 def voided(outcome: Outcome, closed: bool) -> Outcome:
@@ -89,34 +90,35 @@ def voided(outcome: Outcome, closed: bool) -> Outcome:
     return outcome._replace(void=True)
 
 
+def scaled(outcome: Outcome, rules: Rules) -> tuple[float | None, float | None]:
+    """The short and the long reward as they are learned: in [0, 1], or None if not posted."""
+    short = outcome.short.amount / rules.short_max if outcome.short else None
+    return short, min(outcome.long_amount / rules.long_max, 1.0) if outcome.long else None
+
+
 def contribution(outcome: Outcome, rules: Rules) -> tuple[dict[str, float], dict[Binned, float]]:
     """What a pull adds to its arm's `Totals` and `Delays`, by field."""
     if outcome.void:
         return {}, {}
-    terms = {"pulls": 1.0}
+    terms = {"pulls": 1.0, "long_late": float(outcome.late)}
     binned: dict[Binned, float] = {}
-    if outcome.late:
-        terms["long_late"] = 1.0
-    if outcome.short:
-        short = outcome.short.amount / rules.short_max
+    short, long = scaled(outcome, rules)
+    if short is not None:
         terms |= short_terms(short)
-    if outcome.long:
-        long = 0.0
-        for reward in outcome.long:
-            before, long = long, min(long + reward.amount / rules.long_max, 1.0)
-            key = ("posted_sum", _delay_bin(reward.posted, rules))
-            binned[key] = binned.get(key, 0.0) + long - before
-        first, weight = outcome.long[0], delay_weight(long, rules)
-        binned["posted_count", _delay_bin(first.posted, rules)] = weight
-        binned["occurred_count", _delay_bin(first.occurred, rules)] = weight
-        terms |= long_terms(long)
-        if outcome.short:
+    if long is not None:
+        rewards = sorted(outcome.long, key=lambda reward: reward.occurred)
+        learned = 0.0
+        for reward in rewards:
+            before, learned = learned, min(learned + reward.amount / rules.long_max, 1.0)
+            key = ("occurred_sum", int(rules.delay_bin(reward.occurred)))
+            binned[key] = binned.get(key, 0.0) + learned - before
+        first, excess = rewards[0], max(outcome.long_amount / rules.long_max - 1, 0.0)
+        binned["occurred_count", int(rules.delay_bin(first.occurred))] = delay_weight(long, rules)
+        terms |= long_terms(long) | upload_terms(first.posted - first.occurred, rules)
+        terms |= {"long_capped": float(excess > 0), "long_excess": excess}
+        if short is not None:
             terms |= pair_terms(short, long)
     return terms, binned
-
-
-def _delay_bin(delay: float, rules: Rules) -> int:
-    return min(bisect_left(rules.delay_edges.data, delay), DELAY_BINS - 1)
 
 
 def _require_shown(outcome: Outcome) -> None:

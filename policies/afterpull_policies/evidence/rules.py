@@ -7,15 +7,24 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, Ints
 
 Unreported: TypeAlias = Literal["zero", "ignore"]
 
-# Stored totals are keyed by these bins and cohorts: changing them changes the stored format.
+# Stored sums are keyed by these bins, cohorts and steps: changing them changes the stored format.
 DELAY_BINS = 64
 BINS_PER_DOUBLING = 3
 COHORTS_PER_WINDOW = 64
 SHORTEST_COHORT = 0.5
+STEPS_PER_DOUBLING = 6
+STEP_SCALE_PER_ARM = 100  # pulls; the first step then has about twelve for each arm
+
+_PROMPT_SHARE_OF_COHORT = 1 / 8
+
+
+def silence_is_zero(unreported: Unreported | None) -> bool:
+    """Whether a reward that was never posted counts as 0. Otherwise it is unknown."""
+    return unreported == "zero"
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,13 @@ class Rules:
     short_max: float = 1.0
     long_max: float = 1.0
     explore_floor: float = 0.0
+    # These two are fixed at the first pull, so that stored keys keep their meaning when grace or the arms change.
+    longest_delay: float | None = None
+    step_scale: int = 10 * STEP_SCALE_PER_ARM
+
+    @cached_property
+    def silence_is_zero(self) -> bool:
+        return silence_is_zero(self.unreported)
 
     @cached_property
     def open_for(self) -> float:
@@ -40,13 +56,26 @@ class Rules:
         """Pulls close a cohort at a time, so closing costs the same at any rate of traffic."""
         return max(SHORTEST_COHORT, self.window / COHORTS_PER_WINDOW)
 
+    @cached_property
+    def prompt_lag(self) -> float:
+        """A reward that is posted longer than this after it occurred counts as uploaded."""
+        return self.cohort_width * _PROMPT_SHARE_OF_COHORT
+
     def cohort(self, time: float) -> int:
         return math.floor(time / self.cohort_width)
 
     def first_open_cohort(self, now: float) -> int:
         return self.cohort(now - self.open_for)
 
+    def step(self, served: float | Floats | Ints) -> Ints:
+        """The step of a pull that follows `served` others. Each step is 12% longer than the one before."""
+        doublings = np.log2(1 + np.asarray(served) / self.step_scale)
+        return np.asarray(1 + STEPS_PER_DOUBLING * doublings, np.int64)
+
     @cached_property
     def delay_edges(self) -> Floats:
-        """The upper edge of each delay bin: geometric, and ending where the pull closes."""
-        return self.open_for * 2.0 ** (np.arange(1 - DELAY_BINS, 1) / BINS_PER_DOUBLING)
+        """The upper edge of each delay bin. They are geometric."""
+        return (self.longest_delay or self.open_for) * 2.0 ** (np.arange(1 - DELAY_BINS, 1) / BINS_PER_DOUBLING)
+
+    def delay_bin(self, delay: float | Floats) -> Ints:
+        return np.asarray(self.delay_edges[:-1].searchsorted(delay))

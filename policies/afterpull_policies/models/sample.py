@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, ratio, total
-from ..evidence.totals import Evidence, short_evidence
+from ..evidence.evidence import Evidence
 
 Z95 = 1.959964
 _POOLED_REWARDS = 3  # an arm's own spread counts once it has seen about this many rewards
@@ -44,5 +44,5 @@ def dispersion(count: Floats, sums: Floats, squares: Floats) -> Floats:
 
 
 def short_sample(evidence: Evidence) -> Sample:
-    count, sums = short_evidence(evidence)
+    count, sums = evidence.known_short()
     return Sample(np.clip(ratio(sums, count), 0, 1), count / dispersion(count, sums, evidence.totals.short_squares))

@@ -1,38 +1,51 @@
 """The usual ways to run Thompson sampling on late rewards, for comparison. They are offline only."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..algorithms.catalog import POLICIES
 from ..algorithms.policy import Policy
-from ..algorithms.thompson import Beliefs, SamplingPolicy
+from ..algorithms.thompson import Thompson
 from ..arrays import Floats
-from ..evidence.totals import Evidence, long_evidence, paired_evidence, short_evidence
+from ..evidence.evidence import Evidence
+from ..models.beliefs import Beliefs
+from ..models.delay import project
+from ..models.sample import short_sample
 
 _DRAWS = 128
 
+Count = Callable[[Evidence], tuple[Floats, Floats]]
 
-class BetaThompson(SamplingPolicy):
+
+class BetaThompson(Thompson):
     """A Beta(1, 1) prior on a reward in [0, 1], refreshed every max(10, t / 50) rounds."""
 
-    def __init__(self, count: Callable[[Evidence], tuple[Floats, Floats]]) -> None:
-        self._count = count
+    reads_periods = False
 
-    def assess(self, evidence: Evidence, rng: np.random.Generator) -> Beliefs:
-        n, rewards = self._count(evidence)
-        return Beliefs(rng.beta(1 + rewards[..., None], 1 + (n - rewards)[..., None], (*n.shape, _DRAWS)), n)
+    def __init__(self, count: Count) -> None:
+        super().__init__(partial(_beta_beliefs, count))
 
-    def patience(self, pulls: float, arms: int) -> int:
+    def pulls_between_refits(self, pulls: float, arms: int) -> int:
         return max(10, int(pulls / 50))
+
+
+class DelayAwareThompson(BetaThompson):
+    reads_periods = True
+
+
+def _beta_beliefs(count: Count, evidence: Evidence, rng: np.random.Generator) -> Beliefs:
+    n, rewards = count(evidence)
+    return Beliefs(rng.beta(1 + rewards[..., None], 1 + (n - rewards)[..., None], (*n.shape, _DRAWS)), n)
 
 
 def _final_pulls(evidence: Evidence) -> tuple[Floats, Floats]:
     kappa = evidence.rules.kappa
     if kappa == 0:
-        return long_evidence(evidence)
-    n, short, long = paired_evidence(evidence)
+        return evidence.final_long()
+    n, short, long = evidence.final_pairs()
     return n, (long + kappa * short) / (1 + kappa)
 
 
@@ -41,10 +54,17 @@ def _all_pulls(evidence: Evidence) -> tuple[Floats, Floats]:
     return totals.pulls, (totals.long_sum + kappa * totals.short_sum) / (1 + kappa)
 
 
+def _projected_pulls(evidence: Evidence) -> tuple[Floats, Floats]:
+    """Corrected for delay and for the spread of revenue as `thompson` is. The short reward counts only through κ."""
+    kappa, long, short = evidence.rules.kappa, project(evidence).long, short_sample(evidence)
+    return long.size, long.size * (long.mean + kappa * short.mean) / (1 + kappa)
+
+
 BASELINES: dict[str, Policy[Any]] = {
     "wait": BetaThompson(_final_pulls),
     "eager": BetaThompson(_all_pulls),
-    "short-only": BetaThompson(short_evidence),
+    "short-only": BetaThompson(Evidence.known_short),
+    "delay-only": DelayAwareThompson(_projected_pulls),
 }
 
 OFFLINE_POLICIES = POLICIES | BASELINES

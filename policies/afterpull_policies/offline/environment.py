@@ -1,11 +1,11 @@
 """What the simulator needs of a world."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Bools, Floats, Ints
 from ..evidence.rules import Rules, Unreported
 
 
@@ -22,7 +22,7 @@ class Rewards(NamedTuple):
     def as_posted(self, rules: Rules) -> "Rewards":
         """What a backend would send: nothing past the window, and under `zero` no zeros."""
         short, arrives = self.short, self.delay <= rules.window
-        if rules.unreported == "zero":
+        if rules.silence_is_zero:
             short, arrives = np.where(short > 0, short, np.nan), arrives & (self.long > 0)
         return Rewards(short, np.where(arrives, self.long, np.nan), self.delay)
 
@@ -51,3 +51,42 @@ class Environment(Protocol):
 
     def pull(self, first_round: int, arms: Ints, rng: np.random.Generator) -> Rewards:
         """The rewards of `arms`, whose rows are consecutive rounds and whose columns are independent runs."""
+
+
+class Visits(NamedTuple):
+    """Who comes in some consecutive rounds. All runs get the same visitors."""
+
+    values: Floats  # (rounds, arms): each arm's expected long + κ · short, for that visitor at that time
+    eligible: Bools | None = None  # (rounds, arms)
+    state: Any = None  # whatever `pull_for` needs to know of these visitors
+
+    def regret(self, arms: Ints) -> Floats:
+        """(rounds, runs)"""
+        offered = self.values if self.eligible is None else np.where(self.eligible, self.values, -np.inf)
+        best: Floats = offered.max(axis=1, keepdims=True)
+        return best - self.values[np.arange(len(arms))[:, None], arms]
+
+
+@runtime_checkable
+class Changing(Protocol):
+    """An `Environment` that also has these two methods may differ from round to round. They replace `pull`."""
+
+    def visits(self, first_round: int, count: int, rng: np.random.Generator) -> Visits: ...
+
+    def pull_for(self, visits: Visits, first_round: int, arms: Ints, rng: np.random.Generator) -> Rewards: ...
+
+
+class _Steady:
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self._values = np.asarray(environment.values, dtype=float)[None]
+
+    def visits(self, first_round: int, count: int, rng: np.random.Generator) -> Visits:
+        return Visits(self._values.repeat(count, axis=0))
+
+    def pull_for(self, visits: Visits, first_round: int, arms: Ints, rng: np.random.Generator) -> Rewards:
+        return self._environment.pull(first_round, arms, rng)
+
+
+def changing(environment: Environment) -> Changing:
+    return environment if isinstance(environment, Changing) else _Steady(environment)

@@ -8,15 +8,17 @@ import numpy as np
 from ..algorithms.policy import State
 from ..arrays import Floats, Ints
 from ..choosing.chooser import Chooser
-from ..evidence.rules import COHORTS_PER_WINDOW, Rules
+from ..choosing.decision import Decision
+from ..evidence.periods import ALL_ARMS, MIXED_OFFERS, NO_SLOT
+from ..evidence.rules import COHORTS_PER_WINDOW, STEP_SCALE_PER_ARM, Rules
 from .baselines import OFFLINE_POLICIES
 from .environment import Rewards
 from .estimators import Estimate, curve_ends
-from .ledger import Ledger, Pulls
+from .ledger import Batch, Ledger
 from .log import Log
 from .off_policy import Evaluator
 
-LARGEST_GROUP = 256
+_MOST_SHARED_ROWS = 256
 _RARE_PROPENSITIES = 0.1
 
 
@@ -41,7 +43,7 @@ def replay_policy(
     learner, ends = _Learner(log, policy, seed), curve_ends(len(log))
     weights, intended = np.empty(len(log)), np.zeros((len(ends), len(log.arm_names)))
     for point, (start, end) in enumerate(zip([0, *ends[:-1].tolist()], ends.tolist(), strict=True)):
-        for rows in _groups(start, end):
+        for rows in _stretches(start, end):
             chances, wanted = learner.step(rows)
             weights[rows] = chances / log.propensity[rows]
             intended[point] += wanted
@@ -52,10 +54,10 @@ def replay_policy(
     return PolicyValue(*curve[-1], self_normalised, learner.matched, *support, ends, curve, shares)
 
 
-def _groups(start: int, end: int) -> Iterator[slice]:
+def _stretches(start: int, end: int) -> Iterator[slice]:
     """Rows that are decided on the same evidence, like a group commit: at most 0.5% of those so far."""
     while start < end:
-        stop = min(start + min(max(start // 200, 1), LARGEST_GROUP), end)
+        stop = min(start + min(max(start // 200, 1), _MOST_SHARED_ROWS), end)
         yield slice(start, stop)
         start = stop
 
@@ -67,8 +69,14 @@ class _Learner:
         arms, chosen = len(log.arm_names), OFFLINE_POLICIES[policy]
         # Time is stretched if need be, so that a cohort is a fine part of the window in any unit.
         self._pace = max(1.0, COHORTS_PER_WINDOW / log.window)
-        self._rules = Rules(log.kappa, log.unreported, horizon=len(log), window=log.window * self._pace)
-        self._ledger = Ledger(self._rules, 1, arms, end=log.time[-1] * self._pace, history=chosen.models_delay)
+        self._rules = Rules(
+            log.kappa,
+            log.unreported,
+            horizon=len(log),
+            window=log.window * self._pace,
+            step_scale=STEP_SCALE_PER_ARM * arms,
+        )
+        self._ledger = Ledger(self._rules, 1, arms, end=log.time[-1] * self._pace, periods=chosen.reads_periods)
         self._chooser = Chooser(chosen, State.initial(1, arms), np.random.default_rng(seed))
         # Rejection sampling: a row that the log was likely to produce is that much less likely to be kept.
         # The rarest are all kept, or one tiny propensity would throw the whole log away.
@@ -82,13 +90,19 @@ class _Learner:
         chances, wanted = self._probabilities(rows)
         kept = rows.start + (self._hurdle[rows] < chances).nonzero()[0]
         if len(kept):
-            self.matched += len(kept)
-            time, delay = log.time[kept], log.delay[kept]
-            due = log.time.searchsorted(time + delay, side="right")
-            posted = Rewards(log.short[kept], log.long[kept], delay * self._pace).as_posted(self._rules)
-            long = np.where(due < len(log), posted.long, np.nan)
-            self._ledger.record(Pulls(log.arm[kept], time * self._pace, posted.short, long, posted.delay, due * 1.0))
+            self._learn_from(kept, chances[kept - rows.start])
         return chances, wanted
+
+    def _learn_from(self, rows: Ints, chances: Floats) -> None:
+        log = self._log
+        self.matched += len(rows)
+        time, delay = log.time[rows], log.delay[rows, None]
+        due = log.time.searchsorted(time[:, None] + delay, side="right") * 1.0
+        posted = Rewards(log.short[rows, None], log.long[rows, None], delay * self._pace).as_posted(self._rules)
+        posted = posted._replace(long=np.where(due < len(log), posted.long, np.nan))
+        offer = np.full(len(rows), ALL_ARMS) if log.subset is None else MIXED_OFFERS + 1 + log.subset[rows]
+        arms, slot = log.arm[rows, None], np.full(len(rows), NO_SLOT)
+        self._ledger.record(Batch(arms, chances[:, None], posted, due, 0 * due, time * self._pace, offer, slot))
 
     def _probabilities(self, rows: slice) -> tuple[Floats, Floats]:
         log, arms = self._log, self._log.arm[rows]
@@ -96,5 +110,5 @@ class _Learner:
             probabilities = self._chooser.probabilities()[0]
             return probabilities[arms], probabilities * len(arms)
         subsets, of_row = np.unique(log.subset[rows], return_inverse=True)
-        by_row = np.vstack([self._chooser.probabilities(log.eligible(subset)) for subset in subsets])[of_row]
+        by_row = np.vstack([self._chooser.probabilities(Decision(log.eligible(subset))) for subset in subsets])[of_row]
         return by_row[np.arange(len(arms)), arms], by_row.sum(axis=0)

@@ -1,18 +1,20 @@
 """Scenarios: worlds described by data. docs/offline.md has the format."""
 
 from functools import cached_property
+from itertools import pairwise
 from typing import Annotated, Literal, Self, TypeAlias
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from ..arrays import Floats, Ints, ratio
+from ..arrays import Bools, Floats, Ints
 from ..evidence.rules import Unreported
-from .environment import Rewards
+from .environment import Rewards, Visits
 
 Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 Positive: TypeAlias = Annotated[float, Field(gt=0)]
 Rounds: TypeAlias = Annotated[float, Field(ge=0)]
+Factor: TypeAlias = Annotated[float, Field(ge=0)]
 
 
 class _Strict(BaseModel):
@@ -86,13 +88,34 @@ class Arm(_Strict):
     lost: Share = 0.0
 
 
+class _Factors(_Strict):
+    """What multiplies each arm's chance of each reward. Where one is left out, it is 1."""
+
+    short: tuple[Factor, ...] | None = None
+    long: tuple[Factor, ...] | None = None
+
+    def table(self, arms: int) -> Floats:
+        return np.array([self.short or [1.0] * arms, self.long or [1.0] * arms])
+
+
+class Drift(_Factors):
+    round: int = Field(ge=0)
+
+
+class Segment(_Factors):
+    weight: Positive = 1.0
+    context: dict[str, bool | float | str | None] = {}
+    eligible: tuple[str, ...] | None = Field(None, min_length=1)
+
+
 class _Reward:
     """One kind of reward of all the arms, as arrays."""
 
     def __init__(self, rewards: list[float | Beta]) -> None:
         rows = [(r.chance, r.a, r.b) if isinstance(r, Beta) else (r, 1.0, 0.0) for r in rewards]
         self.chance, self._a, self._b = np.array(rows).T
-        self.mean: Floats = self.chance * self._a / (self._a + self._b)
+        self.amount: Floats = self._a / (self._a + self._b)
+        self.mean: Floats = self.chance * self.amount
         self._any_beta = bool(self._b.any())
 
     def amounts(self, hit: np.ndarray, arms: Ints, rng: np.random.Generator) -> Floats:
@@ -110,6 +133,9 @@ class Scenario(_Strict):
     unreported: Unreported = "ignore"
     link: Literal["independent", "funnel"] = "independent"
     arms: tuple[Arm, ...] = Field(min_length=1, max_length=1000)
+    drift: tuple[Drift, ...] = ()
+    contexts: tuple[Segment, ...] = ()
+    upload_every: int | None = Field(None, ge=1)
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -118,6 +144,18 @@ class Scenario(_Strict):
         for arm, short, long in zip(self.arms, self._short.chance, self._long.chance, strict=True):
             if self.link == "funnel" and long > short:
                 raise ValueError(f"in a funnel, {arm.name!r} cannot have long rewards more often than short ones")
+        for name, entries in (("drift", self.drift), ("contexts", self.contexts)):
+            if any(
+                len(factors) != len(self.arms)
+                for it in entries
+                for factors in (it.short, it.long)
+                if factors is not None
+            ):
+                raise ValueError(f"each list of factors in {name} needs one for each of the {len(self.arms)} arms")
+        if any(before.round >= after.round for before, after in pairwise(self.drift)):
+            raise ValueError("the entries of drift must be in order of their rounds")
+        if unknown := {arm for segment in self.contexts for arm in segment.eligible or ()} - set(self.arm_names):
+            raise ValueError(f"eligible names {min(unknown)!r}, which is not an arm")
         return self
 
     @property
@@ -136,12 +174,32 @@ class Scenario(_Strict):
     def values(self) -> Floats:
         return self.long_means + self.kappa * self.short_means
 
-    def pull(self, first_round: int, arms: Ints, rng: np.random.Generator) -> Rewards:
-        chances = rng.random((2, *arms.shape))
-        clicked = chances[0] < self._short.chance[arms]
-        converted = chances[1] < self._conversion[arms]
+    def chances(self, rounds: Ints, segments: Ints) -> Floats:
+        """(rounds, 2, arms): each arm's chance of a short and of a long reward."""
+        starts, by_time = self._drift
+        chances: Floats = by_time[starts.searchsorted(rounds, side="right") - 1]
+        if self.contexts:
+            chances *= self._segment_factors[segments]
+        np.minimum(chances, 1, out=chances)
         if self.link == "funnel":
-            converted &= clicked
+            np.minimum(chances[:, 1], chances[:, 0], out=chances[:, 1])
+        return chances
+
+    def visits(self, first_round: int, count: int, rng: np.random.Generator) -> Visits:
+        segments = self._segment_ends.searchsorted(rng.random(count)) if self.contexts else np.zeros(count, int)
+        chances = self.chances(np.arange(first_round, first_round + count), segments)
+        values = chances[:, 1] * self._long.amount + chances[:, 0] * (self.kappa * self._short.amount)
+        return Visits(values, None if self._eligible is None else self._eligible[segments], state=chances)
+
+    def pull(self, first_round: int, arms: Ints, rng: np.random.Generator) -> Rewards:
+        return self.pull_for(self.visits(first_round, len(arms), rng), first_round, arms, rng)
+
+    def pull_for(self, visits: Visits, first_round: int, arms: Ints, rng: np.random.Generator) -> Rewards:
+        cells = arms + visits.state[0].size * np.arange(len(arms))[:, None]
+        short, long = visits.state.take(cells), visits.state.take(cells + len(self.arms))
+        luck = rng.random(arms.shape)
+        clicked = luck < short
+        converted = (luck if self.link == "funnel" else rng.random(arms.shape)) < long
         delay = self._draw_delays(self._delay_of[converted.view(np.int8), arms], rng)
         if self._lost is not None:
             delay[rng.random(arms.shape) < self._lost[arms]] = np.inf
@@ -163,9 +221,26 @@ class Scenario(_Strict):
         return _Reward([arm.long for arm in self.arms])
 
     @cached_property
-    def _conversion(self) -> Floats:
-        chance: Floats = self._long.chance
-        return ratio(chance, self._short.chance) if self.link == "funnel" else chance
+    def _drift(self) -> tuple[Ints, Floats]:
+        """From which round each table of chances holds, and the tables."""
+        entries = [Drift(round=0), *self.drift]
+        factors = np.array([entry.table(len(self.arms)) for entry in entries])
+        return np.array([entry.round for entry in entries]), factors * [self._short.chance, self._long.chance]
+
+    @cached_property
+    def _segment_factors(self) -> Floats:
+        return np.array([segment.table(len(self.arms)) for segment in self.contexts])
+
+    @cached_property
+    def _segment_ends(self) -> Floats:
+        ends = np.cumsum([segment.weight for segment in self.contexts])
+        return np.asarray(ends / ends[-1])
+
+    @cached_property
+    def _eligible(self) -> Bools | None:
+        if not any(segment.eligible for segment in self.contexts):
+            return None
+        return np.array([np.isin(self.arm_names, it.eligible or self.arm_names) for it in self.contexts])
 
     @cached_property
     def _lost(self) -> Floats | None:

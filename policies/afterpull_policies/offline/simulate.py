@@ -9,40 +9,58 @@ import numpy as np
 
 from ..algorithms.policy import State
 from ..arrays import Floats, Ints
-from ..choosing.chooser import Chooser
-from ..evidence.rules import Rules
-from ..evidence.totals import Evidence
+from ..choosing.chooser import Chooser, Draw
+from ..choosing.decision import Decision
+from ..evidence.evidence import Evidence
+from ..evidence.periods import ALL_ARMS, NO_SLOT, offer_of
+from ..evidence.rules import STEP_SCALE_PER_ARM, Rules
 from .baselines import BASELINES, OFFLINE_POLICIES
-from .environment import Environment, Rewards
+from .environment import Environment, Rewards, Visits, changing
 from .estimators import Estimate, curve_ends, mean_of_runs
-from .ledger import Ledger, Pulls
+from .ledger import Batch, Ledger
 
 # Unless a simulation is exact, rounds share their evidence, as requests do in a group commit. It is then
 # out of date by at most a thousandth of the run so far.
-_ROUNDS_A_GROUPED_ONE = 1_000
-_LARGEST_GROUP = 64
+_ROUNDS_PER_SHARED_ROUND = 1_000
+_MOST_SHARED_ROUNDS = 64
+_ROUNDS_PER_TALLY = 1_000
 
 
-class Step(NamedTuple):
-    """Some consecutive rounds. Arrays have a row a round and a column a run."""
+class Stretch(NamedTuple):
+    """Some consecutive rounds. Arrays have a row per round and a column per run."""
 
     first_round: int
     arms: Ints
     propensities: Floats
     posted: Rewards
+    visits: Visits
 
 
 class Simulator:
+    """Plays one policy. `upload_every` holds long rewards back until the next multiple of that many rounds."""
+
     def __init__(
-        self, environment: Environment, policy: str, runs: int, seed: int, *, exact: bool = False, history: bool = False
+        self,
+        environment: Environment,
+        policy: str,
+        runs: int,
+        seed: int,
+        *,
+        exact: bool = False,
+        periods: bool = False,
+        upload_every: int | None = None,
     ) -> None:
-        self._environment = environment
+        self._environment = changing(environment)
+        self._rounds = environment.rounds
         self._runs, self._arms = runs, len(environment.arm_names)
+        self._upload_every = upload_every or getattr(environment, "upload_every", None)
         self._rules = Rules(
             kappa=environment.kappa,
             unreported=environment.unreported,
             horizon=environment.rounds,
             window=environment.window or environment.rounds,
+            grace=self._upload_every or 0,
+            step_scale=STEP_SCALE_PER_ARM * self._arms,
         )
         self._rng = np.random.default_rng([seed, 1])
         self._policy = OFFLINE_POLICIES[policy]
@@ -54,38 +72,55 @@ class Simulator:
             runs,
             self._arms,
             end=environment.rounds,
-            history=history or self._policy.models_delay,
+            periods=periods or self._policy.reads_periods,
             close_by_cohort=self._by_cohort,
         )
-        self._run_numbers = np.arange(runs)
         self._exact = exact
         self.round = 0
 
     def evidence(self) -> Evidence:
         return self._ledger.evidence(self.round, self.round)
 
-    def steps(self) -> Iterator[Step]:
-        while self.round < self._environment.rounds:
-            yield self._step(min(self._unchanging_rounds(), self._environment.rounds - self.round))
+    def stretches(self, longest: int | None = None) -> Iterator[Stretch]:
+        """`longest` lets a study look at the evidence more often than the policy does."""
+        while self.round < self._rounds:
+            end = min(self.round + self._unchanging_rounds(), self._rounds)
+            self._chooser.observe(self.evidence(), end - self.round)
+            while self.round < end:
+                yield self._play(min(end - self.round, longest - self.round % longest if longest else end))
 
     def _unchanging_rounds(self) -> int:
-        group = 1 if self._exact else min(self.round // _ROUNDS_A_GROUPED_ONE, _LARGEST_GROUP)
-        patience = self._policy.patience(self.round, self._arms) or max(group, 1)
-        return min(patience, math.ceil(self._rules.cohort_width)) if self._by_cohort else patience
+        shared = 1 if self._exact else min(self.round // _ROUNDS_PER_SHARED_ROUND, _MOST_SHARED_ROUNDS)
+        rounds = self._policy.pulls_between_refits(self.round, self._arms) or max(shared, 1)
+        return min(rounds, math.ceil(self._rules.cohort_width)) if self._by_cohort else rounds
 
-    def _step(self, count: int) -> Step:
+    def _play(self, count: int) -> Stretch:
         first = self.round
-        self._chooser.observe(self.evidence(), count)
-        draw = self._chooser.draw(count)
+        visits = self._environment.visits(first, count, self._rng)
+        draw, offer = self._draw(count, visits)
         arms, propensities = draw.arms.T, draw.propensities.T
-        posted = self._environment.pull(first, arms, self._rng).as_posted(self._rules)
-        time = np.arange(first, first + count, dtype=float).repeat(self._runs)
-        short, long, delay = (part.ravel() for part in posted)
-        self._ledger.record(
-            Pulls((arms * self._runs + self._run_numbers).ravel(), time, short, long, delay, time + delay + 1)
-        )
+        posted = self._environment.pull_for(visits, first, arms, self._rng).as_posted(self._rules)
+        time = np.arange(first, first + count, dtype=float)
+        known = time[:, None] + posted.delay + 1
+        due = np.ceil(known / self._upload_every) * self._upload_every if self._upload_every else known
+        lag = np.subtract(due, known, out=np.zeros_like(due), where=np.isfinite(due))
+        self._ledger.record(Batch(arms, propensities, posted, due, lag, time, offer, np.full(count, NO_SLOT)))
         self.round += count
-        return Step(first, arms, propensities, posted)
+        return Stretch(first, arms, propensities, posted, visits)
+
+    def _draw(self, count: int, visits: Visits) -> tuple[Draw, Ints]:
+        offer = np.full(count, ALL_ARMS)
+        if visits.eligible is None:
+            return self._chooser.draw(count), offer
+        draw = Draw(np.empty((self._runs, count), np.int64), np.empty((self._runs, count)))
+        subsets, of_round = np.unique(visits.eligible, axis=0, return_inverse=True)
+        for number, eligible in enumerate(subsets):
+            rounds = np.flatnonzero(of_round == number)
+            draw.arms[:, rounds], draw.propensities[:, rounds] = self._chooser.draw(
+                len(rounds), Decision(eligible[None])
+            )
+            offer[rounds] = offer_of(np.packbits(eligible).tobytes())
+        return draw, offer
 
 
 @dataclass(frozen=True)
@@ -108,23 +143,24 @@ def simulate_policy(
     seed: int,
     exact: bool,
     progress: Callable[[int], None] | None = None,
+    upload_every: int | None = None,
 ) -> Simulation:
-    values = np.asarray(environment.values, dtype=float)
-    gaps, arms = values.max() - values, len(values)
-    ends = curve_ends(environment.rounds)
-    pulls = np.zeros((len(ends), runs, arms))
+    ends, arms = curve_ends(environment.rounds), len(environment.arm_names)
+    pulls, regret = np.zeros((len(ends), arms)), np.zeros((len(ends), runs))
     counted, waiting = 0, []
-    for step in Simulator(environment, policy, runs, seed, exact=exact).steps():
-        waiting.append(step.arms)
-        reached = step.first_round + len(step.arms)
-        if reached - counted >= 1000 or reached == environment.rounds:
-            point = ends.searchsorted(np.arange(counted, reached), side="right")[:, None]
-            np.add.at(pulls.reshape(-1), ((point * runs + np.arange(runs)) * arms + np.vstack(waiting)).ravel(), 1.0)
+    simulator = Simulator(environment, policy, runs, seed, exact=exact, upload_every=upload_every)
+    for stretch in simulator.stretches():
+        waiting.append((stretch.arms, stretch.visits.regret(stretch.arms)))
+        if simulator.round - counted >= _ROUNDS_PER_TALLY or simulator.round == environment.rounds:
+            point = ends.searchsorted(np.arange(counted, simulator.round), side="right")
+            pulled, lost = map(np.vstack, zip(*waiting, strict=True))
+            np.add.at(pulls.reshape(-1), (point[:, None] * arms + pulled).ravel(), 1.0)
+            firsts = np.flatnonzero(np.diff(point, prepend=-1))
+            regret[point[firsts]] += np.add.reduceat(lost, firsts)
             if progress:
-                progress(reached - counted)
-            counted, waiting = reached, []
-    regret = (pulls @ gaps).cumsum(axis=0)
+                progress(simulator.round - counted)
+            counted, waiting = simulator.round, []
+    regret = regret.cumsum(axis=0)
     curve = [mean_of_runs(row) for row in regret]
-    by_arm = pulls.sum(axis=1)
-    shares = by_arm / by_arm.sum(axis=1, keepdims=True)
+    shares = pulls / pulls.sum(axis=1, keepdims=True)
     return Simulation(curve[-1].value, curve[-1].interval, regret[-1], list(environment.arm_names), ends, curve, shares)

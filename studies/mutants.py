@@ -1,0 +1,70 @@
+"""Remove each safeguard of the commit protocol in turn, and see that a test fails: `python -m studies.mutants`."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from .markdown import print_table
+from .parallel import in_parallel
+
+ROOT = Path(__file__).parents[1]
+TESTS = ["tests/service/test_safeguards.py", "tests/service/test_exactness.py"]
+
+# safeguard: (file, its code, what takes its place)
+MUTANTS = {
+    "the fence": ("engine/upkeep.py", "if transaction.head.fence < first_open:", "if False:"),
+    "the store's clock": ("operations/worker.py", "self.clock.synchronise(self.store)", "self.store.time()"),
+    "the revision is expected": ("engine/transaction.py", "in (REVISION, self.writer)", "in (self.writer,)"),
+    "the writer's cell is expected": ("engine/transaction.py", "in (REVISION, self.writer)", "in (REVISION,)"),
+    "a lost reply is looked up": ("engine/transaction.py", "if self.head.cells.get(self.writer) != token:", "if True:"),
+    "a deletion is a revision": ("engine/transaction.py", " or EXPERIMENT in change.remove.get(HEAD, ())", ""),
+    "a read checks the revision": (
+        "engine/transaction.py",
+        "if found[HEAD].get(REVISION, ABSENT) != self.head.revision:",
+        "if False:",
+    ),
+    "the pause": ("engine/transaction.py", "if self.head.is_paused(self.clock.now_ms()):", "if False:"),
+    "a written cell is expected": (
+        "engine/draft.py",
+        "        self.rely_on(cell)\n        self.change.put",
+        "        self.change.put",
+    ),
+    "a request id's other spans are expected": ("operations/repeats.py", "draft.rely_on(cell)", "pass"),
+    "a closing cohort is expected": ("engine/upkeep.py", "change.expect[cohort] = found[cohort]", "pass"),
+    "the table's version is expected": ("storage/journal.py", "change.expect[PERIODS][_VERSION] =", "_ ="),
+    "feedback obeys the fence": (
+        "operations/group.py",
+        " or self.experiment.cohort_of(record.time_ms) < self.fence",
+        "",
+    ),
+    "a select obeys the fence": ("operations/select.py", "experiment.cohort_start_ms(group.fence)", "0"),
+    "a refusal reads the revision": ("operations/group.py", "elif not self.draft.has_read:", "elif False:"),
+    "a commit fetches the totals": ("engine/transaction.py", "TOTALS if cache.wants_totals else None", "None"),
+    "the cache grows old": (
+        "engine/cache.py",
+        "return time.monotonic() - self._exact_at <= MAX_LAG + self._refresh_interval",
+        "return True",
+    ),
+}
+
+
+def first_failure(safeguard: str) -> str:
+    file, code, replacement = MUTANTS[safeguard]
+    with TemporaryDirectory() as folder:
+        path = Path(shutil.copytree(ROOT / "service/afterpull", Path(folder, "afterpull")), file)
+        assert code in path.read_text(), f"{file} no longer has the code of {safeguard!r}"
+        path.write_text(path.read_text().replace(code, replacement))
+        command = [sys.executable, "-m", "pytest", "-xq", "-n0", "--tb=no", "-k", "sqlite", *TESTS]
+        env = os.environ | {"PYTHONPATH": folder}
+        output = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True).stdout
+    failed = [line.partition("::")[2].partition("[")[0] for line in output.splitlines() if line.startswith("FAILED")]
+    return failed[0] if failed else "NONE"
+
+
+if __name__ == "__main__":
+    failures = in_parallel(first_failure, MUTANTS)
+    print_table(["without", "the first test that fails"], zip(MUTANTS, failures, strict=True))
+    sys.exit("NONE" in failures)

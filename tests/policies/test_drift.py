@@ -1,0 +1,100 @@
+"""A world that changes: short forms of the studies of drift, uploads and false winners."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from afterpull.offline import InputError, simulate
+from afterpull_policies.evidence.periods import ALL_ARMS, MIXED_OFFERS, NO_SLOT, Blocks, Periods, pull_terms
+from afterpull_policies.evidence.rules import Rules
+from studies.calibration import CHANGING, CONTESTS, contest, current_coverage, share_with_a_winner
+
+RULES = Rules(window=64)
+
+
+def add_pulls(periods, times, offer=ALL_ARMS):
+    times = np.array(times, dtype=float)
+    block = periods.locate(Blocks.of(RULES, RULES.step(times), times, offer, NO_SLOT), times)
+    periods.add(block, np.zeros(len(times), int), pull_terms(times, np.ones(len(times))))
+
+
+@given(st.lists(st.tuples(st.integers(0, 400), st.floats(0, 1)), min_size=1, max_size=30))
+def test_periods_are_the_same_whenever_they_are_merged_and_however_late_a_pull_is_added(events):
+    eager, lazy, now, times = Periods.empty(1, 1), Periods.empty(1, 1), 0, []
+    for wait, share_of_now in events:
+        eager.merge(now := now + wait)
+        times.append(round(now * share_of_now))
+        add_pulls(eager, times[-1:])
+    add_pulls(lazy, times)
+    lazy.merge(now)
+    np.testing.assert_array_equal(eager.keys, lazy.keys)
+    np.testing.assert_array_equal(eager.table, lazy.table)
+    np.testing.assert_array_equal(eager.spans, lazy.spans)
+
+
+def test_periods_stay_few_and_lose_no_pull():
+    periods = Periods.empty(1, 1)
+    for start in range(0, 1_000_000, 10_000):
+        add_pulls(periods, np.arange(start, start + 10_000, 10))
+        periods.merge(start + 10_000)
+    assert len(periods.period_starts()) < 170 and periods.sums.pulls.sum() == 100_000
+
+
+def test_a_step_tells_only_so_many_sets_of_arms_apart():
+    periods = Periods.empty(1, 10)
+    add_pulls(periods, np.zeros(500), offer=np.arange(500) + 2)
+    pulls = periods.sums.pulls.sum(axis=(1, 2))
+    assert (np.count_nonzero(pulls), pulls[periods.blocks.offer == MIXED_OFFERS].sum()) == (65, 500 - 64)
+
+
+@pytest.mark.parametrize(
+    ("factors", "best"),
+    [
+        ({"short": [0.3, 1, 1], "long": [0.3, 1, 1]}, 1),
+        ({"long": [0.3, 1, 1]}, 1),
+        ({"short": [1, 1, 3], "long": [1, 1, 5]}, 2),
+        ({"short": [0.3] * 3, "long": [0.3] * 3}, 0),
+    ],
+    ids=["the leader fades", "the leader's checkout breaks", "a loser rises", "a sale ends"],
+)
+def test_thompson_ends_on_the_best_arm_after(factors, best):
+    world = contest([0.15, 0.1, 0.06], rounds=40_000, drift=[{"round": 15_000, **factors}])
+    assert simulate(world, ["thompson"], runs=8)["thompson"].shares[-10:, best].mean() > 0.85
+
+
+def test_regret_is_counted_against_the_best_arm_of_each_round():
+    world = contest([0.2, 0.1], rounds=2000, drift=[{"round": 1000, "long": [0, 1]}], contexts=[{"eligible": ["0"]}])
+    assert simulate(world, ["uniform"], runs=2)["uniform"].regret == 0
+    assert simulate(world | {"contexts": []}, ["uniform"], runs=50)["uniform"].regret == pytest.approx(100, rel=0.03)
+
+
+def test_uploads_hold_long_rewards_back():
+    world = contest([0.5, 0.1], rounds=4000)
+    prompt, uploaded = (simulate(world, ["delay-only"], runs=5, upload_every=it)["delay-only"] for it in (None, 3000))
+    assert uploaded.shares[40:70, 0].mean() < 0.6 < 0.9 < min(prompt.shares[40:70, 0].mean(), uploaded.shares[-1, 0])
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"drift": [{"round": 0, "long": [1]}]}, "one for each of the 2 arms"),
+        ({"drift": [{"round": 5}, {"round": 1}]}, "in order"),
+        ({"contexts": [{"eligible": ["z"]}]}, "'z'"),
+    ],
+)
+def test_a_bad_world_names_its_cause(fields, cause):
+    with pytest.raises(InputError, match=cause):
+        simulate(contest([0.1, 0.1], **fields), ["uniform"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["all rates triple", "daily seasons", "unequal eligibility", "nightly uploads"])
+def test_identical_arms_seldom_get_a_winner(name):
+    assert share_with_a_winner(CONTESTS[name], experiments=60, every=1000) <= 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["all rates triple", "nightly uploads"])
+def test_current_rates_cover_the_truth(name):
+    assert current_coverage(CHANGING[name], runs=6).mean() >= 0.9
