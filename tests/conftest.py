@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 from contextlib import AsyncExitStack
 
 import fakeredis
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from afterpull.storage.redis import RedisStore
 from afterpull.storage.urls import store_at
 from loadtest import servers
+from loadtest.released import released_environment
 from tests.harness import Clock, running_worker
 
 settings.register_profile(
@@ -27,6 +29,16 @@ def program():
         return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
 
     return find
+
+
+@pytest.fixture(scope="session")
+def released(program, tmp_path_factory):
+    """The environment in which `python -m afterpull` is the release that wrote format 1."""
+    program("git")
+    try:
+        return released_environment(tmp_path_factory.mktemp("released"))
+    except subprocess.CalledProcessError:
+        return (pytest.fail if os.environ.get("CI") else pytest.skip)("the released commit is not in this checkout")
 
 
 @pytest.fixture(scope="session")

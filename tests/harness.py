@@ -11,10 +11,11 @@ import pytest
 from afterpull.api.access import Access
 from afterpull.api.app import create_app
 from afterpull.engine.clock import to_text
-from afterpull.operations.worker import Engine
+from afterpull.operations.worker import Worker
 from afterpull.storage.keys import LAST, space_of
+from afterpull_policies.evidence.evidence import Evidence
 from afterpull_policies.evidence.rules import Rules
-from afterpull_policies.evidence.totals import Evidence, Totals
+from afterpull_policies.evidence.totals import Totals
 
 one_store = pytest.mark.parametrize("connect", ["sqlite"], indirect=True)
 real_stores = pytest.mark.parametrize("connect", ["sqlite", "redis"], indirect=True)
@@ -37,9 +38,9 @@ class Clock:
         return to_text(self.ms + round(offset * 1000))
 
 
-class Worker(httpx.AsyncClient):
-    def __init__(self, engine, access):
-        self.engine, self.app = engine, create_app(engine, access)
+class Api(httpx.AsyncClient):
+    def __init__(self, worker, access):
+        self.worker, self.app = worker, create_app(worker, access)
         super().__init__(transport=httpx.ASGITransport(self.app), base_url="http://localhost")
 
     async def define(self, arms="ab", name="ads", **fields):
@@ -78,15 +79,15 @@ class Worker(httpx.AsyncClient):
         return ok(await self.get(f"/experiments/{name}/pulls?limit=10000"))["pulls"]
 
     async def buckets(self, name="ads"):
-        return await self.engine.store.buckets(space_of(name), "", LAST, 100_000)
+        return await self.worker.store.buckets(space_of(name), "", LAST, 100_000)
 
 
 @asynccontextmanager
 async def running_worker(store, *, seed=None, access=None, deadline=60, **options):
     rng = None if seed is None else np.random.default_rng(seed)
-    engine = Engine(store, rng=rng, deadline=deadline, **options)
-    async with engine.running(background=False), Worker(engine, access or Access()) as worker:
-        yield worker
+    worker = Worker(store, rng=rng, deadline=deadline, **options)
+    async with worker.running(background=False), Api(worker, access or Access()) as api:
+        yield api
 
 
 def ok(response):

@@ -17,6 +17,7 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="the chaos run finds 
 
 
 @linux
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["redis", "sqlite"])
 def test_a_short_chaos_run(store, program, tmp_path):
     setting = chaos.on_redis if store == "redis" and program("redis-server") else chaos.on_sqlite

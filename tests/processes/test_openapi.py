@@ -11,7 +11,7 @@ def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_schema(tmp
         with Client(service.url, timeout=30) as client:
             client.put_experiment("ads", ["a", "b"])
             client.long(client.select("ads").pull_id, 1)
-        checks = "not_a_server_error,response_schema_conformance,content_type_conformance"
+        checks = "not_a_server_error,response_schema_conformance,content_type_conformance,status_code_conformance"
         options = ["--checks", checks, "--phases", "examples,fuzzing", "--max-examples", "15", "--seed", "0"]
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{service.url}/openapi.json", *options]
         ended = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=240)

@@ -50,6 +50,7 @@ def is_master(node):
     return node.client.info("replication")["role"] == "master"
 
 
+@pytest.mark.slow
 def test_cluster(secure, tmp_path):
     config, login, trust = secure
     with servers.cluster(tmp_path, config + ACL, **login) as nodes:
@@ -75,6 +76,7 @@ def test_cluster(secure, tmp_path):
         assert "slot5" in afterpull("backup", tmp_path / "all.gz", "--store", url).stdout
 
 
+@pytest.mark.slow
 def test_sentinel(secure, tmp_path):
     config, login, trust = secure
     with servers.sentinel(tmp_path, config, ACL, "user watcher on >secret +@all\n", **login) as (

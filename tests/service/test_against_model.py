@@ -80,7 +80,7 @@ async def play(connect, name, unreported, steps):
                 clock.advance(rest[0])
                 for pull in pulls:
                     pull.age += rest[0]
-                await api.engine.tick()
+                await api.worker.tick()
             else:
                 pull, details = pulls[-1 - rest[0] % len(pulls)], rest[1:]
                 when = {"occurred_at": clock.text(-pull.age)} if details and details[1] else {}

@@ -19,7 +19,7 @@ RELEASED = Path(__file__).with_name("released")
 
 async def backed_up(api, path):
     with path.open("wb") as file:
-        await backup.back_up(api.engine.store, file)
+        await backup.back_up(api.worker.store, file)
     return path
 
 
@@ -32,12 +32,12 @@ async def test_everything_moves_there_and_back_between_stores(api, start_worker,
     stats, rows = await api.stats(), await api.rows()
 
     elsewhere = await start_worker(store_at(f"sqlite:///{tmp_path}/other.db", 30))
-    assert await backup.restore(elsewhere.engine.store, await backed_up(api, tmp_path / "1")) == (["ads", "mail"], [])
+    assert await backup.restore(elsewhere.worker.store, await backed_up(api, tmp_path / "1")) == (["ads", "mail"], [])
     await api.delete("/experiments/ads")
     path = await backed_up(elsewhere, tmp_path / "2")
     with pytest.raises(InputError, match="already has 'mail'"):
-        await backup.restore(api.engine.store, path)
-    assert await backup.restore(api.engine.store, path, skip_existing=True) == (["ads"], ["mail"])
+        await backup.restore(api.worker.store, path)
+    assert await backup.restore(api.worker.store, path, skip_existing=True) == (["ads"], ["mail"])
 
     assert (await api.stats(), await api.rows()) == (stats, rows)
     assert await api.select(request_id="r") == pending
@@ -60,7 +60,7 @@ async def test_a_backup_under_load_is_of_one_instant(start_worker, tmp_path):
     await load
     await api.select()
     copy = await start_worker(store_at(f"sqlite:///{tmp_path}/copy.db", 30), clock=StoreClock())
-    await backup.restore(copy.engine.store, path)
+    await backup.restore(copy.worker.store, path)
     assert (await copy.stats())["pulls"] == len(await copy.rows()) >= 8000
 
 
@@ -71,7 +71,7 @@ async def test_a_backup_under_load_is_of_one_instant(start_worker, tmp_path):
         (lambda data: data[:-20], "cut short"),
         (lambda data: b"arm,reward\n", "not a backup"),
         (lambda data: gzip.compress(gzip.decompress(data).rsplit(b"\n", 2)[0] + b"\n"), "cut short"),
-        (lambda data: gzip.compress(gzip.decompress(data).replace(b":1}", b":2}", 1)), "version 2"),
+        (lambda data: gzip.compress(gzip.decompress(data).replace(b":2}", b":3}", 1)), "version 3"),
     ],
 )
 async def test_a_bad_backup_restores_nothing(api, tmp_path, spoil, cause):
@@ -80,7 +80,7 @@ async def test_a_bad_backup_restores_nothing(api, tmp_path, spoil, cause):
     await api.delete("/experiments/ads")
     path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(InputError, match=cause):
-        await backup.restore(api.engine.store, path)
+        await backup.restore(api.worker.store, path)
     assert await api.buckets() == []
 
 
@@ -98,7 +98,7 @@ async def is_whole(api):
 
 async def test_a_version_1_backup_restores(api, tmp_path):
     (path := tmp_path / "v1.gz").write_bytes(gzip.compress((RELEASED / "v1.backup.jsonl").read_bytes()))
-    await backup.restore(api.engine.store, path)
+    await backup.restore(api.worker.store, path)
     await is_whole(api)
 
 

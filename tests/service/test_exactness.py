@@ -68,7 +68,7 @@ async def test_workers_that_close_the_same_pulls_count_them_once(api, start_work
         await api.play(1, 10, lambda arm: 0.5)
         clock.advance(5)
     clock.advance(100)
-    await asyncio.gather(*(worker.engine.tick() for worker in workers), api.select())
+    await asyncio.gather(*(worker.worker.tick() for worker in workers), api.select())
     assert [(await api.arm())["index"][field] for field in ("n", "mean")] == [50, 0.5]
 
 
@@ -100,7 +100,7 @@ async def test_a_skewed_clock_corrupts_nothing(api, start_worker, clock, skew):
     for _ in range(10):
         for selector, poster in ((api, skewed), (skewed, api)):
             recorded += (await poster.feedback("long", await selector.select(), 1)).is_success
-            await poster.engine.tick()
+            await poster.worker.tick()
         clock.advance(70)
         wrong.advance(70)
     clock.advance(1000)

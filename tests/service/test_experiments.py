@@ -59,7 +59,7 @@ async def test_deleting_leaves_nothing_and_old_ids_name_no_new_pull(api, start_w
     await api.define()
     old = await other.select(request_id="r")
     assert (await api.delete("/experiments/ads")).status_code == 204
-    assert (await api.buckets(), await api.engine.store.spaces()) == ([], [])
+    assert (await api.buckets(), await api.worker.store.spaces()) == ([], [])
     refusal(await other.post("/select", json={"experiment": "ads"}), 404)
     refusal(await api.delete("/experiments/ads"), 404)
     await api.define()
@@ -74,7 +74,7 @@ async def test_requests_for_unknown_names_store_nothing(api):
         refusal(await api.get(f"/experiments/nope{path}"), 404)
     for pull_id in ("", "x", "0" * 40):
         refusal(await api.feedback("long", {"pull_id": pull_id}, 1), 404)
-    assert (await api.buckets("nope"), await api.engine.store.spaces()) == ([], [])
+    assert (await api.buckets("nope"), await api.worker.store.spaces()) == ([], [])
 
 
 @pytest.mark.parametrize("name", ["Black Friday", "{a}:*", "広告", "a'; DROP TABLE cells;--", "50%?#"])

@@ -167,6 +167,6 @@ async def test_unanswered_pulls_give_their_space_back_and_totals_stay(api, clock
         await api.select_many(300, request_id=str(number))
         clock.advance(30)
     clock.advance(1200)
-    await api.engine.tick()
-    assert await api.buckets() == ["head", "rosters", "timeline", "totals"]
+    await api.worker.tick()
+    assert await api.buckets() == ["head", "journal", "rosters", "totals"]
     assert ((await api.stats())["pulls"], (await api.stats())["pending"]) == (1500, 0)

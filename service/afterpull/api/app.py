@@ -1,6 +1,5 @@
 """The ASGI application."""
 
-import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -13,10 +12,9 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_swagger import patch_fastapi  # type: ignore[import-untyped]
 from starlette.exceptions import HTTPException
 
-from ..operations.worker import Engine
+from ..operations.worker import Worker
 from ..schema.problems import MEDIA_TYPE, Problem, explain, internal
-from ..server.settings import Settings
-from ..storage.urls import store_at
+from ..stats.gauges import Gauges
 from . import decisions, experiments, monitoring
 from .access import Access
 from .gate import Gate
@@ -24,26 +22,10 @@ from .gate import Gate
 _HTTP_KINDS = {404: "not_found", 405: "method_not_allowed"}
 
 
-def from_environment() -> Gate:
-    """What each worker of `afterpull serve` runs."""
-    settings = Settings()
-    engine = Engine(
-        store_at(settings.store.get_secret_value(), settings.deadline),
-        deadline=settings.deadline,
-        queue_limit=settings.queue_limit,
-        experiments=settings.experiments(),
-    )
-    app = create_app(engine, Access(settings.keys(), any_host=settings.no_auth))
-    # A full collection of all that was imported would stall every waiting request for a tenth of a second.
-    gc.freeze()
-    gc.set_threshold(50_000)
-    return app
-
-
-def create_app(engine: Engine, access: Access) -> Gate:
+def create_app(worker: Worker, access: Access) -> Gate:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with engine.running():
+        async with worker.running():
             yield
 
     app = _Api(
@@ -57,7 +39,7 @@ def create_app(engine: Engine, access: Access) -> Gate:
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys((Problem, RequestValidationError, HTTPException, Exception), _answer_error),
     )
-    app.state.engine = engine
+    app.state.worker, app.state.gauges = worker, Gauges(worker)
     for module in (decisions, experiments, monitoring):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=monitoring.WEB / "static"))
@@ -65,7 +47,7 @@ def create_app(engine: Engine, access: Access) -> Gate:
     patch_fastapi(
         app, title="afterpull", redirect_from_root_to_docs=False, swagger_ui_parameters={"validatorUrl": None}
     )
-    return Gate(app, engine, access)
+    return Gate(app, worker, access)
 
 
 class _Api(FastAPI):

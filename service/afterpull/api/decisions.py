@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from fastapi import APIRouter
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from ..operations.worker import Engine
+from ..operations.worker import Worker
 from ..schema.messages import (
     EXAMPLE_PULL_ID,
     Feedback,
@@ -25,14 +25,14 @@ from ..schema.messages import (
     Void,
 )
 from ..schema.problems import Problem, explain
-from .routing import TheEngine, documented
+from .routing import WITH_A_BODY, TheWorker, documented
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Any]])
 
 
 class Route(NamedTuple):
     body: type[BaseModel]
-    endpoint: Callable[[Any, Engine], Awaitable[Any]]
+    endpoint: Callable[[Any, Worker], Awaitable[Any]]
 
 
 ROUTES: dict[str, Route] = {}
@@ -54,58 +54,58 @@ _FEEDBACK_PROBLEMS = ("unknown_pull", "conflict", "closed")
 def _post(path: str, example: object, *problems: str) -> Callable[[Endpoint], Endpoint]:
     def register(endpoint: Endpoint) -> Endpoint:
         ROUTES[path] = Route(endpoint.__annotations__["body"], endpoint)
-        return router.post(path, responses=documented(example, *problems))(endpoint)
+        return router.post(path, responses=documented(example, *problems, *WITH_A_BODY, "overloaded"))(endpoint)
 
     return register
 
 
 @_post("/select", _PULL, *_SELECT_PROBLEMS)
-async def select(body: Select, engine: TheEngine) -> Pull:
+async def select(body: Select, worker: TheWorker) -> Pull:
     """Choose an arm. Keep the `pull_id`: rewards are posted to it."""
-    return (await engine.select(body))[0]
+    return (await worker.select(body))[0]
 
 
 @_post("/select/batch", {"pulls": [_PULL]}, *_SELECT_PROBLEMS)
-async def select_batch(body: SelectBatch, engine: TheEngine) -> Pulls:
+async def select_batch(body: SelectBatch, worker: TheWorker) -> Pulls:
     """Make `count` pulls from the same evidence."""
-    engine.metrics.batch_size.labels("/select/batch").observe(body.count)
-    return {"pulls": await engine.select(body)}
+    worker.metrics.batch_size.labels("/select/batch").observe(body.count)
+    return {"pulls": await worker.select(body)}
 
 
 @_post("/feedback/short", _RECORDED, *_FEEDBACK_PROBLEMS)
-async def feedback_short(body: Short, engine: TheEngine) -> Receipt:
+async def feedback_short(body: Short, worker: TheWorker) -> Receipt:
     """Post the instant reward, such as a click."""
-    return await _single("short", body, engine)
+    return await _single("short", body, worker)
 
 
 @_post("/feedback/long", _RECORDED, *_FEEDBACK_PROBLEMS)
-async def feedback_long(body: Long, engine: TheEngine) -> Receipt:
+async def feedback_long(body: Long, worker: TheWorker) -> Receipt:
     """Post the delayed reward, such as a purchase."""
-    return await _single("long", body, engine)
+    return await _single("long", body, worker)
 
 
 @_post("/feedback/void", _RECORDED, *_FEEDBACK_PROBLEMS)
-async def feedback_void(body: Void, engine: TheEngine) -> Receipt:
+async def feedback_void(body: Void, worker: TheWorker) -> Receipt:
     """Say that the arm was never shown. The pull and its rewards leave the evidence."""
-    return await _single("void", body, engine)
+    return await _single("void", body, worker)
 
 
 @_post("/feedback/batch", {"results": [{"code": 200, **_RECORDED}]})
-async def feedback_batch(body: FeedbackBatch, engine: TheEngine) -> ItemResults:
+async def feedback_batch(body: FeedbackBatch, worker: TheWorker) -> ItemResults:
     """Post many rewards. The results keep their order, and a bad item fails alone."""
-    engine.metrics.batch_size.labels("/feedback/batch").observe(len(body.items))
+    worker.metrics.batch_size.labels("/feedback/batch").observe(len(body.items))
     items = [_validated(item) for item in body.items]
-    answers = iter(await engine.feedback([item for item in items if not isinstance(item, Problem)]))
+    answers = iter(await worker.feedback([item for item in items if not isinstance(item, Problem)]))
     results = [_result(item if isinstance(item, Problem) else next(answers)) for item in items]
     kinds = ("unknown" if isinstance(item, Problem) else item.kind for item in items)
     for labels, count in Counter(zip(kinds, (result["status"] for result in results), strict=True)).items():
-        engine.metrics.feedback(*labels).inc(count)
+        worker.metrics.feedback(*labels).inc(count)
     return {"results": results}
 
 
-async def _single(kind: str, feedback: Feedback, engine: Engine) -> Receipt:
-    [answer] = await engine.feedback([feedback])
-    engine.metrics.feedback(kind, answer.kind if isinstance(answer, Problem) else answer["status"]).inc()
+async def _single(kind: str, feedback: Feedback, worker: Worker) -> Receipt:
+    [answer] = await worker.feedback([feedback])
+    worker.metrics.feedback(kind, answer.kind if isinstance(answer, Problem) else answer["status"]).inc()
     if isinstance(answer, Problem):
         raise answer
     return answer

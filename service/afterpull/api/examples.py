@@ -28,6 +28,13 @@ STATS = {
             "removed": False,
             "short": {"estimate": 0.11, "lower": 0.102, "upper": 0.119},
             "projected_long": {"estimate": 0.024, "lower": 0.019, "upper": 0.041},
+            "current": {
+                "estimate": 0.026,
+                "lower": 0.018,
+                "upper": 0.046,
+                "short": {"estimate": 0.12, "lower": 0.105, "upper": 0.137},
+                "long": {"estimate": 0.026, "lower": 0.018, "upper": 0.046},
+            },
             "probability_best": 0.83,
             "index": {"n": 3900.0, "mean": 0.023, "sd": 0.002},
         }
@@ -42,6 +49,8 @@ STATS = {
 HISTORY = {
     "times": ["2027-01-01T09:30:00.000Z", "2027-01-02T09:30:00.000Z", "2027-01-03T09:30:00.000Z"],
     "pulls": {"a": [900, 210], "b": [1300, 3700]},
+    "short": {"a": [0.07, 0.08], "b": [0.10, 0.115]},
+    "long": {"a": [0.012, 0.014], "b": [0.021, 0.026]},
 }
 
 PULLS = {

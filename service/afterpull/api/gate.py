@@ -13,7 +13,7 @@ import orjson
 from pydantic import ValidationError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..operations.worker import Engine
+from ..operations.worker import Worker
 from ..schema import limits
 from ..schema.problems import MEDIA_TYPE, Problem, explain, internal
 from .access import Access
@@ -23,11 +23,11 @@ log = logging.getLogger("afterpull")
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, engine: Engine, access: Access) -> None:
+    def __init__(self, app: ASGIApp, worker: Worker, access: Access) -> None:
         self._app = app
-        self._engine = engine
+        self._worker = worker
         self._access = access
-        self._latency = cache(engine.metrics.requests.labels)
+        self._latency = cache(worker.metrics.requests.labels)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -44,7 +44,7 @@ class Gate:
                     request = direct.body.model_validate_json(body)
                 except ValidationError as error:
                     raise Problem("invalid", explain(error.errors())) from None
-                status = await _respond(send, 200, await direct.endpoint(request, self._engine))
+                status = await _respond(send, 200, await direct.endpoint(request, self._worker))
             else:
                 status = await self._forward(scope, body, receive, send)
         except Problem as problem:

@@ -3,13 +3,10 @@
 import asyncio
 from pathlib import Path
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse, RedirectResponse
 
-from ..operations.worker import Engine
-from ..schema.problems import Problem
-from ..storage.tallies import Tallies
-from .routing import TheEngine, documented
+from .routing import TheWorker, answers, problems
 
 WEB = Path(__file__).parent.parent / "web"
 _OWN_CONTENT_ONLY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
@@ -18,23 +15,27 @@ _METRICS_EXAMPLE = {"content": {"text/plain": {"example": 'afterpull_pulls_total
 router = APIRouter(tags=["Operations"])
 
 
-@router.get("/healthz", responses=documented({"status": "ok"}), openapi_extra={"security": []})
+@router.get("/healthz", responses=answers({"status": "ok"}), openapi_extra={"security": []})
 async def health() -> dict[str, str]:
     """The process is alive. The store is not asked, so its outage restarts nothing."""
     return {"status": "ok"}
 
 
-@router.get("/readyz", responses=documented({"status": "ready"}), openapi_extra={"security": []})
-async def readiness(engine: TheEngine) -> dict[str, str]:
+@router.get("/readyz", responses=answers({"status": "ready"}) | problems("unavailable"), openapi_extra={"security": []})
+async def readiness(worker: TheWorker) -> dict[str, str]:
     """The store answers."""
-    await engine.check_ready()
+    await worker.check_ready()
     return {"status": "ready"}
 
 
-@router.get("/metrics", response_class=PlainTextResponse, responses=documented(None) | {200: _METRICS_EXAMPLE})
-async def metrics(engine: TheEngine) -> Response:
+@router.get(
+    "/metrics",
+    response_class=PlainTextResponse,
+    responses=problems("unauthorized", "forbidden") | {200: _METRICS_EXAMPLE},
+)
+async def metrics(worker: TheWorker, request: Request) -> Response:
     """Prometheus metrics, summed over this server's workers."""
-    text = await asyncio.to_thread(engine.metrics.render, await _stored(engine))
+    text = await asyncio.to_thread(worker.metrics.render) + await request.app.state.gauges.render()
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
@@ -46,10 +47,3 @@ async def dashboard() -> Response:
 @router.get("/", include_in_schema=False)
 async def home() -> Response:
     return RedirectResponse("dashboard")
-
-
-async def _stored(engine: Engine) -> list[Tallies] | None:
-    try:
-        return await engine.all_tallies()
-    except Problem:
-        return None

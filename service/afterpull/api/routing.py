@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
-from ..operations.worker import Engine
+from ..operations.worker import Worker
 from ..schema.problems import KINDS, MEDIA_TYPE, Problem
 
 _PROBLEM_SCHEMA = {
@@ -14,21 +14,37 @@ _PROBLEM_SCHEMA = {
 }
 
 
-async def _engine(request: Request) -> Engine:
-    engine: Engine = request.app.state.engine
-    return engine
+async def _worker(request: Request) -> Worker:
+    worker: Worker = request.app.state.worker
+    return worker
 
 
-TheEngine = Annotated[Engine, Depends(_engine)]
+TheWorker = Annotated[Worker, Depends(_worker)]
 
 
-def documented(example: object, *kinds: str, status: int = 200) -> dict[int | str, dict[str, Any]]:
-    """A route's `responses`: an example of success, and the problems that it can answer with."""
-    responses: dict[int | str, dict[str, Any]] = {}
-    if example is not None:
-        responses[status] = {"content": {"application/json": {"example": example}}}
-    for kind in (*kinds, "unauthorized", "forbidden", "invalid", "unavailable"):
-        problem = Problem(kind, "The cause, and what to do about it.")
-        content = {MEDIA_TYPE: {"schema": _PROBLEM_SCHEMA, "example": problem.document()}}
-        responses[problem.status] = {"description": KINDS[kind][1], "content": content}
+Responses = dict[int | str, dict[str, Any]]
+
+# What the gate, the validation of parameters and the store can answer on any route that has data.
+_ANYWHERE = ("unauthorized", "forbidden", "invalid", "unavailable")
+WITH_A_BODY = ("bad_request", "too_large", "unsupported_media_type")
+
+
+def answers(example: object, status: int = 200) -> Responses:
+    return {status: {"content": {"application/json": {"example": example}}}}
+
+
+def problems(*kinds: str) -> Responses:
+    """Kinds that share a status are listed together."""
+    responses: Responses = {}
+    for status in {KINDS[kind][0] for kind in kinds}:
+        shown = [Problem(kind, "The cause, and what to do about it.") for kind in kinds if KINDS[kind][0] == status]
+        examples = {problem.kind: {"value": problem.document()} for problem in shown}
+        content = {MEDIA_TYPE: {"schema": _PROBLEM_SCHEMA, "examples": examples}}
+        description = "; ".join(f"`{problem.kind}`: {problem.title}" for problem in shown)
+        responses[status] = {"description": description, "content": content}
     return responses
+
+
+def documented(example: object, *kinds: str) -> Responses:
+    """A route's `responses`: an example of success, and the problems that it can answer with."""
+    return ({} if example is None else answers(example)) | dict(sorted(problems(*kinds, *_ANYWHERE).items()))

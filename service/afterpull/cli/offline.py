@@ -12,7 +12,9 @@ from .terminal import progress_bar, require_folder_of, show_table, warn
 if TYPE_CHECKING:
     from ..offline import Replay, Simulation
 
-_POLICIES = "thompson, ucb, se, pse, ucb:pooled, se:pooled, pse:pooled, opse, uniform; or wait, eager, short-only."
+_POLICIES = (
+    "thompson, ucb, se, pse, ucb:pooled, se:pooled, pse:pooled, opse, uniform; or wait, eager, short-only, delay-only."
+)
 _BY_DEFAULT = ["thompson", "wait"]
 
 Policies = Annotated[
@@ -33,6 +35,9 @@ def simulate(
     runs: Annotated[int, Option(min=1)] = 100,
     seed: Seed = 0,
     exact: Annotated[bool, Option("--exact", help="Never let rounds share their evidence. Slower.")] = False,
+    upload_every: Annotated[
+        int | None, Option(min=1, metavar="ROUNDS", help="Post long rewards in bulk, once in this many rounds.")
+    ] = None,
     as_json: AsJson = False,
     report: Report = None,
     log: Annotated[Path | None, Option(dir_okay=False, help="Also write one run of the first policy as CSV.")] = None,
@@ -43,9 +48,11 @@ def simulate(
     require_folder_of(report, log)
     environment, names = simulating.environment_of(scenario), policies or _BY_DEFAULT
     with progress_bar("Simulating") as progress:
-        results = simulating.simulate(environment, names, runs=runs, seed=seed, exact=exact, progress=progress)
+        results = simulating.simulate(
+            environment, names, runs=runs, seed=seed, exact=exact, upload_every=upload_every, progress=progress
+        )
     if log:
-        simulating.write_log(environment, names[0], seed, exact, log)
+        simulating.write_log(environment, names[0], seed, exact, upload_every, log)
     summary = {"policies": {name: {"regret": it.regret, "interval": it.interval} for name, it in results.items()}}
     _present(results, summary if as_json else None, report, f"Simulation of {Path(scenario).stem}")
 

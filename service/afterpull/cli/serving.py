@@ -58,7 +58,7 @@ def serve(
         if settings.workers > 1:
             os.environ[SHARED_FOLDER] = shared
         uvicorn.run(
-            "afterpull.api.app:from_environment",
+            "afterpull.server.factory:from_environment",
             factory=True,
             host=settings.host,
             port=settings.port,

@@ -1,66 +1,139 @@
-"""What time does to an experiment: cohorts close, old records go, and a deleted experiment is swept away.
+"""What time does to an experiment: cohorts close, the journal is folded, old records go, and remains are swept.
 
-Any worker may do any of it at any moment. Each function is a step for `View.attempt`.
+Any worker may do any of it at any moment. Each function is work for `attempt`.
 """
 
-from afterpull_policies.evidence.totals import ON_CLOSE
-
+from ..storage import journal
 from ..storage.experiment import Experiment
-from ..storage.keys import COHORT, FENCE, LAST, PAGE, REQUESTS, TOTALS, WRITER, cohort_bucket, pages_from, requests_from
+from ..storage.keys import (
+    COHORT,
+    FENCE,
+    JOURNAL,
+    LAST,
+    PAGE,
+    REQUESTS,
+    WRITER,
+    cohort_bucket,
+    pages_from,
+    requests_from,
+)
 from ..storage.store import HEAD, Change
-from .view import View
+from ..storage.sums import close_cohort
+from .transaction import Transaction, written_at_ms
 
-_BUCKETS_A_COMMIT = 100  # small, so that requests never wait long behind upkeep
+_BUCKETS_PER_COMMIT = 100  # small, so that requests never wait long behind upkeep
+_CELLS_PER_COMMIT = 20_000
+_CELLS_PER_COLUMN = 4  # of a cohort
 _IDLE_WRITER_MS = 3_600_000  # far longer than a commit can be in flight
+_FOLD_AFTER_COMMITS = 200
+_FOLD_AFTER_ENTRIES = 5_000
+_COLUMNS_PER_PATIENCE = 100  # the table grows with the arms, so with this many more it is rewritten half as often
+_LEFTOVER_COMMITS = 20
 
 
-async def close_cohorts(view: View, first_open: int) -> None:
-    while due := await view.buckets(COHORT, cohort_bucket(first_open), _BUCKETS_A_COMMIT):
-        if view.fence < first_open:
-            # Once the fence is up no worker can write to these cohorts, so what is read next is final.
-            fence = Change()
-            fence.put[HEAD][FENCE] = b"%d" % first_open
-            await view.commit(fence)
-        found = await view.peek(dict.fromkeys(due))
+class Closer:
+    """Closes an experiment's cohorts as they fall due, and asks the store only when one may have."""
+
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+        self._closed_before: tuple[str, int] | None = None
+
+    async def close_due_cohorts(self) -> None:
+        transaction = self._transaction
+        if experiment := transaction.experiment:
+            first_open = experiment.rules.first_open_cohort(experiment.age(transaction.clock.now_ms()))
+            if first_open > 0 and self._closed_before != (experiment.etag, first_open):
+                await _close_cohorts(transaction, experiment, first_open)
+                self._closed_before = (experiment.etag, first_open)
+
+
+async def _close_cohorts(transaction: Transaction, experiment: Experiment, first_open: int) -> None:
+    at_once = min(_CELLS_PER_COMMIT // (_CELLS_PER_COLUMN * len(experiment.columns)) + 1, _BUCKETS_PER_COMMIT)
+    while due := await transaction.space.buckets(COHORT, cohort_bucket(first_open), at_once):
+        await raise_fence(transaction, first_open)
+        found = await transaction.read(dict.fromkeys(due))
         change = Change(drop=due)
         for cohort in due:
             change.expect[cohort] = found[cohort]
-            for cell, amount in found[cohort].items():
-                field, _, slot = cell.partition(":")
-                change.add[TOTALS][f"{ON_CLOSE[field]}:{slot}"] += float(amount)
-        await view.commit(change)
+            close_cohort(change, found[cohort])
+        await transaction.commit(change)
 
 
-async def forget_expired(view: View, experiment: Experiment) -> bool:
+async def raise_fence(transaction: Transaction, first_open: int) -> None:
+    """From here on no worker can write to an earlier cohort, so what is read of one is final."""
+    if transaction.head.fence < first_open:
+        change = Change()
+        change.put[HEAD][FENCE] = b"%d" % first_open
+        await transaction.commit(change)
+
+
+class Folder:
+    """Keeps the journal short, by folding it once this worker has added enough to it."""
+
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+        self._commits = self._entries = 0
+
+    def note(self, change: Change) -> None:
+        if appended := change.put.get(JOURNAL):
+            self._commits += 1
+            self._entries += journal.entry_count(appended)
+
+    async def fold_if_due(self, experiment: Experiment) -> None:
+        patience = 1 + len(experiment.columns) / _COLUMNS_PER_PATIENCE
+        if self._commits >= patience * _FOLD_AFTER_COMMITS or self._entries >= patience * _FOLD_AFTER_ENTRIES:
+            await self._fold(experiment)
+
+    async def fold_leftovers(self, experiment: Experiment) -> None:
+        """Those of workers that are slow, or gone."""
+        if len((await self._transaction.read({JOURNAL: None}))[JOURNAL]) >= _LEFTOVER_COMMITS:
+            await self._fold(experiment)
+
+    async def _fold(self, experiment: Experiment) -> None:
+        self._commits = self._entries = 0  # should another worker fold first, that will do
+        found = await self._transaction.read(journal.WANTED)
+        periods = journal.read_periods(experiment, found, self._transaction.clock.now_ms())
+        await self._transaction.commit(journal.folding(periods, found))
+
+
+async def forget_expired(transaction: Transaction, experiment: Experiment) -> bool:
     """Drop some of what has outlived its retention. Returns whether more may be left."""
-    now_ms = view.clock.now_ms()
+    now_ms, space = transaction.clock.now_ms(), transaction.space
     oldest_kept = pages_from(now_ms - experiment.retention_ms - experiment.page_span_ms)
-    pages = await view.buckets(PAGE, oldest_kept, _BUCKETS_A_COMMIT)
-    requests = await view.buckets(REQUESTS, requests_from(now_ms, -1), 1)
+    pages = await space.buckets(PAGE, oldest_kept, _BUCKETS_PER_COMMIT)
+    requests = await space.buckets(REQUESTS, requests_from(now_ms, -1), 1)
     if pages or requests:
-        await view.commit(Change(drop=pages + requests))
-    return len(pages) == _BUCKETS_A_COMMIT or bool(requests)
+        await transaction.commit(Change(drop=pages + requests))
+    return len(pages) == _BUCKETS_PER_COMMIT or bool(requests)
 
 
-async def forget_writers(view: View) -> None:
-    head = (await view.call(lambda: view.store.read(view.space, {HEAD: None})))[HEAD]
+async def forget_writers(transaction: Transaction) -> None:
+    head = (await transaction.space.read({HEAD: None}))[HEAD]
     idle = {
         cell: token
         for cell, token in head.items()
         if cell.startswith(WRITER)
-        and cell != view.writer
-        and view.clock.now_ms() - int(token.partition(b":")[0]) > _IDLE_WRITER_MS
+        and cell != transaction.writer
+        and transaction.clock.now_ms() - written_at_ms(token) > _IDLE_WRITER_MS
     }
     if idle:
         change = Change(remove={HEAD: list(idle)})
         change.expect[HEAD] |= idle
-        await view.commit(change)
+        await transaction.commit(change)
 
 
-async def sweep_remains(view: View) -> bool:
+async def sweep_remains(transaction: Transaction) -> bool:
     """Drop some of what a deleted experiment left, and its head last. Returns whether more may be left."""
-    if view.experiment or view.is_vacant:
+    if transaction.experiment or transaction.head.is_vacant:
         return False
-    remains = [bucket for bucket in await view.buckets("", LAST, _BUCKETS_A_COMMIT) if bucket != HEAD]
-    await view.commit(Change(drop=remains or [HEAD]))
+    remains = [bucket for bucket in await transaction.space.buckets("", LAST, _BUCKETS_PER_COMMIT) if bucket != HEAD]
+    await transaction.commit(Change(drop=remains or [HEAD]))
     return bool(remains)
+
+
+async def delist_if_vacant(transaction: Transaction) -> None:
+    if transaction.head.is_vacant:
+        await transaction.space.enlist(False)
+        await transaction.refresh()
+        if not transaction.head.is_vacant:
+            await transaction.space.enlist(True)

@@ -10,7 +10,7 @@ import orjson
 import polars as pl
 
 from afterpull_policies.arrays import Floats, Ints
-from afterpull_policies.evidence.rules import Unreported
+from afterpull_policies.evidence.rules import Unreported, silence_is_zero
 from afterpull_policies.offline.log import Log
 
 from ..operations.rows import TEXT_MARK
@@ -162,7 +162,7 @@ def _require_valid(frame: pl.DataFrame, table: Table, terms: Terms) -> None:
 
 
 def _reading(frame: pl.DataFrame, table: Table, terms: Terms, end: float | None, notes: list[str]) -> Reading:
-    rows, has_long, zero = len(frame), "long" in frame.columns, terms.unreported == "zero"
+    rows, has_long, zero = len(frame), "long" in frame.columns, silence_is_zero(terms.unreported)
     names, arm, subsets, subset = _arms(frame, table)
     timed = "time" in frame.columns and terms.fixed_delay is None
     start = frame["time"][0] if timed else 0.0

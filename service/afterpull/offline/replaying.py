@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from afterpull_policies.arrays import Floats
-from afterpull_policies.evidence.rules import Unreported
+from afterpull_policies.evidence.rules import Unreported, silence_is_zero
 from afterpull_policies.offline.estimators import Estimate
 from afterpull_policies.offline.off_policy import Evaluator
 from afterpull_policies.offline.replay import PolicyValue, replay_policy
@@ -105,9 +105,9 @@ def _mean(rewards: Floats, maximum: float | None) -> float | None:
 def _doubts_of_log(reading: Reading, arms: dict[str, ArmValue]) -> Iterator[str]:
     log = reading.log
     if (missing := log.share_still_to_come(reading.end)) > _NOTABLY_YOUNG:
-        effect = "so values are too low" if log.unreported == "zero" else "so quick rewards weigh too much"
+        effect = "so values are too low" if silence_is_zero(log.unreported) else "so quick rewards weigh too much"
         yield f"The last pulls are too young: about {missing:.0%} of the long rewards had not yet come, {effect}."
-    elif reading.end < log.window and log.unreported == "zero":
+    elif reading.end < log.window and silence_is_zero(log.unreported):
         yield "The pulls are too young: none has reached the end of its window, so values may be too low."
     unknown = np.isnan(log.long)
     if unknown.mean() > 0.2 and (log.long[~unknown] > 0).all():

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
+from afterpull_policies.evidence.rules import silence_is_zero
 from afterpull_policies.offline.baselines import OFFLINE_POLICIES
 from afterpull_policies.offline.environment import Environment
 from afterpull_policies.offline.scenario import Scenario
@@ -31,31 +32,40 @@ def simulate(
     runs: int = 100,
     seed: int = 0,
     exact: bool = False,
+    upload_every: int | None = None,
     progress: Progress | None = None,
 ) -> dict[str, Simulation]:
     """Each policy's regret over seeded runs.
 
     `scenario` is a built-in name, a JSON file, its content as a mapping, or an `Environment` of your own.
     `exact` has the paper's policies look at the evidence anew in every round, which is a few times slower.
+    `upload_every` posts long rewards in bulk, once in that many rounds.
     `progress` is called with each further fraction of the work that is done.
     """
     environment, names = environment_of(scenario), known_policies(policies)
     if not 1 <= runs <= (most := MOST_CELLS // len(environment.arm_names)):
         raise InputError(f"runs must be between 1 and {most} for this many arms.")
+    if upload_every is not None and upload_every < 1:
+        raise InputError("upload_every must be at least 1 round.")
     advance = in_fractions(progress, environment.rounds * len(names))
-    return {name: simulate_policy(environment, name, runs, seed, exact, advance) for name in names}
+    return {name: simulate_policy(environment, name, runs, seed, exact, advance, upload_every) for name in names}
 
 
-def write_log(environment: Environment, policy: str, seed: int, exact: bool, path: Path) -> None:
+def write_log(
+    environment: Environment, policy: str, seed: int, exact: bool, upload_every: int | None, path: Path
+) -> None:
     """One run, with every reward that ever comes within the window."""
     names = [as_cell_text(name) for name in environment.arm_names]
-    silence = 0 if environment.unreported == "zero" else None
+    silence = 0 if silence_is_zero(environment.unreported) else None
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["round", "arm", "propensity", "short", "long", "delay"])
-        for step in Simulator(environment, policy, 1, seed, exact=exact).steps():
-            rows = zip(*(column[:, 0].tolist() for column in (step.arms, step.propensities, *step.posted)), strict=True)
-            for number, (arm, propensity, short, long, delay) in enumerate(rows, step.first_round):
+        for stretch in Simulator(environment, policy, 1, seed, exact=exact, upload_every=upload_every).stretches():
+            rows = zip(
+                *(column[:, 0].tolist() for column in (stretch.arms, stretch.propensities, *stretch.posted)),
+                strict=True,
+            )
+            for number, (arm, propensity, short, long, delay) in enumerate(rows, stretch.first_round):
                 late = (silence, None) if math.isnan(long) else (long, int(delay))
                 writer.writerow([number, names[arm], propensity, silence if math.isnan(short) else short, *late])
 

@@ -7,8 +7,7 @@ import gzip
 import shutil
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -17,18 +16,21 @@ from typing import IO, NamedTuple
 import orjson
 
 from ..engine import upkeep
-from ..engine.clock import StoreClock
-from ..engine.view import View
-from ..schema.problems import InputError, Problem
-from ..storage.experiment import Experiment
-from ..storage.keys import EXPERIMENT, FENCE, HOLD, LAST, STATE
-from ..storage.store import COMMITS, FORMAT_VERSION, HEAD, Cells, Change, Store, StoreUnavailableError
+from ..engine.attempt import attempt
+from ..engine.clock import Clock, StoreClock
+from ..engine.pause import Pause, commit_count, paused
+from ..engine.space import Space
+from ..engine.transaction import Transaction
+from ..schema.problems import InputError
+from ..storage.head import decode_experiment
+from ..storage.keys import EXPERIMENT, LAST, NEXT, PAUSE, REVISION, WRITER
+from ..storage.store import COMMITS, FORMAT_VERSION, HEAD, READABLE_FORMATS, Cells, Change, Store
 
 _HEADER = "afterpull_backup"
 _TRAILER = b'{"end":true}\n'
-_LEASE_MS = 10_000
-_BUCKETS_A_READ = 50
-_CELLS_A_COMMIT = 10_000
+_PROTOCOL = (REVISION, COMMITS, PAUSE)  # cells of the head that mean nothing in another store
+_BUCKETS_PER_READ = 50
+_CELLS_PER_COMMIT = 10_000
 
 
 class _Bucket(NamedTuple):
@@ -48,13 +50,13 @@ async def back_up(store: Store, out: IO[bytes]) -> list[str]:
     with gzip.open(out, "wb", compresslevel=1) as file:
         file.write(orjson.dumps({_HEADER: FORMAT_VERSION}) + b"\n")
         for space in sorted(await store.spaces()):
-            view = View(store, space, clock)
+            transaction = Transaction(Space(store, space), clock)
             with TemporaryFile() as copy:
-                if not await _copy(view, copy, None):
-                    async with _paused(view) as pause:
-                        await _copy(view, copy, pause)
-                if view.experiment:
-                    names.append(view.experiment.name)
+                if not await _copy(transaction, copy, None):
+                    async with paused(transaction) as pause:
+                        await _copy(transaction, copy, pause)
+                if transaction.experiment:
+                    names.append(transaction.experiment.name)
                     copy.seek(0)
                     shutil.copyfileobj(copy, file)
         file.write(_TRAILER)
@@ -65,89 +67,58 @@ async def restore(store: Store, path: Path, *, skip_existing: bool = False) -> R
     """The whole file is checked before anything is written, and an experiment appears only when it is whole."""
     names = {bucket.space: _name_in(bucket) for bucket in _buckets(path) if bucket.name == HEAD}
     clock = await _clock_of(store)
-    views = {space: View(store, space, clock) for space in names}
-    for view in views.values():
-        await view.read({})
-    existing = sorted(names[space] for space, view in views.items() if view.experiment)
+    transactions = {space: Transaction(Space(store, space), clock) for space in names}
+    for transaction in transactions.values():
+        await transaction.refresh()
+    existing = sorted(names[space] for space, transaction in transactions.items() if transaction.experiment)
     if existing and not skip_existing:
         raise InputError(
             f"The store already has {', '.join(map(repr, existing))}. Nothing was restored. "
             "Delete them first, or pass --skip-existing."
         )
+    await store.raise_format()
     for space, buckets in groupby(_buckets(path), key=lambda bucket: bucket.space):
         if names[space] not in existing:
-            await _fill(views[space], buckets)
+            await _fill(transactions[space], buckets)
     return Restored(sorted(set(names.values()).difference(existing)), existing)
 
 
-class _Pause:
-    """A lease that keeps other writers out. If this process dies, it runs out by itself."""
-
-    def __init__(self, view: View) -> None:
-        self._view = view
-        self._commits: float | None = None
-        self.until_ms = 0
-
-    async def commit(self, change: Change, lease_ms: int = _LEASE_MS) -> None:
-        view, self.until_ms = self._view, self._view.clock.now_ms() + lease_ms
-
-        async def step() -> None:
-            if self._commits is not None and await _commits(view) != self._commits:
-                raise InputError("The pause ran out before the copy was done, because the store stalled. Try again.")
-            change.put[HEAD][HOLD] = b"%d" % (self.until_ms if lease_ms else 0)
-            await view.commit(change, despite_hold=self._commits is not None)
-
-        await view.attempt(step, fresh=True)
-        self._commits = await _commits(view) if self._commits is None else self._commits + 1
-
-
-@asynccontextmanager
-async def _paused(view: View) -> AsyncIterator[_Pause]:
-    pause = _Pause(view)
-    await pause.commit(Change())
-    try:
-        yield pause
-    except BaseException:
-        with suppress(InputError, Problem, StoreUnavailableError):
-            await pause.commit(Change(), lease_ms=0)
-        raise
-    await pause.commit(Change(), lease_ms=0)
-
-
-async def _copy(view: View, copy: IO[bytes], pause: _Pause | None) -> bool:
+async def _copy(transaction: Transaction, copy: IO[bytes], pause: Pause | None) -> bool:
     """Returns False, as soon as it notices, if the experiment changed while it was being copied."""
     copy.seek(0)
     copy.truncate()
-    commits, start = await _commits(view), ""
-    await view.read({})
-    head = await _read(view, {HEAD: [EXPERIMENT, STATE, FENCE]})
-    while names := await view.buckets(start, LAST, _BUCKETS_A_READ):
-        buckets = await _read(view, {name: None for name in names if name != HEAD})
-        copy.writelines(_line(view.space, *bucket) for bucket in buckets.items())
-        start = names[-1] + "+"
-        if pause is None and await _commits(view) != commits:
+    space = transaction.space
+    commits, start = await commit_count(space), ""
+    await transaction.refresh()
+    head = (await space.read({HEAD: None}))[HEAD]
+    while names := await space.buckets(start, LAST, _BUCKETS_PER_READ):
+        buckets = await space.read(dict.fromkeys(names))
+        copy.writelines(_line(space.name, name, cells) for name, cells in buckets.items() if name != HEAD)
+        start = names[-1] + NEXT
+        if pause:
+            await pause.renew_if_due()
+        elif await commit_count(space) != commits:
             return False
-        if pause and pause.until_ms - view.clock.now_ms() < _LEASE_MS * 0.8:
-            await pause.commit(Change())
-    copy.write(_line(view.space, HEAD, head[HEAD]))
-    return await _commits(view) == commits
+    lasting = {cell: value for cell, value in head.items() if cell not in _PROTOCOL and not cell.startswith(WRITER)}
+    copy.write(_line(space.name, HEAD, lasting))
+    return await commit_count(space) == commits
 
 
-async def _fill(view: View, buckets: Iterable[_Bucket]) -> None:
-    while await view.attempt(lambda: upkeep.sweep_remains(view), fresh=True):
+async def _fill(transaction: Transaction, buckets: Iterable[_Bucket]) -> None:
+    while await attempt(transaction, lambda: upkeep.sweep_remains(transaction)):
         pass
-    await view.store.enlist(view.space, True)
-    async with _paused(view) as pause:
-        if view.experiment:
-            raise InputError(f"{view.experiment.name!r} was created while the restore ran. It was left as it is.")
+    await transaction.space.enlist(True)
+    async with paused(transaction) as pause:
+        if created := transaction.experiment:
+            raise InputError(f"{created.name!r} was created while the restore ran. It was left as it is.")
         change, size = Change(), 0
         for bucket in buckets:
             change.put[bucket.name] |= bucket.cells
             size += len(bucket.cells)
-            if size >= _CELLS_A_COMMIT or bucket.name == HEAD:
+            if size >= _CELLS_PER_COMMIT or bucket.name == HEAD:
                 await pause.commit(change)
                 change, size = Change(), 0
-    await view.store.enlist(view.space, True)
+    await transaction.space.enlist(True)
 
 
 def _line(space: str, name: str, cells: Cells) -> bytes:
@@ -160,31 +131,25 @@ def _buckets(path: Path) -> Iterator[_Bucket]:
     try:
         with gzip.open(path) as file:
             version = orjson.loads(file.readline())[_HEADER]
-            for line in file if version == FORMAT_VERSION else ():
+            for line in file if version in READABLE_FORMATS else ():
                 if line != _TRAILER:
                     space, name, cells = orjson.loads(line)
                     yield _Bucket(space, name, {field: b64decode(value) for field, value in cells.items()})
     except (gzip.BadGzipFile, zlib.error, EOFError, ValueError, LookupError, TypeError):
         raise damaged from None
-    if version != FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}, but this release reads {FORMAT_VERSION}. Upgrade it.")
+    if version not in READABLE_FORMATS:
+        raise InputError(
+            f"{path} has format version {version}, but this release reads up to {FORMAT_VERSION}. Upgrade it."
+        )
     if line != _TRAILER:
         raise damaged
 
 
 def _name_in(head: _Bucket) -> str:
-    return Experiment.model_validate_json(head.cells[EXPERIMENT]).name
+    return decode_experiment(head.cells[EXPERIMENT]).name
 
 
-async def _read(view: View, wanted: dict[str, list[str] | None]) -> dict[str, Cells]:
-    return await view.call(lambda: view.store.read(view.space, wanted)) if wanted else {}
-
-
-async def _commits(view: View) -> float:
-    return float((await _read(view, {HEAD: [COMMITS]}))[HEAD].get(COMMITS, 0))
-
-
-async def _clock_of(store: Store) -> StoreClock:
+async def _clock_of(store: Store) -> Clock:
     await store.open()
     clock = StoreClock()
     await clock.synchronise(store)

@@ -1,14 +1,19 @@
-"""Creating, changing and deleting an experiment. Each function is a step for `View.attempt`."""
+"""Creating, changing and deleting an experiment. Each public function is work for a lane."""
 
-from typing import NamedTuple
+import secrets
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from afterpull_policies.evidence.rules import STEP_SCALE_PER_ARM
 
 from ..engine import upkeep
-from ..engine.view import View
+from ..engine.transaction import Transaction
 from ..schema import limits
-from ..schema.definition import Definition
+from ..schema.definition import CHANGEABLE, Definition
 from ..schema.problems import Problem, unknown_experiment
-from ..storage.experiment import Experiment
+from ..storage.experiment import Experiment, Sides
 from ..storage.keys import EXPERIMENT, ROSTERS, STATE
+from ..storage.roster import encode_roster
 from ..storage.store import HEAD, Change
 
 
@@ -17,56 +22,103 @@ class Defined(NamedTuple):
     created: bool
 
 
-async def define(view: View, name: str, definition: Definition, if_match: str | None, revise: bool) -> Defined:
-    while await upkeep.sweep_remains(view):
+def definition_of(experiment: Experiment) -> Definition:
+    return Definition.model_validate(experiment.definition.known_fields())
+
+
+async def define(
+    transaction: Transaction, name: str, definition: Definition, if_match: str | None, revise: bool
+) -> Defined:
+    while await upkeep.sweep_remains(transaction):
         pass
-    current = view.experiment
+    current = transaction.experiment
     _require_match(current, if_match)
     if current is None:
-        return Defined(await _create(view, name, definition), True)
+        return Defined(await _create(transaction, name, definition), True)
     if current.name != name:
         raise Problem("conflict", f"The name {name!r} hashes like that of {current.name!r}. Choose another.")
-    if not revise or not definition.differences(current.definition):
+    changes = definition.model_dump(include=set(definition.differences(definition_of(current))))
+    if not revise or not changes:
         return Defined(current, False)
-    revised = current.revised(definition, started=bool(view.tallies and view.tallies.totals.any()))
+    if fixed := [field for field in changes if field not in CHANGEABLE]:
+        stored = ", ".join(f"{field} (now {getattr(current.definition, field)!r})" for field in fixed)
+        raise Problem(
+            "conflict",
+            f"Cannot change {stored}: the evidence depends on it. Only {', '.join(CHANGEABLE)} may change. "
+            "Send the whole definition, or use a new name.",
+        )
+    revised = _revised(current, changes, started=bool(transaction.cache.totals["served"].any()))
     change = _storing(revised)
-    change.put[HEAD][STATE] = view.state.carried(current, revised).model_dump_json().encode()
-    await view.commit(change)
+    change.put[HEAD][STATE] = transaction.head.state.carried(current, revised).encode()
+    await transaction.commit(change)
     return Defined(revised, False)
 
 
-async def delete(view: View, name: str, if_match: str | None) -> None:
+async def delete(transaction: Transaction, name: str, if_match: str | None) -> None:
     """From this commit on the experiment is gone. Its remains are swept afterwards."""
-    if view.experiment is None:
+    if transaction.experiment is None:
         raise unknown_experiment(name)
-    _require_match(view.experiment, if_match)
-    await view.commit(Change(remove={HEAD: [EXPERIMENT]}))
+    _require_match(transaction.experiment, if_match)
+    await transaction.commit(Change(remove={HEAD: [EXPERIMENT]}))
 
 
-async def _create(view: View, name: str, definition: Definition) -> Experiment:
-    spaces = await view.call(view.store.spaces)
-    if len(spaces) >= limits.EXPERIMENTS and view.space not in spaces:
+async def _create(transaction: Transaction, name: str, definition: Definition) -> Experiment:
+    space = transaction.space
+    spaces = await space.all_spaces()
+    if len(spaces) >= limits.EXPERIMENTS and space.name not in spaces:
         raise Problem("invalid", f"A store holds at most {limits.EXPERIMENTS} experiments. Delete one first.")
+    columns: list[str | None] = [*definition.arms]
+    fields = {
+        "name": name,
+        "definition": definition.model_dump(),
+        "created_ms": transaction.clock.now_ms(),
+        "salt": secrets.token_hex(16),
+        "generation": secrets.token_hex(4),
+        "sides": _new_sides(columns) if definition.holdout else None,
+        "columns": columns,
+        "longest_delay": definition.window_seconds + definition.grace_seconds,
+        "step_scale": STEP_SCALE_PER_ARM * len(definition.arms),
+    }
     # Listed before, in case this worker dies, and after, in case upkeep saw the space empty in between.
-    await view.call(lambda: view.store.enlist(view.space, True))
-    experiment = Experiment.new(name, definition, view.clock.now_ms())
-    await view.commit(_storing(experiment))
-    await view.call(lambda: view.store.enlist(view.space, True))
+    await space.enlist(True)
+    await transaction.commit(_storing(experiment := Experiment.model_validate(fields)))
+    await space.enlist(True)
     return experiment
 
 
-async def delist_if_vacant(view: View) -> None:
-    if view.is_vacant:
-        await view.call(lambda: view.store.enlist(view.space, False))
-        await view.read({})
-        if not view.is_vacant:
-            await view.call(lambda: view.store.enlist(view.space, True))
+def _revised(current: Experiment, changes: Mapping[str, Any], started: bool) -> Experiment:
+    definition = current.definition.changed(changes)
+    columns = [*current.columns, *(arm for arm in definition.arms if arm not in current.column_of)]
+    added = list(range(len(current.columns), len(columns))) if started else []
+    sides = current.sides
+    if "holdout" in changes:
+        # Lift compares sides that ran side by side, so another holdout starts afresh.
+        sides = _new_sides(columns) if definition.holdout else None
+    if len(columns) > limits.ARMS_EVER:
+        raise Problem(
+            "invalid", f"arms: an experiment can have {limits.ARMS_EVER} arms over its life. Start a new one."
+        )
+    return current.changed(
+        {
+            "definition": definition,
+            "version": current.version + 1,
+            "roster": current.roster + ("arms" in changes),
+            "columns": columns,
+            "added_later": current.added_later + added,
+            "sides": sides,
+        }
+    )
+
+
+def _new_sides(columns: list[str | None]) -> Sides:
+    columns += [None, None]
+    return Sides(control=len(columns) - 2, treated=len(columns) - 1)
 
 
 def _storing(experiment: Experiment) -> Change:
     change = Change()
-    change.put[HEAD][EXPERIMENT] = experiment.model_dump_json().encode()
-    change.put[ROSTERS][str(experiment.roster)] = experiment.live.astype("<u2").tobytes()
+    change.put[HEAD][EXPERIMENT] = experiment.encode()
+    change.put[ROSTERS][str(experiment.roster)] = encode_roster(experiment.live)
     return change
 
 

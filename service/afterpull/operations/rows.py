@@ -16,6 +16,7 @@ from afterpull_policies.evidence.rules import Unreported
 
 from ..engine.clock import to_text
 from ..storage.record import Record
+from ..storage.roster import eligible_columns
 from .export import Retained
 
 Format: TypeAlias = Literal["csv", "jsonl", "parquet"]
@@ -72,7 +73,7 @@ def rows_of(retained: Retained) -> list[Row]:
             {
                 "pull_id": pull_id,
                 "time": to_text(record.time_ms),
-                "arm": str(experiment.slots[record.arm]),
+                "arm": str(experiment.columns[record.arm]),
                 "propensity": record.propensity,
                 "eligible": _eligible(record, retained),
                 "holdout": record.holdout,
@@ -133,13 +134,10 @@ def _event(record: Record, reward: Reward) -> Event:
 
 def _eligible(record: Record, retained: Retained) -> list[str] | None:
     """None if the pull could have gone to any arm that the experiment has ever had."""
-    experiment, slots = retained.experiment, retained.rosters[record.roster]
-    if record.eligible:
-        bits, last = int.from_bytes(record.eligible), 8 * len(record.eligible) - 1
-        slots = [slot for position, slot in enumerate(slots[: last + 1]) if bits >> (last - position) & 1]
-    elif len(slots) == len(experiment.slot_of):
+    experiment, roster = retained.experiment, retained.rosters[record.roster]
+    if not record.eligible and len(roster) == len(experiment.column_of):
         return None
-    return [str(experiment.slots[slot]) for slot in slots]
+    return [str(experiment.columns[column]) for column in eligible_columns(record.eligible, roster).tolist()]
 
 
 def _csv_cells(row: Row) -> Iterator[object]:

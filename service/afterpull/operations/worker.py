@@ -1,4 +1,4 @@
-"""One worker's whole service: it routes requests to lanes, and keeps the store tidy in the background."""
+"""One worker's whole service, without its HTTP."""
 
 import asyncio
 import logging
@@ -8,36 +8,41 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..engine import upkeep
 from ..engine.clock import Clock, StoreClock
-from ..engine.lane import Items, Lane
 from ..engine.metrics import Metrics
-from ..engine.view import View
+from ..engine.space import Space
+from ..engine.transaction import Transaction
 from ..schema.definition import Definition
 from ..schema.messages import Feedback, Pull, Receipt, Selection
-from ..schema.problems import Problem, unavailable, unknown_experiment, unknown_pull
-from ..storage.experiment import Experiment, StoredState
-from ..storage.keys import DELAYS, EXPERIMENT, STATE, TIMELINE, TOTALS, address_of, space_of
-from ..storage.store import HEAD, Store, StoreUnavailableError, UnusableStoreError, Wanted
-from ..storage.tallies import Tallies
-from . import define as defining
+from ..schema.problems import OutdatedError, Problem, timed_out, unavailable, unknown_experiment, unknown_pull
+from ..storage.experiment import Experiment
+from ..storage.head import decode_experiment
+from ..storage.keys import EXPERIMENT, address_of, space_of
+from ..storage.snapshot import Snapshot
+from ..storage.store import FORMAT_VERSION, HEAD, Cells, Store, StoreUnavailableError, UnusableStoreError, Wanted
+from . import define
 from .export import Retained, read_retained
+from .station import Items, Request, Station
 
 Result = TypeVar("Result")
 
 _TICK_SECONDS = 0.5
-_LONGEST_REST_MS = 60_000
 _READS_AT_ONCE = 32
 log = logging.getLogger("afterpull")
 
 
-class Snapshot(NamedTuple):
-    tallies: Tallies
-    state: StoredState
-    now_ms: int
+class Listed(NamedTuple):
+    experiment: Experiment
+    found: dict[str, Cells]
 
 
-class Engine:
+class Worker:
+    """Routes each request to its experiment's station, and keeps the store tidy in the background.
+
+    Whatever it returns has been committed. Any number of workers may share a store. `deadline` is in seconds,
+    `queue_limit` counts the pulls and items that may wait, and `experiments` are created if they are missing.
+    """
+
     def __init__(
         self,
         store: Store,
@@ -55,11 +60,12 @@ class Engine:
         self._room = queue_limit
         self._configured = dict(experiments or {})
         self._rng = rng or np.random.default_rng()
-        self._lanes: dict[str, Lane] = {}
+        self._stations: dict[str, Station] = {}
         self._opened = False
+        self._store_format = FORMAT_VERSION
 
     @asynccontextmanager
-    async def running(self, *, background: bool = True) -> AsyncIterator["Engine"]:
+    async def running(self, *, background: bool = True) -> AsyncIterator["Worker"]:
         """A store that is only away does not stop the start: requests get a 503 until it is back."""
         task = None
         try:
@@ -98,79 +104,65 @@ class Engine:
 
     async def define(
         self, name: str, definition: Definition, if_match: str | None = None, *, revise: bool = True
-    ) -> defining.Defined:
-        lane = self._lane(space_of(name))
-        defined = await lane.run(lambda: defining.define(lane.view, name, definition, if_match, revise))
-        lane.next_upkeep_ms = 0
+    ) -> define.Defined:
+        station = self._station(space_of(name))
+        defined = await station.lane.run(lambda: define.define(station.transaction, name, definition, if_match, revise))
+        station.next_upkeep_ms = 0
         return defined
 
     async def delete(self, name: str, if_match: str | None = None) -> None:
-        lane = self._lane(space_of(name))
-        await lane.run(lambda: defining.delete(lane.view, name, if_match))
-        lane.next_upkeep_ms = 0
+        station = self._station(space_of(name))
+        await station.lane.run(lambda: define.delete(station.transaction, name, if_match))
         with suppress(Problem):  # upkeep finishes what is left
-            await self._keep_up(lane)
+            await station.keep_up()
 
-    async def experiment(self, name: str) -> Experiment:
-        if tallies := await self._tallies_in(space_of(name), {}):
-            return tallies.experiment
+    async def read(self, name: str, wanted: Wanted | None = None) -> Listed:
+        """An experiment and some of its buckets, without waiting for its lane."""
+        if listed := await self._read(space_of(name), wanted or {}):
+            return listed
         raise unknown_experiment(name)
 
-    async def experiments(self) -> list[Experiment]:
-        return [tallies.experiment for tallies in await self._in_every_space({})]
-
-    async def all_tallies(self) -> list[Tallies]:
-        return await self._in_every_space({TOTALS: None})
+    async def read_all(self, wanted: Wanted | None = None) -> list[Listed]:
+        spaces, found = await self._within_deadline(self.store.spaces()), []
+        for at in range(0, len(spaces), _READS_AT_ONCE):
+            found += await asyncio.gather(*(self._read(one, wanted or {}) for one in spaces[at : at + _READS_AT_ONCE]))
+        return sorted(filter(None, found), key=lambda listed: listed.experiment.name)
 
     async def snapshot(self, name: str) -> Snapshot:
-        """An experiment as the store has it now, with every acknowledged write."""
-        lane = self._lane(space_of(name))
-
-        async def read() -> Snapshot:
-            # A store that is full, or paused for a backup, can still be read.
-            with suppress(StoreUnavailableError, Problem):
-                await lane.close_due_cohorts()
-            wanted = {HEAD: [EXPERIMENT, STATE], TOTALS: None, DELAYS: None, TIMELINE: None}
-            found = await lane.view.call(lambda: self.store.read(lane.view.space, wanted))
-            if (tallies := Tallies.stored(found)) is None:
-                raise unknown_experiment(name)
-            return Snapshot(
-                tallies, StoredState.model_validate_json(found[HEAD].get(STATE, b"{}")), self.clock.now_ms()
-            )
-
-        return await lane.run(read)
+        return await self._station(space_of(name)).snapshot(name)
 
     async def retained(self, name: str, after: str | None, limit: int) -> Retained:
         """The next pulls that are still on record."""
-        lane = self._lane(space_of(name))
-        return await lane.run(lambda: read_retained(lane.view, name, after, limit))
+        station = self._station(space_of(name))
+        return await station.lane.run(lambda: read_retained(station.transaction, name, after, limit))
 
     async def check_ready(self) -> None:
-        await self.within_deadline(self.store.spaces())
+        await self._check_format()
+        for space in [space for space, station in self._stations.items() if station.lane.is_outdated]:
+            await self._read(space, {})
         if self._configured:
             raise unavailable("the configured experiments are not yet created")
-
-    async def within_deadline(self, call: Awaitable[Result]) -> Result:
-        try:
-            async with asyncio.timeout(self._deadline):
-                return await call
-        except (TimeoutError, StoreUnavailableError) as error:
-            self.metrics.store_errors.inc()
-            raise unavailable(str(error) or "it timed out") from error
 
     async def tick(self) -> None:
         """One round of upkeep, over the experiments that are due for it."""
         await self._open()
-        await self.within_deadline(self.clock.synchronise(self.store))
-        spaces = await self.within_deadline(self.store.spaces())
-        for space in self._lanes.keys() - spaces:
-            if self._lanes[space].is_idle:
-                del self._lanes[space]
+        await self._check_format()
+        await self._within_deadline(self.clock.synchronise(self.store))
+        spaces = await self._within_deadline(self.store.spaces())
+        for space in self._stations.keys() - spaces:
+            await self._retire(space)
         for space in spaces:
-            lane = self._lane(space)
-            if self.clock.now_ms() >= lane.next_upkeep_ms:
-                with suppress(Problem):  # one experiment's shard being away must not starve the others
-                    await self._keep_up(lane)
+            station = self._station(space)
+            if self.clock.now_ms() >= station.next_upkeep_ms:
+                with suppress(Problem):  # one experiment's node being away must not starve the others
+                    await station.keep_up()
+
+    async def _retire(self, space: str) -> None:
+        station = self._stations[space]
+        if station.transaction.experiment and await self._read(space, {}):
+            await self._within_deadline(station.transaction.space.enlist(True))  # a worker died while delisting it
+        elif station.is_idle:
+            del self._stations[space]
 
     async def _tick_forever(self) -> None:
         failing = False
@@ -191,65 +183,55 @@ class Engine:
 
     async def _open(self) -> None:
         if not self._opened:
-            for warning in await self.within_deadline(self.store.open()):
+            for warning in await self._within_deadline(self.store.open()):
                 log.warning(warning)
-            await self.within_deadline(self.clock.synchronise(self.store))
+            await self._within_deadline(self.store.raise_format())
+            await self._within_deadline(self.clock.synchronise(self.store))
             self._opened = True
         for name, definition in list(self._configured.items()):
-            live = (await self.define(name, definition, revise=False)).experiment.definition
+            live = define.definition_of((await self.define(name, definition, revise=False)).experiment)
             if differing := definition.differences(live):
                 log.warning("%r differs from the config file in %s; it is left as it is.", name, ", ".join(differing))
             del self._configured[name]
 
-    async def _keep_up(self, lane: Lane) -> None:
-        view = lane.view
+    async def _check_format(self) -> None:
+        marked = await self._within_deadline(self.store.format())
+        self._store_format = marked or FORMAT_VERSION
+        self._require_known_format()
 
-        async def step() -> bool:
-            if view.is_held:
-                return False
-            if view.experiment is None:
-                more = await upkeep.sweep_remains(view)
-                await defining.delist_if_vacant(view)
-                return more
-            if await upkeep.forget_expired(view, view.experiment):
-                return True
-            await lane.close_due_cohorts()
-            await upkeep.forget_writers(view)
-            return False
+    def _require_known_format(self) -> None:
+        if self._store_format > FORMAT_VERSION:
+            raise OutdatedError(f"The store has been upgraded to format {self._store_format}")
 
-        lane.next_upkeep_ms = self.clock.now_ms() + 1_000
-        while await lane.run(step):
-            pass
-        if view.experiment:
-            lane.next_upkeep_ms = self.clock.now_ms() + min(view.experiment.page_span_ms, _LONGEST_REST_MS)
-
-    def _lane(self, space: str) -> Lane:
+    def _station(self, space: str) -> Station:
         if not self._opened:
             raise unavailable("it has not been reached since the service started")
-        if (lane := self._lanes.get(space)) is None:
-            view = View(self.store, space, self.clock, self.metrics.store_errors.inc)
-            lane = self._lanes[space] = Lane(view, self._rng, self._deadline, self.metrics)
-        return lane
+        self._require_known_format()
+        if (station := self._stations.get(space)) is None:
+            transaction = Transaction(Space(self.store, space, self.metrics.store_errors.inc), self.clock)
+            station = self._stations[space] = Station(transaction, self._rng, self._deadline, self.metrics)
+        return station
 
-    async def _submit(self, space: str, work: Selection | Items, size: int) -> Any:
+    async def _submit(self, space: str, request: Request, size: int) -> Any:
         if size > self._room:
             raise Problem("overloaded", "This worker's queue is full. Try again shortly, or add workers.")
         self._room -= size
         try:
-            answer = await self._lane(space).submit(work, size)
+            answer = await self._station(space).queue.submit(request, size)
         finally:
             self._room += size
         if isinstance(answer, Problem):
             raise Problem(answer.kind, answer.detail)
         return answer
 
-    async def _in_every_space(self, wanted: Wanted) -> list[Tallies]:
-        spaces = await self.within_deadline(self.store.spaces())
-        found = []
-        for at in range(0, len(spaces), _READS_AT_ONCE):
-            found += await asyncio.gather(*(self._tallies_in(one, wanted) for one in spaces[at : at + _READS_AT_ONCE]))
-        return sorted(filter(None, found), key=lambda tallies: tallies.experiment.name)
+    async def _read(self, space: str, wanted: Wanted) -> Listed | None:
+        found = await self._within_deadline(self._station(space).transaction.space.read({HEAD: [EXPERIMENT], **wanted}))
+        return Listed(decode_experiment(found[HEAD][EXPERIMENT]), found) if found[HEAD] else None
 
-    async def _tallies_in(self, space: str, wanted: Wanted) -> Tallies | None:
-        read = self._lane(space).view.call(lambda: self.store.read(space, {HEAD: [EXPERIMENT], **wanted}))
-        return Tallies.stored(await self.within_deadline(read))
+    async def _within_deadline(self, call: Awaitable[Result]) -> Result:
+        try:
+            async with asyncio.timeout(self._deadline):
+                return await call
+        except (TimeoutError, StoreUnavailableError) as error:
+            self.metrics.store_errors.inc()
+            raise (unavailable(error) if str(error) else timed_out(self._deadline)) from error

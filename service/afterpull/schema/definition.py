@@ -6,7 +6,7 @@ from typing import Annotated, Self, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from afterpull_policies.algorithms.catalog import PolicyName
-from afterpull_policies.evidence.rules import Rules, Unreported
+from afterpull_policies.evidence.rules import Unreported
 
 from . import limits
 
@@ -79,16 +79,3 @@ class Definition(Strict):
 
     def differences(self, other: "Definition") -> list[str]:
         return [field for field in Definition.model_fields if getattr(self, field) != getattr(other, field)]
-
-    def rules(self) -> Rules:
-        assert self.short_max and self.unreported
-        return Rules(
-            kappa=self.kappa,
-            unreported=self.unreported,
-            horizon=self.horizon,
-            window=self.window_seconds,
-            grace=self.grace_seconds,
-            short_max=self.short_max,
-            long_max=self.long_max,
-            explore_floor=self.explore_floor,
-        )

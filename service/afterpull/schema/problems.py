@@ -49,6 +49,13 @@ class Problem(Exception):
         return {503: {"retry-after": "1"}, 401: {"www-authenticate": "Bearer"}}.get(self.status, {})
 
 
+class OutdatedError(Problem):
+    """The data was written by a later release."""
+
+    def __init__(self, found: str) -> None:
+        super().__init__("unavailable", f"{found}, which this worker is too old to read. Upgrade afterpull here.")
+
+
 def unknown_experiment(name: str) -> Problem:
     return Problem("unknown_experiment", f"There is no experiment {name!r}. Create it with PUT /experiments/{{name}}.")
 
@@ -67,6 +74,10 @@ def unavailable(cause: object) -> Problem:
         f"The store did not confirm the request ({cause}). Send it again: "
         "feedback, and a select with a request_id, never count twice.",
     )
+
+
+def timed_out(deadline: float) -> Problem:
+    return unavailable(f"no reply within {deadline:g} seconds")
 
 
 def internal() -> Problem:

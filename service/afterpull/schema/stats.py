@@ -1,5 +1,7 @@
 """The bodies of the stats and history routes. docs/api.md explains each field."""
 
+from typing import NotRequired
+
 from typing_extensions import TypedDict
 
 
@@ -7,6 +9,11 @@ class Interval(TypedDict):
     estimate: float | None
     lower: float | None
     upper: float | None
+
+
+class Current(Interval):
+    short: Interval
+    long: Interval
 
 
 class ArmStats(Interval):
@@ -21,6 +28,7 @@ class ArmStats(Interval):
     removed: bool
     short: Interval
     projected_long: Interval
+    current: Current
     probability_best: float
     index: dict[str, float | None]
 
@@ -32,15 +40,15 @@ class DelayStats(TypedDict):
     share: list[float]
 
 
-class GroupStats(Interval):
+class SideStats(Interval):
     pulls: int
 
 
 class HoldoutStats(TypedDict):
     arm: str
     share: float
-    control: GroupStats
-    treated: GroupStats
+    control: SideStats
+    treated: SideStats
     lift: Interval
 
 
@@ -52,6 +60,8 @@ class Verdict(TypedDict):
 class Caution(TypedDict):
     code: str
     message: str
+    arm: NotRequired[str]
+    since: NotRequired[str]
 
 
 class Stats(TypedDict):
@@ -69,7 +79,9 @@ class Stats(TypedDict):
 
 
 class History(TypedDict):
-    """`pulls[arm][i]` counts the pulls between `times[i]` and `times[i + 1]`."""
+    """`pulls[arm][i]` counts the pulls between `times[i]` and `times[i + 1]`; `short` and `long` are their means."""
 
     times: list[str]
     pulls: dict[str, list[int]]
+    short: dict[str, list[float | None]]
+    long: dict[str, list[float | None]]

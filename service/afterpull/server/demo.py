@@ -13,7 +13,7 @@ import uvicorn
 from ..api.access import Access
 from ..api.app import create_app
 from ..client import AsyncClient, Feedback, UnavailableError
-from ..operations.worker import Engine
+from ..operations.worker import Worker
 from ..storage.sqlite import SqliteStore
 
 EXPERIMENT = "spring-ads"
@@ -34,7 +34,7 @@ _WINDOW = 25.0
 async def run_demo(folder: Path, port: int, seconds: float | None) -> None:
     with socket.create_server(("127.0.0.1", port)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        app = create_app(Engine(SqliteStore(str(folder / "demo.db"), timeout=2)), Access())
+        app = create_app(Worker(SqliteStore(str(folder / "demo.db"), timeout=2)), Access())
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none"))
         traffic = asyncio.create_task(_shop(url, server, seconds))
         try:

@@ -1,4 +1,4 @@
-"""Numbers as people read them."""
+"""Numbers and names as people read them."""
 
 
 def figure(value: float | None) -> str:
@@ -9,3 +9,8 @@ def figure(value: float | None) -> str:
 
 def span(lower: float | None, upper: float | None) -> str:
     return "–" if lower is None else f"{figure(lower)} to {figure(upper)}"
+
+
+def quoted(name: str) -> str:
+    """A user's name within a sentence, as it was typed."""
+    return f"'{name}'"

@@ -5,62 +5,51 @@ import math
 import numpy as np
 
 from afterpull_policies.algorithms.catalog import POLICIES
+from afterpull_policies.analysis.band import Band
 from afterpull_policies.analysis.delay_curve import DelayCurve
-from afterpull_policies.analysis.summary import Band, Summary, lift, summarise
+from afterpull_policies.analysis.summary import lift
 from afterpull_policies.arrays import Bools, Floats
-from afterpull_policies.evidence.totals import Evidence, long_evidence, short_evidence
+from afterpull_policies.evidence.evidence import Evidence
 
 from ..engine.clock import to_text
-from ..operations.worker import Snapshot
-from ..schema.stats import ArmStats, DelayStats, History, HoldoutStats, Interval, Stats
-from .words import cautions, verdict
+from ..schema.stats import ArmStats, DelayStats, HoldoutStats, Interval, Stats
+from ..storage.snapshot import Snapshot
+from .analysis import Analysis
+from .verdict import verdict_of
+from .warnings import warnings_of
 
 _QUANTILES = (10, 25, 50, 75, 90, 99)
 
 
-def stats_of(snapshot: Snapshot) -> Stats:
-    tallies, _, now_ms = snapshot
-    experiment = tallies.experiment
-    live, rules = experiment.definition.arms, experiment.rules
-    names = [*live, *(arm for arm in experiment.slot_of if arm not in experiment.position_of)]
-    evidence = tallies.evidence(np.array([experiment.slot_of[arm] for arm in names]), now_ms, history=True)
-    contest = tallies.evidence(experiment.live, now_ms, history=True)
-    summary = summarise(evidence, contenders=len(live))
-    arms = dict(zip(names, _arms(snapshot, evidence, contest, summary), strict=True))
+def stats_of(analysis: Analysis) -> Stats:
+    experiment, summary = analysis.experiment, analysis.summary
+    rules, arms = experiment.rules, dict(zip(analysis.names, _arms(analysis), strict=True))
     return {
         "name": experiment.name,
         "policy": experiment.definition.policy,
-        "as_of": to_text(now_ms),
+        "as_of": to_text(analysis.snapshot.now_ms),
         "pulls": sum(arm["pulls"] for arm in arms.values()),
         "pending": sum(arm["pending"] for arm in arms.values()),
         "arms": arms,
         "delay": _delay(summary.delays),
         "long_per_short": summary.long_per_short and summary.long_per_short * rules.long_max / rules.short_max,
-        "holdout": _holdout(snapshot),
-        "verdict": verdict(contest, live),
-        "warnings": cautions(evidence, summary, names),
+        "holdout": _holdout(analysis.snapshot),
+        "verdict": verdict_of(analysis),
+        "warnings": warnings_of(analysis),
     }
 
 
-def history_of(snapshot: Snapshot) -> History:
-    experiment, timeline = snapshot.tallies.experiment, snapshot.tallies.timeline_until(snapshot.now_ms)
-    sizes = timeline.cohorts()[1][0].round().astype(int)
-    return {
-        "times": [to_text(experiment.created_ms + round(age * 1000)) for age in timeline.times.tolist()],
-        "pulls": {arm: sizes[slot].tolist() for arm, slot in experiment.slot_of.items()},
-    }
-
-
-def _arms(snapshot: Snapshot, evidence: Evidence, contest: Evidence, summary: Summary) -> list[ArmStats]:
-    experiment, totals, rules = snapshot.tallies.experiment, evidence.totals, evidence.rules
-    policy, state = POLICIES[experiment.definition.policy], snapshot.state.state(experiment)
-    index = policy.index(policy.assess(contest, np.random.default_rng(0)), state)
-    short_means = _means(*short_evidence(evidence), rules.short_max)
-    long_means = _means(*long_evidence(evidence), rules.long_max)
+def _arms(analysis: Analysis) -> list[ArmStats]:
+    experiment, evidence, summary = analysis.experiment, analysis.evidence, analysis.summary
+    totals, rules, lifetime, current = evidence.totals, evidence.rules, summary.lifetime, summary.current
+    policy, state = POLICIES[experiment.definition.policy], analysis.snapshot.state.state(experiment)
+    index = policy.index(policy.assess(analysis.contest, np.random.default_rng(0)), state)
+    short_means = _means(*evidence.known_short(), rules.short_max)
+    long_means = _means(*evidence.final_long(), rules.long_max)
     known, pending = _has_evidence(evidence), totals.pending
     arms: list[ArmStats] = []
     for arm in range(totals.pulls.shape[1]):
-        live = arm < len(experiment.live)
+        live, has_short = arm < len(experiment.live), short_means[arm] is not None
         arms.append(
             {
                 "pulls": round(totals.pulls[0, arm]),
@@ -70,11 +59,16 @@ def _arms(snapshot: Snapshot, evidence: Evidence, contest: Evidence, summary: Su
                 "long_count": round(totals.long_count[0, arm]),
                 "long_mean": long_means[arm],
                 "long_late": round(totals.long_late[0, arm]),
-                **_interval(summary.objective, arm, known[arm]),
+                **interval(lifetime.objective, arm, known[arm]),
                 "active": live and bool(state.active[0, arm]),
                 "removed": not live,
-                "short": _interval(summary.short, arm, short_means[arm] is not None, rules.short_max),
-                "projected_long": _interval(summary.long, arm, known[arm], rules.long_max),
+                "short": interval(lifetime.short, arm, has_short, rules.short_max),
+                "projected_long": interval(lifetime.long, arm, known[arm], rules.long_max),
+                "current": {
+                    **interval(current.objective, arm, known[arm]),
+                    "short": interval(current.short, arm, has_short, rules.short_max),
+                    "long": interval(current.long, arm, known[arm], rules.long_max),
+                },
                 "probability_best": float(summary.probability_best[0, arm]) if live else 0.0,
                 "index": {name: _finite(values[0, arm]) for name, values in index.items() if live},
             }
@@ -83,17 +77,17 @@ def _arms(snapshot: Snapshot, evidence: Evidence, contest: Evidence, summary: Su
 
 
 def _holdout(snapshot: Snapshot) -> HoldoutStats | None:
-    experiment = snapshot.tallies.experiment
-    if not (experiment.definition.holdout and experiment.groups):
+    experiment = snapshot.experiment
+    if not (experiment.definition.holdout and experiment.sides):
         return None
-    evidence = snapshot.tallies.evidence(np.array(experiment.groups), snapshot.now_ms, history=True)
+    evidence = snapshot.evidence(np.array(experiment.sides))
     (objective, difference), known, pulls = lift(evidence), _has_evidence(evidence), evidence.totals.pulls[0]
     return {
         "arm": experiment.definition.holdout.arm,
         "share": experiment.definition.holdout.share,
-        "control": {"pulls": round(pulls[0]), **_interval(objective, 0, known[0])},
-        "treated": {"pulls": round(pulls[1]), **_interval(objective, 1, known[1])},
-        "lift": _interval(difference, 0, bool(known.all())),
+        "control": {"pulls": round(pulls[0]), **interval(objective, 0, known[0])},
+        "treated": {"pulls": round(pulls[1]), **interval(objective, 1, known[1])},
+        "lift": interval(difference, 0, bool(known.all())),
     }
 
 
@@ -112,7 +106,7 @@ def _delay(curve: DelayCurve) -> DelayStats:
 def _has_evidence(evidence: Evidence) -> Bools:
     """Arms that have been pulled, once anything at all is known about any arm."""
     totals = evidence.totals
-    final = long_evidence(evidence)[0]
+    final = evidence.final_long()[0]
     known: Bools = (totals.pulls[0] > 0) & bool((totals.short_count + totals.long_count + final).any())
     return known
 
@@ -122,7 +116,7 @@ def _means(counts: Floats, sums: Floats, scale: float) -> list[float | None]:
     return [scale * reward / count if count else None for count, reward in pairs]
 
 
-def _interval(band: Band, arm: int, known: bool, scale: float = 1.0) -> Interval:
+def interval(band: Band, arm: int, known: bool, scale: float = 1.0) -> Interval:
     value, lower, upper = (scale * float(field[0, arm]) if known else None for field in band)
     return {"estimate": value, "lower": lower, "upper": upper}
 

@@ -26,6 +26,7 @@ for _, step in ipairs(cjson.decode(ARGV[3])) do
     redis.call('ZREM', index, name)
   elseif verb == 'remove' then
     redis.call('HDEL', key, unpack(fields))
+    if redis.call('EXISTS', key) == 0 then redis.call('ZREM', index, name) end
   else
     local cells, old = {}, verb == 'add' and redis.call('HMGET', key, unpack(fields))
     for i, field in ipairs(fields) do

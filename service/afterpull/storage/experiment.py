@@ -1,91 +1,119 @@
-"""An experiment as it is stored: its definition, and the slot that each arm's totals live in."""
+"""An experiment as it is stored. These models are not the API's: they keep the fields that they do not know."""
 
-import secrets
+from collections.abc import Mapping
 from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
+from afterpull_policies.algorithms.catalog import PolicyName
 from afterpull_policies.algorithms.policy import State
 from afterpull_policies.arrays import Bools, Ints
-from afterpull_policies.evidence.rules import Rules
+from afterpull_policies.evidence.rules import Rules, Unreported
 
-from ..schema import limits
-from ..schema.definition import CHANGEABLE, Definition
-from ..schema.problems import Problem
+from .store import FORMAT_VERSION
 
 
-class Experiment(BaseModel):
+class Stored(BaseModel):
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        return self.model_validate(self.model_dump() | dict(changes))
+
+    def encode(self) -> bytes:
+        return self.model_dump_json().encode()
+
+
+class StoredHoldout(Stored):
+    arm: str
+    share: float
+
+
+class StoredDefinition(Stored):
+    """A field that is added later needs a default, which is its value in all that was stored before."""
+
+    arms: list[str]
+    policy: PolicyName
+    kappa: float
+    short_max: float
+    long_max: float
+    cap_rewards: bool
+    horizon: int
+    window_seconds: float
+    grace_seconds: float
+    retention_seconds: float
+    explore_floor: float
+    holdout: StoredHoldout | None
+    unreported: Unreported
+
+    def known_fields(self) -> dict[str, Any]:
+        known: dict[str, Any] = dict.fromkeys(StoredDefinition.model_fields, True)
+        return self.model_dump(include=known | {"holdout": set(StoredHoldout.model_fields)})
+
+
+class Sides(NamedTuple):
+    """The columns of a holdout."""
+
+    control: int
+    treated: int
+
+
+class Experiment(Stored):
+    """A definition, and the *column* in which each arm's sums are kept. An arm keeps its column for good."""
+
+    format: int = FORMAT_VERSION  # the oldest that a worker must know in order to serve this experiment
+    upgrading: bool = False  # format 1 workers are locked out, but the evidence is still as they left it
     name: str
-    definition: Definition
+    definition: StoredDefinition
     created_ms: int
     salt: str
-    life: str  # tells this experiment from an earlier one of the same name
+    generation: str  # tells this experiment from an earlier one of the same name
     version: int = 1
     roster: int = 0  # counts the changes to `arms`
-    slots: list[str | None]  # every arm there has ever been; None is a holdout's group
+    columns: list[str | None]  # every arm there has ever been; None is a side of a holdout
     added_later: list[int] = []
-    groups: tuple[int, int] | None = None  # the slots of the control group and the treated one
-
-    @classmethod
-    def new(cls, name: str, definition: Definition, now_ms: int) -> "Experiment":
-        slots: list[str | None] = [*definition.arms]
-        groups = _new_groups(slots) if definition.holdout else None
-        salt, life = secrets.token_hex(16), secrets.token_hex(4)
-        return cls(
-            name=name, definition=definition, created_ms=now_ms, salt=salt, life=life, slots=slots, groups=groups
-        )
-
-    def revised(self, definition: Definition, started: bool) -> "Experiment":
-        changed = definition.differences(self.definition)
-        if fixed := [field for field in changed if field not in CHANGEABLE]:
-            stored = ", ".join(f"{field} (now {getattr(self.definition, field)!r})" for field in fixed)
-            raise Problem(
-                "conflict",
-                f"Cannot change {stored}: the evidence depends on it. Only {', '.join(CHANGEABLE)} may change. "
-                "Send the whole definition, or use a new name.",
-            )
-        slots = [*self.slots, *(arm for arm in definition.arms if arm not in self.slot_of)]
-        added = list(range(len(self.slots), len(slots))) if started else []
-        groups = self.groups
-        if "holdout" in changed:
-            # Lift compares groups that ran side by side, so another holdout starts afresh.
-            groups = _new_groups(slots) if definition.holdout else None
-        if len(slots) > limits.ARMS_EVER:
-            raise Problem(
-                "invalid", f"arms: an experiment can have {limits.ARMS_EVER} arms over its life. Start a new one."
-            )
-        return Experiment(
-            **self.model_dump(include={"name", "created_ms", "salt", "life"}),
-            definition=definition,
-            version=self.version + 1,
-            roster=self.roster + ("arms" in changed),
-            slots=slots,
-            added_later=self.added_later + added,
-            groups=groups,
-        )
+    sides: Sides | None = None
+    longest_delay: float
+    step_scale: int
 
     @property
     def etag(self) -> str:
-        return f'"{self.life}-{self.version}"'
+        return f'"{self.generation}-{self.version}"'
 
     @cached_property
     def rules(self) -> Rules:
-        return self.definition.rules()
+        definition = self.definition
+        return Rules(
+            kappa=definition.kappa,
+            unreported=definition.unreported,
+            horizon=definition.horizon,
+            window=definition.window_seconds,
+            grace=definition.grace_seconds,
+            short_max=definition.short_max,
+            long_max=definition.long_max,
+            explore_floor=definition.explore_floor,
+            longest_delay=self.longest_delay,
+            step_scale=self.step_scale,
+        )
 
     @cached_property
     def retention_ms(self) -> int:
-        assert self.definition.retention_seconds
         return round(self.definition.retention_seconds * 1000)
 
     @cached_property
     def page_span_ms(self) -> int:
-        """A page takes pulls for this long, so its space comes back soon after theirs is due."""
+        """A page takes pulls for at most this long, so its space comes back soon after theirs is due."""
         return round(self.rules.cohort_width * 1000)
 
     @cached_property
-    def slot_of(self) -> dict[str, int]:
-        return {arm: slot for slot, arm in enumerate(self.slots) if arm is not None}
+    def column_of(self) -> dict[str, int]:
+        return {arm: column for column, arm in enumerate(self.columns) if arm is not None}
+
+    @cached_property
+    def arm_columns(self) -> Ints:
+        """The columns of all arms, removed ones too."""
+        return np.array(list(self.column_of.values()))
 
     @cached_property
     def position_of(self) -> dict[str, int]:
@@ -93,8 +121,8 @@ class Experiment(BaseModel):
 
     @cached_property
     def live(self) -> Ints:
-        """The slot of each arm of the definition."""
-        return np.array([self.slot_of[arm] for arm in self.definition.arms])
+        """The column of each arm of the definition."""
+        return np.array([self.column_of[arm] for arm in self.definition.arms])
 
     @cached_property
     def newcomers(self) -> Bools | None:
@@ -105,29 +133,37 @@ class Experiment(BaseModel):
         """The policies count time in seconds since the experiment was created."""
         return (time_ms - self.created_ms) / 1000
 
+    def time_ms(self, age: float) -> int:
+        return self.created_ms + round(age * 1000)
 
-def _new_groups(slots: list[str | None]) -> tuple[int, int]:
-    slots += [None, None]
-    return len(slots) - 2, len(slots) - 1
+    def cohort_of(self, time_ms: int) -> int:
+        return self.rules.cohort(self.age(time_ms))
+
+    def cohort_start_ms(self, cohort: int) -> int:
+        start = self.time_ms(cohort * self.rules.cohort_width)
+        return start + (self.cohort_of(start) < cohort)
 
 
-class StoredState(BaseModel):
-    """A policy's `State`, by slot, so that it outlasts changes to the arms."""
+class StoredState(Stored):
+    """A policy's `State`, by column, so that it outlasts changes to the arms."""
 
     eliminated: list[int] = []
     phase: int = 1
 
-    @classmethod
-    def of(cls, state: State, experiment: Experiment) -> "StoredState":
-        return cls(eliminated=experiment.live[~state.active[0]].tolist(), phase=int(state.phase[0, 0]))
+    def holding(self, state: State, experiment: Experiment) -> "StoredState":
+        return self.changed({"eliminated": experiment.live[~state.active[0]].tolist(), "phase": int(state.phase[0, 0])})
 
     def state(self, experiment: Experiment) -> State:
         return State(~np.isin(experiment.live, self.eliminated)[None], np.array([[self.phase]]))
+
+    def restarted(self) -> "StoredState":
+        return self.changed(StoredState().model_dump())
 
     def carried(self, before: Experiment, after: Experiment) -> "StoredState":
         """The state once the arms have changed. Any arm that comes or returns starts the phases again."""
         staying = set(before.live.tolist()) & set(after.live.tolist())
         eliminated = staying.intersection(self.eliminated)
         if eliminated == staying:
-            return StoredState()
-        return StoredState(eliminated=sorted(eliminated), phase=self.phase if len(staying) == len(after.live) else 1)
+            return self.restarted()
+        phase = self.phase if len(staying) == len(after.live) else 1
+        return self.changed({"eliminated": sorted(eliminated), "phase": phase})

@@ -1,4 +1,4 @@
-"""The names under which an experiment is stored. docs/architecture.md describes the format."""
+"""The names under which an experiment is stored. docs/storage.md describes the format."""
 
 import hashlib
 import re
@@ -11,31 +11,43 @@ from ..schema import limits
 EXPERIMENT = "experiment"
 STATE = "state"
 FENCE = "fence"  # the first cohort that is still open
-HOLD = "hold"  # until when a backup or a restore keeps writers out
+PAUSE = "hold"  # until when a backup or a restore keeps writers out
 REVISION = "revision"  # changes with any of the above; every commit expects it
 WRITER = "writer:"
 
 # Buckets. Those with a prefix sort by time.
 TOTALS = "totals"
 DELAYS = "delays"
-TIMELINE = "timeline"
+PERIODS = "periods"
+JOURNAL = "journal"
 ROSTERS = "rosters"
 COHORT = "c:"
 PAGE = "p:"
 REQUESTS = "q:"
-LAST = "~"
+LAST = "~"  # sorts after every name
+NEXT = "+"  # added to a name, sorts just after it
 
-PULLS_A_PAGE = 100  # Redis keeps a hash this small in its compact encoding
-REQUEST_SHARDS = 32  # so that no bucket is too large to drop or to back up in one call
+PULLS_PER_PAGE = 100  # Redis keeps a hash this small in its compact encoding
+REQUEST_BUCKETS = 32  # per ten minutes, so that none is too large to drop or to back up in one call
 SECRET_LENGTH = 12
 
 _PULL_ID = re.compile(r"([0-9a-f]{12})([0-9a-f]{16})([A-Za-z0-9_-]{12})")
 
 
 class Address(NamedTuple):
+    """Where a pull's record is."""
+
     space: str
     page: str
     secret: str
+
+    @property
+    def cell(self) -> tuple[str, str]:
+        return self.page, self.secret
+
+    @property
+    def pull_id(self) -> str:
+        return self.space + self.page.removeprefix(PAGE) + self.secret
 
 
 def space_of(name: str) -> str:
@@ -47,8 +59,14 @@ def address_of(pull_id: str) -> Address | None:
     return Address(match[1], PAGE + match[2], match[3]) if match else None
 
 
-def pull_id_prefix(space: str, page: str) -> str:
-    return space + page.removeprefix(PAGE)
+def sum_cell(field: str, *place: int) -> str:
+    """The cell of a sum: its field, its column, and for a delay its bin."""
+    return ":".join((field, *map(str, place)))
+
+
+def parse_sum_cell(cell: str) -> tuple[str, tuple[int, ...]]:
+    field, *place = cell.split(":")
+    return field, tuple(map(int, place))
 
 
 def cohort_bucket(cohort: int) -> str:
@@ -59,9 +77,9 @@ def pages_from(time_ms: int) -> str:
     return f"{PAGE}{max(time_ms, 0):011x}"
 
 
-def requests_from(time_ms: int, periods_later: int = 0) -> str:
-    return f"{REQUESTS}{time_ms // (limits.REQUEST_ID_SECONDS * 1000) + periods_later:08x}"
+def requests_from(time_ms: int, spans_later: int = 0) -> str:
+    return f"{REQUESTS}{time_ms // (limits.REQUEST_ID_SECONDS * 1000) + spans_later:08x}"
 
 
-def request_shard(request_id: str) -> str:
-    return f"{zlib.crc32(request_id.encode()) % REQUEST_SHARDS:02x}"
+def request_suffix(request_id: str) -> str:
+    return f"{zlib.crc32(request_id.encode()) % REQUEST_BUCKETS:02x}"

@@ -1,74 +1,143 @@
-"""A pull's record and its bytes.
+"""A pull's record and its bytes: a fixed header, then tagged sections.
 
-With both rewards and a subset of 16 arms it takes 63 bytes; Redis's compact hashes hold values up to 64.
+Redis's compact hashes hold values up to 64 bytes. A pull with a unit, a click and a purchase takes 57.
 """
 
 import struct
+from enum import IntEnum
 from typing import NamedTuple
 
 import orjson
 
 from afterpull_policies.evidence.outcome import Outcome, Reward
 
-NO_GROUP = 0xFFFF
-HOLDOUT, _VOID, _LATE, _SHORT, _LONG, _EVENTS = (1 << bit for bit in range(6))
+from . import format1
 
-HEADER = struct.Struct("<QHHIdB")  # time, arm, group, roster, propensity, flags
-_REWARD = struct.Struct("<d5s5s")  # amount, and milliseconds until it occurred and was posted
+NO_SIDE = 0xFFFF
+UNANSWERED = Outcome()
+
+# Format 1 had this header too. It never set `_SECTIONS`, nor the top of the time, which now holds the step.
+_HEADER = struct.Struct("<QHHIdB")  # step and time, arm, side, roster, propensity, flags
+_TIME_BITS = 48
+_HOLDOUT, _VOID, _LATE, _SECTIONS, _PINNED = (1 << bit for bit in (0, 1, 2, 6, 7))
+_LONG_SECTION = 0xFF  # in place of a length: the real one follows
 _LENGTH = struct.Struct("<I")
+_AMOUNT = struct.Struct("<d")
+_DELAY_BYTES = 5  # milliseconds
+
+
+class _Tag(IntEnum):
+    SHORT = 1
+    LONG = 2
+    EVENTS = 3
+    ELIGIBLE = 4
+    UNIT = 5
+    SLATE = 6
+    CONTEXT = 7
 
 
 class Record(NamedTuple):
     time_ms: int
-    arm: int  # a slot, as is the group
-    group: int
+    step: int
+    arm: int  # a column, as is the side
+    side: int
     roster: int
     propensity: float
     holdout: bool
-    outcome: Outcome
-    eligible: bytes  # a bit for each arm of the roster; empty if the request named no subset
+    pinned: bool = False
+    eligible: bytes = b""  # a bit for each arm of the roster; empty if the request named no subset
+    unit: bytes = b""  # its salted hash
+    slate: bytes = b""  # the slot, then the slate's id
+    context: bytes = b""  # JSON
+    outcome: Outcome = UNANSWERED
+    unknown: bytes = b""  # sections that a later release wrote
+
+    @property
+    def slot(self) -> int | None:
+        return self.slate[0] if self.slate else None
 
 
 def encode(record: Record) -> bytes:
-    short, long, void, late = record.outcome
-    flags = HOLDOUT * record.holdout | _VOID * void | _LATE * late
-    rewards = b""
-    if short:
-        flags |= _SHORT
-        rewards += _pack(short)
-    if long and long[0].event_id is None:
-        flags |= _LONG
-        rewards += _pack(long[0])
-    elif long:
-        flags |= _EVENTS
-        events = orjson.dumps([tuple(event) for event in long])
-        rewards += _LENGTH.pack(len(events)) + events
-    return HEADER.pack(*record[:5], flags) + rewards + record.eligible
+    time_ms, step, arm, side, roster, propensity, holdout, pinned, eligible, unit, slate, context, outcome, body = (
+        record
+    )
+    flags = _SECTIONS | _HOLDOUT * holdout | _PINNED * pinned
+    if eligible:
+        body += _section(_Tag.ELIGIBLE, eligible)
+    if unit:
+        body += _section(_Tag.UNIT, unit)
+    if slate:
+        body += _section(_Tag.SLATE, slate)
+    if context:
+        body += _section(_Tag.CONTEXT, context)
+    if outcome is not UNANSWERED:
+        flags |= _VOID * outcome.void | _LATE * outcome.late
+        body += _rewards(outcome)
+    return _HEADER.pack(step << _TIME_BITS | time_ms, arm, side, roster, propensity, flags) + body
 
 
 def decode(data: bytes) -> Record:
-    time_ms, arm, group, roster, propensity, flags = HEADER.unpack_from(data)
-    at = HEADER.size
-    short = None
-    long: tuple[Reward, ...] = ()
-    if flags & _SHORT:
-        short, at = _unpack(data, at), at + _REWARD.size
-    if flags & _LONG:
-        long, at = (_unpack(data, at),), at + _REWARD.size
-    elif flags & _EVENTS:
-        start = at + _LENGTH.size
-        at = start + _LENGTH.unpack_from(data, at)[0]
-        long = tuple(Reward(*event) for event in orjson.loads(data[start:at]))
-    outcome = Outcome(short, long, bool(flags & _VOID), bool(flags & _LATE))
-    return Record(time_ms, arm, group, roster, propensity, bool(flags & HOLDOUT), outcome, data[at:])
-
-
-def _pack(reward: Reward) -> bytes:
-    return _REWARD.pack(
-        reward.amount, round(reward.occurred * 1000).to_bytes(5), round(reward.posted * 1000).to_bytes(5)
+    stamp, arm, side, roster, propensity, flags = _HEADER.unpack_from(data)
+    step, time_ms = divmod(stamp, 1 << _TIME_BITS)
+    if flags & _SECTIONS:
+        sections = _sections(data)
+        short = _unpack(sections.pop(_Tag.SHORT)) if _Tag.SHORT in sections else None
+        long = (_unpack(sections.pop(_Tag.LONG)),) if _Tag.LONG in sections else ()
+        if _Tag.EVENTS in sections:
+            long = tuple(Reward(*event) for event in orjson.loads(sections.pop(_Tag.EVENTS)))  # type: ignore[assignment]
+    else:
+        short, long, eligible = format1.record_body(data[_HEADER.size :], flags)  # type: ignore[assignment]
+        sections = {_Tag.ELIGIBLE: eligible}
+    return Record(
+        time_ms,
+        step,
+        arm,
+        side,
+        roster,
+        propensity,
+        holdout=bool(flags & _HOLDOUT),
+        pinned=bool(flags & _PINNED),
+        eligible=sections.pop(_Tag.ELIGIBLE, b""),
+        unit=sections.pop(_Tag.UNIT, b""),
+        slate=sections.pop(_Tag.SLATE, b""),
+        context=sections.pop(_Tag.CONTEXT, b""),
+        outcome=Outcome(short, long, void=bool(flags & _VOID), late=bool(flags & _LATE)),
+        unknown=b"".join(_section(*unread) for unread in sections.items()),
     )
 
 
-def _unpack(data: bytes, at: int) -> Reward:
-    amount, occurred, posted = _REWARD.unpack_from(data, at)
-    return Reward(amount, int.from_bytes(occurred) / 1000, int.from_bytes(posted) / 1000)
+def _section(tag: int, content: bytes) -> bytes:
+    if len(content) < _LONG_SECTION:
+        return bytes((tag, len(content))) + content
+    return bytes((tag, _LONG_SECTION)) + _LENGTH.pack(len(content)) + content
+
+
+def _sections(data: bytes) -> dict[int, bytes]:
+    sections, at = {}, _HEADER.size
+    while at < len(data):
+        tag, length, at = data[at], data[at + 1], at + 2
+        if length == _LONG_SECTION:
+            length, at = _LENGTH.unpack_from(data, at)[0], at + _LENGTH.size
+        sections[tag], at = data[at : at + length], at + length
+    return sections
+
+
+def _rewards(outcome: Outcome) -> bytes:
+    packed = _section(_Tag.SHORT, _pack(outcome.short)) if outcome.short else b""
+    if any(reward.event_id or reward.revision for reward in outcome.long):
+        return packed + _section(_Tag.EVENTS, orjson.dumps([tuple(event) for event in outcome.long]))
+    return packed + b"".join(_section(_Tag.LONG, _pack(reward)) for reward in outcome.long)
+
+
+def _pack(reward: Reward) -> bytes:
+    """When it occurred; when it was posted, if that differs; and the amount, if it is not 1. The length tells which."""
+    times = (reward.occurred,) if reward.posted == reward.occurred else (reward.occurred, reward.posted)
+    packed = b"".join(round(time * 1000).to_bytes(_DELAY_BYTES) for time in times)
+    return packed if reward.amount == 1 else packed + _AMOUNT.pack(reward.amount)
+
+
+def _unpack(packed: bytes) -> Reward:
+    amount = 1.0
+    if len(packed) % _DELAY_BYTES:
+        packed, (amount,) = packed[: -_AMOUNT.size], _AMOUNT.unpack(packed[-_AMOUNT.size :])
+    return Reward(amount, int.from_bytes(packed[:_DELAY_BYTES]) / 1000, int.from_bytes(packed[-_DELAY_BYTES:]) / 1000)

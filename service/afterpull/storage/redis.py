@@ -14,6 +14,7 @@ from redis.exceptions import AuthenticationError, NoScriptError, RedisClusterExc
 from .store import (
     FORMAT_VERSION,
     HEAD,
+    READABLE_FORMATS,
     Cells,
     Change,
     Committed,
@@ -27,7 +28,7 @@ from .store import (
 FORMAT_KEY = "afterpull:format"
 SPACES_KEY = "afterpull:spaces"
 _INDEX = "index"
-_FIELDS_A_STEP = 2_000  # Lua's unpack fails at 8,000 values
+_FIELDS_PER_CALL = 2_000  # Lua's unpack fails at 8,000 values
 
 
 def _key(space: str, bucket: str) -> str:
@@ -54,10 +55,11 @@ class _Script:
 
 
 class RedisStore(Store):
+    """A commit is one Lua script. `client` is a redis.asyncio client of any topology."""
+
     def __init__(self, client: Any) -> None:
-        """`client` is a redis.asyncio client of any topology."""
         self._redis = client
-        self._read, self._commit = _Script(client, "read.lua"), _Script(client, "commit.lua")
+        self._read, self._commit, self._raise = (_Script(client, f"{it}.lua") for it in ("read", "commit", "raise"))
 
     async def open(self) -> list[str]:
         try:
@@ -66,12 +68,17 @@ class RedisStore(Store):
             if _refused_password(error):
                 raise UnusableStoreError("Redis refused the user name or password in the store URL.") from None
             raise
-        if version is None:
-            await self._call(self._redis.set(FORMAT_KEY, FORMAT_VERSION, nx=True))
-        elif version != b"%d" % FORMAT_VERSION:
+        if version is not None and version not in (b"%d" % known for known in READABLE_FORMATS):
             raise unknown_format(version.decode(errors="replace"))
         warnings: list[str] = await self._call(self._warnings())
         return warnings
+
+    async def format(self) -> int | None:
+        version = await self._call(self._redis.get(FORMAT_KEY))
+        return None if version is None else int(version)
+
+    async def raise_format(self) -> None:
+        await self._call(self._raise([FORMAT_KEY], [FORMAT_VERSION]))
 
     async def close(self) -> None:
         await self._redis.aclose()
@@ -101,9 +108,9 @@ class RedisStore(Store):
 
         def step(verb: str, bucket: str, fields: list[str], figures: list[float]) -> None:
             number = numbers.setdefault(bucket, len(numbers) + 1)
-            for at in range(0, len(fields) or verb == "drop", _FIELDS_A_STEP):
+            for at in range(0, len(fields) or verb == "drop", _FIELDS_PER_CALL):
                 steps.append(
-                    (verb, number, bucket, fields[at : at + _FIELDS_A_STEP], figures[at : at + _FIELDS_A_STEP])
+                    (verb, number, bucket, fields[at : at + _FIELDS_PER_CALL], figures[at : at + _FIELDS_PER_CALL])
                 )
 
         def step_with_values(verb: str, bucket: str, cells: Cells) -> None:
@@ -159,7 +166,7 @@ class RedisStore(Store):
 
 
 def _parts(values: list[str]) -> list[list[str]]:
-    return [values[at : at + _FIELDS_A_STEP] for at in range(0, len(values), _FIELDS_A_STEP)]
+    return [values[at : at + _FIELDS_PER_CALL] for at in range(0, len(values), _FIELDS_PER_CALL)]
 
 
 def _refused_password(error: BaseException | None) -> bool:

@@ -12,6 +12,7 @@ from .store import (
     COMMITS,
     FORMAT_VERSION,
     HEAD,
+    READABLE_FORMATS,
     Cells,
     Change,
     Committed,
@@ -35,10 +36,17 @@ _SCHEMA = (
 )
 _BUCKET = "(SELECT id FROM buckets WHERE space = ? AND name = ?)"
 _PUT = "INSERT OR REPLACE INTO cells VALUES (?, ?, ?)"
-_ADD = "INSERT INTO cells VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = CAST(value AS REAL) + excluded.value"
+_ADD = (
+    "INSERT INTO cells VALUES (?, ?, ?)"
+    " ON CONFLICT (bucket, field) DO UPDATE SET value = CAST(value AS REAL) + excluded.value"
+)
+_DROP = "DELETE FROM buckets WHERE space = ? AND name = ?"
+_OLDEST_SQLITE = (3, 32)  # the first that takes more than 999 parameters
 
 
 class SqliteStore(Store):
+    """A commit is one transaction, on disk before it returns. `timeout` is how many seconds to wait for a lock."""
+
     def __init__(self, path: str, timeout: float) -> None:
         self._path = path
         self._timeout = timeout
@@ -49,6 +57,16 @@ class SqliteStore(Store):
     async def open(self) -> list[str]:
         await self._run(lambda db: None)
         return []
+
+    async def format(self) -> int | None:
+        return await self._run(_format)
+
+    async def raise_format(self) -> None:
+        def mark(db: sqlite3.Connection) -> None:
+            if _format(db) < FORMAT_VERSION:
+                db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+        await self._run(mark, begin="BEGIN IMMEDIATE")
 
     async def close(self) -> None:
         if self._db:
@@ -99,6 +117,11 @@ class SqliteStore(Store):
         return await asyncio.get_running_loop().run_in_executor(self._thread, transaction)
 
     def _connect(self) -> sqlite3.Connection:
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            oldest = ".".join(map(str, _OLDEST_SQLITE))
+            raise UnusableStoreError(
+                f"This Python has SQLite {sqlite3.sqlite_version}. Use {oldest} or later, or Redis."
+            )
         try:
             db = sqlite3.connect(self._path, timeout=self._timeout, isolation_level=None)
         except sqlite3.OperationalError as error:
@@ -123,7 +146,7 @@ class SqliteStore(Store):
                     db.execute(statement)
             elif application != _APPLICATION_ID:
                 raise UnusableStoreError(f"{self._path} is another program's database. It was left untouched.")
-            elif version != FORMAT_VERSION:
+            elif version not in READABLE_FORMATS:
                 raise unknown_format(version)
         self._enter_wal_mode(db)
         for pragma in ("synchronous = FULL", "foreign_keys = ON"):
@@ -142,6 +165,10 @@ class SqliteStore(Store):
                 time.sleep(0.01)
 
 
+def _format(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
 def _cells(db: sqlite3.Connection, space: str, bucket: str, fields: Sequence[str] | None) -> Cells:
     query = f"SELECT field, value FROM cells WHERE bucket = {_BUCKET}"
     if fields is not None:
@@ -152,11 +179,12 @@ def _cells(db: sqlite3.Connection, space: str, bucket: str, fields: Sequence[str
 
 def _write(db: sqlite3.Connection, space: str, change: Change) -> None:
     for bucket in change.drop:
-        db.execute("DELETE FROM buckets WHERE space = ? AND name = ?", (space, bucket))
+        db.execute(_DROP, (space, bucket))
     for bucket, fields in change.remove.items():
         db.executemany(
             f"DELETE FROM cells WHERE bucket = {_BUCKET} AND field = ?", [(space, bucket, f) for f in fields]
         )
+        db.execute(f"{_DROP} AND NOT EXISTS (SELECT 1 FROM cells WHERE bucket = buckets.id)", (space, bucket))
     for statement, buckets in ((_PUT, change.put), (_ADD, change.add)):
         for bucket, cells in buckets.items():
             found = db.execute(f"SELECT {_BUCKET}", (space, bucket)).fetchone()[0]

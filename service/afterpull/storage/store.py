@@ -1,6 +1,6 @@
 """The store's whole interface: read cells, and commit changes if some cells still hold what was read.
 
-A store knows nothing of bandits. It holds *spaces* (one an experiment), made of named *buckets* of *cells*.
+A store knows nothing of bandits. It holds *spaces* (one per experiment), made of named *buckets* of *cells*.
 Everything in one space can be read or changed atomically; nothing is atomic across spaces.
 """
 
@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+READABLE_FORMATS = range(1, FORMAT_VERSION + 1)
 DEFAULT_STORE = "sqlite:///afterpull.db"
 
 ABSENT = b""
@@ -31,14 +32,17 @@ class UnusableStoreError(Exception):
 
 def unknown_format(found: object) -> UnusableStoreError:
     return UnusableStoreError(
-        f"The store holds format version {found}, but this release reads version {FORMAT_VERSION}. "
+        f"The store holds format version {found}, but this release reads up to version {FORMAT_VERSION}. "
         "It was left untouched. Upgrade afterpull, or use another store."
     )
 
 
 @dataclass
 class Change:
-    """All applied, in the order of these fields, or none if any cell differs from `expect`."""
+    """All applied, in the order of these fields, or none if any cell differs from `expect`.
+
+    A bucket whose last cell is removed is gone.
+    """
 
     expect: defaultdict[str, Cells] = field(default_factory=lambda: defaultdict(dict))
     drop: list[str] = field(default_factory=list)
@@ -49,7 +53,7 @@ class Change:
     )
 
     def __bool__(self) -> bool:
-        return bool(self.drop or self.remove or self.put or self.add)
+        return bool(self.drop or self.remove or self.put or any(self.add.values()))
 
 
 class Committed(NamedTuple):
@@ -58,9 +62,22 @@ class Committed(NamedTuple):
 
 
 class Store(ABC):
+    """Guarantees that a read sees one instant of a space, and that a commit applies whole or not at all.
+
+    A call that raises `StoreUnavailableError` may have taken effect all the same.
+    """
+
     @abstractmethod
     async def open(self) -> list[str]:
         """Connect and check the format version. Returns warnings about the store's configuration."""
+
+    @abstractmethod
+    async def format(self) -> int | None:
+        """The format version that the store is marked with."""
+
+    @abstractmethod
+    async def raise_format(self) -> None:
+        """Mark the store with this release's version, unless it has a later one. Older releases then refuse it."""
 
     @abstractmethod
     async def close(self) -> None: ...

@@ -1,0 +1,26 @@
+"""The retry loop around a step."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias, TypeVar
+
+from .transaction import StaleError, Transaction
+
+Result = TypeVar("Result")
+Work: TypeAlias = Callable[[], Awaitable[Result]]
+
+
+async def attempt(transaction: Transaction, work: Work[Result], *, fresh: bool = True) -> Result:
+    """Do work that reads and commits, again from the start whenever another worker got in between.
+
+    Unless it must be `fresh`, it may start from the cache: its commit fails if the head has changed meanwhile.
+    """
+    while True:
+        try:
+            if fresh or not transaction.cache.is_usable:
+                await transaction.refresh()
+            return await work()
+        except StaleError:
+            transaction.cache.forget()
+        except BaseException:
+            transaction.cache.forget()
+            raise

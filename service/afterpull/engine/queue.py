@@ -1,0 +1,84 @@
+"""Group commit: the requests that wait for one experiment are handled together, and answered afterwards."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from ..schema.problems import Problem, internal, timed_out
+from .metrics import Metrics
+
+Request = TypeVar("Request")
+
+_LARGEST_GROUP = 4_000  # pulls and feedback items
+log = logging.getLogger("afterpull")
+
+
+class _Job(NamedTuple):
+    request: Any
+    size: int
+    answer: asyncio.Future[Any]
+    timer: asyncio.TimerHandle
+
+
+class GroupQueue(Generic[Request]):
+    """Answers every request within the deadline: with what `handle` returns for it, or with a `Problem`.
+
+    While one group is handled the next gathers, so there is no timer, and a lone request waits for nothing.
+    """
+
+    def __init__(
+        self, handle: Callable[[list[Request]], Awaitable[Sequence[object]]], deadline: float, metrics: Metrics
+    ) -> None:
+        self._handle = handle
+        self._deadline = deadline
+        self._metrics = metrics
+        self._waiting: deque[_Job] = deque()
+        self._draining: asyncio.Task[None] | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        return self._draining is None
+
+    def submit(self, request: Request, size: int) -> asyncio.Future[Any]:
+        loop = asyncio.get_running_loop()
+        answer = loop.create_future()
+        self._waiting.append(_Job(request, size, answer, loop.call_later(self._deadline, self._expire, answer)))
+        if self._draining is None:
+            self._draining = loop.create_task(self._drain())
+        return answer
+
+    def _expire(self, answer: asyncio.Future[Any]) -> None:
+        if not answer.done():
+            answer.set_result(timed_out(self._deadline))
+
+    async def _drain(self) -> None:
+        try:
+            while group := self._next_group():
+                await self._answer(group)
+        finally:
+            self._draining = None
+
+    def _next_group(self) -> list[_Job]:
+        group, size = [], 0
+        while self._waiting and size < _LARGEST_GROUP:
+            job = self._waiting.popleft()
+            if not job.answer.done():
+                group.append(job)
+                size += job.size
+        return group
+
+    async def _answer(self, group: list[_Job]) -> None:
+        self._metrics.group_size.observe(sum(job.size for job in group))
+        try:
+            answers = await self._handle([job.request for job in group])
+        except Problem as problem:
+            answers = [problem] * len(group)
+        except Exception:
+            log.exception("A group of requests failed")
+            answers = [internal()] * len(group)
+        for job, answer in zip(group, answers, strict=True):
+            job.timer.cancel()
+            if not job.answer.done():
+                job.answer.set_result(answer)

@@ -1,0 +1,105 @@
+"""A worker's only way of writing to an experiment: read, decide, and commit if nothing that was read has changed."""
+
+import secrets
+import time
+
+from ..schema.problems import Problem
+from ..storage.experiment import Experiment
+from ..storage.head import HEAD_CELLS, Head
+from ..storage.keys import EXPERIMENT, REVISION, TOTALS, WRITER
+from ..storage.store import ABSENT, COMMITS, HEAD, Cells, Change, Wanted
+from .cache import Cache, Freshness
+from .clock import Clock
+from .space import Space
+
+
+class StaleError(Exception):
+    """Another worker changed something that this step relied on. The step starts again."""
+
+
+class Transaction:
+    """Guarantees that a commit applies once or not at all, and only under the head that its step saw.
+
+    Each commit replaces this writer's cell and expects its last value. So a commit that is sent twice applies
+    once, and the cell tells afterwards whether one whose reply was lost did apply. One task uses it at a time.
+    """
+
+    def __init__(self, space: Space, clock: Clock) -> None:
+        self.space = space
+        self.clock = clock
+        self.cache = Cache()
+        self.writer = WRITER + secrets.token_hex(8)
+
+    @property
+    def head(self) -> Head:
+        return self.cache.head
+
+    @property
+    def experiment(self) -> Experiment | None:
+        return self.cache.head.experiment
+
+    async def refresh(self) -> None:
+        """Bring the cache up to now. A lone worker is spared fetching totals that it already knows."""
+        cache, started = self.cache, time.monotonic()
+        if cache.freshness is Freshness.EXACT and self.experiment:
+            stored = Head((await self.space.read({HEAD: [REVISION, COMMITS]}))[HEAD])
+            if (stored.revision, stored.commits) == (self.head.revision, cache.commits):
+                cache.confirm(stored.commits, started)
+                return
+        await self._load({})
+
+    async def read_with_totals(self, wanted: Wanted) -> dict[str, Cells]:
+        """Read cells, and bring the cache up to the same instant."""
+        revision = self.head.revision
+        found = await self._load(wanted)
+        if self.head.revision != revision:
+            raise StaleError
+        return found
+
+    async def read(self, wanted: Wanted) -> dict[str, Cells]:
+        found = await self.space.read({**wanted, HEAD: [REVISION]})
+        if found[HEAD].get(REVISION, ABSENT) != self.head.revision:
+            raise StaleError
+        return found
+
+    async def commit(self, change: Change) -> None:
+        if self.head.is_paused(self.clock.now_ms()):
+            raise Problem("unavailable", "A backup or a restore has paused this experiment. Try again shortly.")
+        await self.commit_while_paused(change)
+
+    async def commit_while_paused(self, change: Change) -> None:
+        """For the holder of the pause."""
+        cache, token = self.cache, self._sign(change)
+        started, seen, fetch = time.monotonic(), cache.commits, TOTALS if cache.wants_totals else None
+        cache.forget()
+        if reply := await self.space.commit(change, seen, fetch):
+            head = {} if HEAD in change.drop else self.head.cells | change.put[HEAD]
+            removed = change.remove.get(HEAD, ())
+            cache.apply(
+                {cell: value for cell, value in head.items() if cell not in removed}, change, seen, reply, started
+            )
+            return
+        await self._load({})
+        if self.head.cells.get(self.writer) != token:
+            raise StaleError
+
+    def _sign(self, change: Change) -> bytes:
+        change.expect[HEAD] |= {cell: self.head.cells.get(cell, ABSENT) for cell in (REVISION, self.writer)}
+        token = b"%d:%s" % (self.clock.now_ms(), secrets.token_hex(4).encode())
+        is_revision = HEAD in change.put or EXPERIMENT in change.remove.get(HEAD, ())
+        if HEAD not in change.drop:
+            change.put[HEAD] |= {self.writer: token} | ({REVISION: token} if is_revision else {})
+            change.add[HEAD][COMMITS] = 1
+        return token
+
+    async def _load(self, wanted: Wanted) -> dict[str, Cells]:
+        started = time.monotonic()
+        self.cache.forget()
+        found = await self.space.read({**wanted, HEAD: [*HEAD_CELLS, self.writer], TOTALS: None})
+        self.cache.load(found[HEAD], found[TOTALS], started)
+        return found
+
+
+def written_at_ms(token: bytes) -> int:
+    """When a writer's cell was last replaced."""
+    return int(token.partition(b":")[0])

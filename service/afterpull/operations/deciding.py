@@ -1,0 +1,42 @@
+"""Keeping a worker's chooser in step with the store."""
+
+import numpy as np
+
+from afterpull_policies.algorithms.catalog import POLICIES
+from afterpull_policies.choosing.chooser import Chooser
+from afterpull_policies.evidence.evidence import Evidence
+
+from ..engine.transaction import Transaction
+from ..storage import snapshot
+from ..storage.experiment import Experiment
+from ..storage.keys import STATE
+from ..storage.snapshot import Snapshot
+from ..storage.store import HEAD, Change
+
+
+class Decider:
+    """One definition's chooser. It decides on recent evidence, and changes the shared state only by a commit."""
+
+    def __init__(self, transaction: Transaction, experiment: Experiment, rng: np.random.Generator) -> None:
+        self._transaction = transaction
+        self._experiment = experiment
+        self._stored = transaction.head.state
+        self._state = self._stored.state(experiment)
+        self.chooser = Chooser(POLICIES[experiment.definition.policy], self._state, rng, experiment.newcomers)
+
+    async def prepare(self, count: int, now_ms: int) -> None:
+        """For `count` more pulls."""
+        transaction, experiment, chooser = self._transaction, self._experiment, self.chooser
+        evidence = Evidence(experiment.rules, transaction.cache.totals.of(experiment.live), experiment.age(now_ms))
+        if chooser.policy.reads_periods and chooser.is_stale(evidence, count):
+            found = await transaction.read_with_totals(snapshot.WANTED)
+            evidence = Snapshot(experiment, self._stored, found, now_ms).evidence(experiment.live)
+        if self._stored is not transaction.head.state:
+            self._stored = transaction.head.state
+            self._state = self._stored.state(experiment)
+        chooser.adopt(self._state)
+        chooser.observe(evidence, count)
+
+    def save_state(self, change: Change) -> None:
+        if self.chooser.state is not self._state:
+            change.put[HEAD][STATE] = self._stored.holding(self.chooser.state, self._experiment).encode()

@@ -1,0 +1,27 @@
+"""What each process of `afterpull serve` runs."""
+
+import gc
+
+from ..api.access import Access
+from ..api.app import create_app
+from ..api.gate import Gate
+from ..operations.worker import Worker
+from ..storage.urls import store_at
+from .settings import Settings
+
+_ALLOCATIONS_PER_COLLECTION = 50_000
+
+
+def from_environment() -> Gate:
+    settings = Settings()
+    worker = Worker(
+        store_at(settings.store.get_secret_value(), settings.deadline),
+        deadline=settings.deadline,
+        queue_limit=settings.queue_limit,
+        experiments=settings.experiments(),
+    )
+    app = create_app(worker, Access(settings.keys(), any_host=settings.no_auth))
+    # A full collection of all that was imported would stall every waiting request for a tenth of a second.
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    return app

@@ -1,0 +1,47 @@
+"""Each arm's pulls and rates over time."""
+
+import numpy as np
+
+from afterpull_policies.arrays import Floats, Ints
+from afterpull_policies.models.delay import project
+
+from ..schema.stats import History
+from .analysis import Analysis
+
+_AGE_PER_SPAN = 6  # neighbouring periods are shown as one while that spans at most a sixth of its age
+_LEAST_EXPOSURE = 0.5  # pulls; with less, a period has no rate
+
+
+def history_of(analysis: Analysis) -> History:
+    evidence, rules = analysis.evidence, analysis.experiment.rules
+    periods = evidence.over_time()[1]
+    sums, starts = periods.sums, periods.period_starts()
+    has_pulls = np.add.reduceat(sums.pulls.sum(axis=(1, 2)), starts) > 0
+    times = np.maximum.accumulate(np.minimum.reduceat(periods.spans[0], starts)[has_pulls])
+    shown = _thinned(times, evidence.now)
+    firsts = np.r_[0, starts[has_pulls][shown][1:]].astype(np.intp)
+    bounds = [0.0, *times[shown][1:].tolist(), max(evidence.now, float(periods.spans.max()))]
+
+    def by_arm(by_block: Floats) -> Floats:
+        return np.add.reduceat(by_block[:, 0], firsts).T
+
+    def rates(rewards: Floats, exposure: Floats, scale: float) -> dict[str, list[float | None]]:
+        known = by_arm(exposure) >= _LEAST_EXPOSURE
+        means = scale * np.minimum(by_arm(rewards) / np.maximum(by_arm(exposure), _LEAST_EXPOSURE), 1)
+        return dict(zip(analysis.names, np.where(known, means, None).tolist(), strict=True))  # type: ignore[call-overload]
+
+    return {
+        "times": list(map(analysis.time_text, bounds)),
+        "pulls": dict(zip(analysis.names, by_arm(sums.pulls).round().astype(int).tolist(), strict=True)),
+        "short": rates(sums.short_sum, sums.pulls if rules.silence_is_zero else sums.short_count, rules.short_max),
+        "long": rates(sums.long_sum, project(evidence).block_exposure, rules.long_max),
+    }
+
+
+def _thinned(times: Floats, now: float) -> Ints:
+    """The periods that start a span."""
+    kept = [0] if len(times) else []
+    for period, end in enumerate([*times[2:].tolist(), now][: len(times) - 1], start=1):
+        if (end - times[kept[-1]]) * _AGE_PER_SPAN > now - end and times[period] > times[kept[-1]]:
+            kept.append(period)
+    return np.array(kept, np.intp)

@@ -1,0 +1,40 @@
+"""The verdict, in words."""
+
+from afterpull_policies.analysis import diagnosis
+from afterpull_policies.analysis.verdict import judge
+
+from ..schema.stats import Verdict
+from .analysis import Analysis
+from .display import quoted
+
+
+def verdict_of(analysis: Analysis) -> Verdict:
+    evidence, arms = analysis.contest, analysis.experiment.definition.arms
+    if len(arms) == 1:
+        return _undecided("There is only one arm, so nothing to compare.")
+    if not evidence.totals.pulls.any():
+        return _undecided("Nothing has been pulled yet.")
+    if diagnosis.zeros_are_missing(analysis.evidence, analysis.summary):
+        return _undecided(
+            "Only rewards above 0 are posted, but unreported is 'ignore', so the arms cannot be compared. "
+            "Post the zeros too, or use an experiment with unreported 'zero'."
+        )
+    judged = judge(evidence, analysis.contest_rates)
+    leader, rival = arms[judged.leader[0]], quoted(arms[judged.rival[0]])
+    if judged.decided[0] and not diagnosis.zeros_may_be_missing(evidence):
+        when = f" since an arm changed, at about {analysis.start_of_period(judged.since[0])}" if judged.since[0] else ""
+        return {
+            "winner": leader,
+            "reason": f"{quoted(leader)} has beaten every other arm{when}; {rival} comes closest.",
+        }
+    if judged.decided[0]:
+        return _undecided("Every long reward so far is above 0, and the many unanswered pulls may have earned nothing.")
+    if evidence.final_long()[0].any():
+        return _undecided(f"{quoted(leader)} is not yet clearly better than {rival} under like conditions.")
+    if evidence.rules.silence_is_zero:
+        return _undecided("No pull has closed yet. A verdict rests on final rewards, not on projections.")
+    return _undecided("No long reward has been posted yet.")
+
+
+def _undecided(reason: str) -> Verdict:
+    return {"winner": None, "reason": reason}

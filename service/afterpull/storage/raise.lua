@@ -1,0 +1,3 @@
+-- Raise the number at KEYS[1] to ARGV[1], and never lower it.
+
+if tonumber(redis.call('GET', KEYS[1]) or 0) < tonumber(ARGV[1]) then redis.call('SET', KEYS[1], ARGV[1]) end
