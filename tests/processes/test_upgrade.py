@@ -5,7 +5,6 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import count
 
 import httpx
 import numpy as np
@@ -98,11 +97,12 @@ def test_an_old_worker_that_goes_on_running_corrupts_nothing(released, store, tm
         stale.put_experiment("ads", ["a"])
 
         def until_locked_out():
-            for rewarded in count():
+            for rewarded in range(100_000):
                 try:
                     stale.long(stale.select("ads").pull_id, 1)
                 except UnavailableError:
                     return rewarded
+            raise AssertionError("the old worker was never locked out")
 
         with ThreadPoolExecutor() as pool:
             shoppers = [pool.submit(until_locked_out) for _ in range(4)]

@@ -1,4 +1,4 @@
-"""One deterministic race for each safeguard of the commit protocol. `python -m studies.mutants` removes each in turn."""
+"""One deterministic race for each safeguard of the commit protocol. `python -m studies.mutants` removes each."""
 
 import time
 

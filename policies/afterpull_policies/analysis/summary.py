@@ -86,7 +86,8 @@ def summarise(evidence: Evidence, contenders: int | None = None) -> Summary:
 
 def _unnoticed(*kinds: Rate) -> Floats:
     """The variance of what the drift model may have missed: a small change, or the exact size of a large one."""
-    return _SMALL_CHANGE**2 + (_CHANGE_ERROR * sum(np.abs(rate.course.trend).max(axis=0) for rate in kinds)) ** 2
+    moved: Floats = np.sum([np.abs(rate.course.trend).max(axis=0) for rate in kinds], axis=0)
+    return _SMALL_CHANGE**2 + (_CHANGE_ERROR * moved) ** 2
 
 
 def _with_unseen_tail(long: Band, evidence: Evidence, delays: DelayCurve) -> Band:

@@ -15,10 +15,10 @@ from .level import Counts, Fit, fit
 
 CHANGES_PER_LIFE = 0.05  # the prior for one arm over the experiment so far; each change that is found raises it
 _CHANGE_VARIANCE = 0.5**2  # of the logarithm of the factor by which an arm changes
-_LEVEL_JUMPS_PER_LIFE = 0.5
-_OWN_JUMP_ODDS = 0.5  # that a jump in the level is really that of the arm which has the traffic
+_JUMPS_PER_LIFE = 0.5
+_OWN_JUMP_ODDS = 0.5  # that a jump in the busiest arm's rate is its own, and not the level's
 _LEVEL_WOBBLE = 0.03**2  # a variance; the level moves this much without anything having happened
-_LOOK_BACK = 3.0  # the level after a moment is compared with this many times as many pulls before it
+_LOOK_BACK = 3.0  # a rate after a moment is compared with this many times as many pulls before it
 _SAME_JUMP = 5  # boundaries this close together are rival dates for one jump
 _SMOOTHING = 0.25  # events
 _REMOTE = 0.2
@@ -111,11 +111,13 @@ def _changes(
     after, after_variance = _log_ratio(won_after, lost_after)
     seen, noise = after - before, before_variance + after_variance
 
-    # An arm with all the traffic has no rival to be measured against. Its change shows only as a jump in the level.
+    # An arm with all the traffic has no rival to be measured against. Its change shows only as a jump in its own rate,
+    # which may just as well be one in the level.
     traffic = timeline.by_period(fitted.expected * fitted.share)
     then, since = (part / (total(part) + 1e-12) for part in (traffic[:-1], _from_here_on(traffic[1:])[:-1]))
-    jumped, jump, jump_variance = _level_jumps(fitted, timeline, doubt)
-    suspicion = _OWN_JUMP_ODDS * jumped * then**2
+    busiest = then.argmax(axis=-1, keepdims=True)
+    jumped, jump, jump_variance = _jumps(counts, busiest, timeline, doubt)
+    suspicion = _OWN_JUMP_ODDS * jumped * then**2 * (np.arange(then.shape[-1]) == busiest)
     odds = CHANGES_PER_LIFE * 3**search * timeline.hazard * np.maximum(1 - since, 0) + suspicion + 1e-20
     suspected = suspicion / odds
     prior = suspected * jump
@@ -136,22 +138,27 @@ def _changes(
     return change, size, prior_variance * noise / spread
 
 
-def _level_jumps(fitted: Fit, timeline: Timeline, doubt: Floats) -> tuple[Floats, Floats, Floats]:
-    """At each boundary, the probability that the level jumped, and the mean and variance of the jump if so."""
-    observed, expected = (timeline.by_period(part).astype(float) for part in (fitted.observed, fitted.expected))
-    (seen_before, seen_after), (due_before, due_after), (_, doubt_after) = (
-        _either_side(part, timeline.look_back) for part in (observed, expected, expected * doubt)
-    )
-    level = (seen_before + seen_after + _SMOOTHING) / (due_before + due_after + _SMOOTHING)
-    before, before_variance = _log_ratio(seen_before, due_before * level)
-    after, after_variance = _log_ratio(seen_after, due_after * level)
+def _jumps(counts: Counts, arm: Ints, timeline: Timeline, doubt: Floats) -> tuple[Floats, Floats, Floats]:
+    """At each boundary, the probability that the plain rate of its `arm` jumped, and the jump's mean and variance."""
+    boundary, run = np.arange(len(arm))[:, None, None], np.arange(arm.shape[1])[:, None]
+
+    def either_side(by_period: Floats) -> tuple[Floats, Floats]:
+        running = _padded(by_period[::-1].cumsum(axis=0, dtype=float)[::-1])
+        after = running[boundary + 1, run, arm]
+        return running[timeline.look_back[:, None, None], run, arm] - after, after
+
+    events, exposure = map(timeline.by_period, counts)
+    (seen_before, seen_after), (due_before, due_after) = either_side(events), either_side(exposure)
+    doubt_after = _from_here_on((total(exposure) * doubt)[1:])[:-1] / (_from_here_on(total(exposure)[1:])[:-1] + 1e-12)
+    rate = (seen_before + seen_after + _SMOOTHING) / (due_before + due_after + _SMOOTHING)
+    before, before_variance = _log_ratio(seen_before, due_before * rate)
+    after, after_variance = _log_ratio(seen_after, due_after * rate)
     seen = after - before
-    noise = before_variance + after_variance + _LEVEL_WOBBLE + doubt_after / (due_after + 1e-12)
+    noise = before_variance + after_variance + _LEVEL_WOBBLE + doubt_after
     shrink = _CHANGE_VARIANCE / (_CHANGE_VARIANCE + noise)
     log_factor = (np.log(1 - shrink) + shrink * seen**2 / noise) / 2
-    odds = _LEVEL_JUMPS_PER_LIFE * timeline.hazard * np.exp(np.minimum(log_factor, 10 * _LARGEST_LOG))
-    boundary = np.arange(len(odds))
-    rivals = np.tensordot(np.abs(boundary - boundary[:, None]) <= _SAME_JUMP, odds, 1)
+    odds = _JUMPS_PER_LIFE * timeline.hazard * np.exp(np.minimum(log_factor, 10 * _LARGEST_LOG))
+    rivals = np.tensordot(np.abs(boundary[..., 0] - boundary[:, 0, 0]) <= _SAME_JUMP, odds, 1)
     jumped, jump, variance = (part.astype(np.float32) for part in (odds / (1 + rivals), shrink * seen, shrink * noise))
     return np.where(jumped > 1e-12, jumped, 0), jump, variance
 
@@ -163,20 +170,14 @@ def _log_ratio(observed: Floats, expected: Floats) -> tuple[Floats, Floats]:
     return np.log(observed / expected), 1 / information
 
 
-def _either_side(by_period: Floats, look_back: Ints | None = None) -> tuple[Floats, Floats]:
+def _either_side(by_period: Floats) -> tuple[Floats, Floats]:
     """The sums before and after each boundary."""
-    running = _running(by_period)
-    before = running[:-1] if look_back is None else running[:-1] - (running - by_period)[look_back]
-    return before, _running(by_period[:0:-1])[::-1]
+    return by_period[:-1].cumsum(axis=0), by_period[:0:-1].cumsum(axis=0)[::-1]
 
 
 def _from_here_on(by_boundary: Floats) -> Floats:
     """For each period, the sum over the boundaries that follow it."""
-    return _padded(_running(by_boundary[::-1])[::-1])
-
-
-def _running(values: Floats) -> Floats:
-    return values.cumsum(axis=0)
+    return _padded(by_boundary[::-1].cumsum(axis=0)[::-1])
 
 
 def _padded(by_boundary: Floats) -> Floats:
