@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
 import httpx
@@ -11,6 +12,7 @@ import pytest
 from afterpull.api.access import Access
 from afterpull.api.app import create_app
 from afterpull.engine.clock import to_text
+from afterpull.operations.fitting import Fitter
 from afterpull.operations.worker import Worker
 from afterpull.storage.keys import LAST, space_of
 from afterpull_policies.evidence.evidence import Evidence
@@ -52,6 +54,21 @@ class Api(httpx.AsyncClient):
     async def select_many(self, count, experiment="ads", **fields):
         return ok(await self.post("/select/batch", json={"experiment": experiment, "count": count, **fields}))["pulls"]
 
+    async def slate(self, slots, experiment="ads", **fields):
+        return ok(await self.post("/select/slate", json={"experiment": experiment, "slots": slots, **fields}))["pulls"]
+
+    async def change(self, name="ads", **fields):
+        return ok(await self.patch(f"/experiments/{name}", json=fields))
+
+    async def order(self, unit, event_id, reward=1, **fields):
+        body = {"experiment": "ads", "unit": unit, "event_id": event_id, "reward": reward, **fields}
+        return await self.post("/feedback/long", json=body)
+
+    async def learn(self):
+        """One round of upkeep, and the fit that it starts."""
+        await self.worker.tick()
+        await self.worker.finish_fitting()
+
     async def feedback(self, kind, pull, reward=None, **fields):
         amount = {} if reward is None else {"reward": reward}
         return await self.post(f"/feedback/{kind}", json={"pull_id": pull["pull_id"], **amount, **fields})
@@ -85,7 +102,7 @@ class Api(httpx.AsyncClient):
 @asynccontextmanager
 async def running_worker(store, *, seed=None, access=None, deadline=60, **options):
     rng = None if seed is None else np.random.default_rng(seed)
-    worker = Worker(store, rng=rng, deadline=deadline, **options)
+    worker = Worker(store, rng=rng, deadline=deadline, **{"fitter": Fitter(ThreadPoolExecutor(1)), **options})
     async with worker.running(background=False), Api(worker, access or Access()) as api:
         yield api
 

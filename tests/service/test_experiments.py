@@ -27,6 +27,8 @@ async def test_an_experiment_is_created_once_and_shows_its_defaults(api):
         "explore_floor": 0,
         "holdout": None,
         "unreported": "zero",
+        "sticky_seconds": 0,
+        **dict.fromkeys(["attribution", "pinned", "description", "short_label", "long_label"]),
     }  # fmt: skip
     assert (await api.put("/experiments/ads", json=first.json())).status_code == 200
     assert ok(await api.get("/experiments")) == {"experiments": [{"name": "ads", **first.json()}]}

@@ -108,9 +108,9 @@ async def test_a_pull_decided_under_an_old_definition_is_decided_again(api, star
 
 async def test_a_refusal_and_a_repeat_rest_on_the_current_definition(api, start_worker, long_memory):
     other = await start_worker()
-    await api.define("a")
+    await api.define("a", policy="ucb")
     await api.select()
-    await other.define("ab")
+    await other.define("ab", policy="ucb")
     assert (await api.select(eligible=["b"]))["arm"] == "b"
 
 

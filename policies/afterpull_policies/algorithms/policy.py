@@ -8,6 +8,7 @@ import numpy as np
 
 from ..arrays import Bools, Floats, Ints
 from ..evidence.evidence import Evidence
+from ..models.beliefs import Beliefs
 
 Assessment = TypeVar("Assessment")
 
@@ -44,6 +45,8 @@ class Policy(ABC, Generic[Assessment]):
     learns: ClassVar[bool] = True
     sweeps: ClassVar[bool] = False  # pulls each candidate once, in a shuffled order, between decisions
     reads_periods: ClassVar[bool] = False  # needs the evidence's delays and periods
+    reads_context: ClassVar[bool] = False  # its assessment is `Beliefs`, which a context model may adapt
+    fills_slates: ClassVar[bool] = False
 
     @abstractmethod
     def assess(self, evidence: Evidence, rng: np.random.Generator) -> Assessment:
@@ -56,6 +59,10 @@ class Policy(ABC, Generic[Assessment]):
     @abstractmethod
     def observed(self, assessment: Assessment) -> Floats:
         """How many pulls' worth of evidence each arm has."""
+
+    def beliefs(self, assessment: Assessment) -> Beliefs | None:
+        """Draws by which to rank the arms of a slate. Without them, a slate is random."""
+        return None
 
     def advance(self, assessment: Assessment, state: State, eligible: Bools | None) -> State:
         """The next state; the very same object if nothing changed."""

@@ -21,7 +21,7 @@ class Thompson(Policy[Beliefs]):
     1
     """
 
-    reads_periods = True
+    reads_periods = reads_context = fills_slates = True
 
     def __init__(self, model: RewardModel = believe) -> None:
         self._model = model
@@ -33,13 +33,16 @@ class Thompson(Policy[Beliefs]):
         if eligible is None:
             wins = assessment.probability_best
         else:
-            wins = np.zeros(state.active.shape)
+            wins = np.zeros(assessment.draws.shape[:2])
             wins[:, eligible[0]] = share_of_wins(assessment.draws[:, eligible[0]])
         if assessment.check_share is None:
             return wins
         offered = state.active if eligible is None else eligible
         checked: Floats = np.maximum(wins, np.minimum(assessment.check_share, evenly(offered)) * offered)
         return checked / total(checked)
+
+    def beliefs(self, assessment: Beliefs) -> Beliefs:
+        return assessment
 
     def observed(self, assessment: Beliefs) -> Floats:
         return assessment.observed

@@ -16,6 +16,7 @@ class Uniform(Policy[Floats]):
     """
 
     learns = False
+    fills_slates = True
 
     def assess(self, evidence: Evidence, rng: np.random.Generator) -> Floats:
         return evidence.totals.pulls

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..arrays import Floats, ratio
 from ..evidence.evidence import Evidence
 from ..evidence.periods import MIXED_OFFERS
 from .band import Band
@@ -80,6 +81,20 @@ def stopped_rewards(evidence: Evidence, summary: Summary) -> dict[str, float]:
     if moment - latest > evidence.rules.cohort_width and missed > _MISSED_REWARDS:
         stopped["long"] = latest
     return stopped
+
+
+def uncapped(evidence: Evidence, long: Floats) -> Floats:
+    """What these long means would be, had no reward been capped."""
+    return long * (1 + ratio(evidence.totals.long_excess, evidence.totals.long_sum))
+
+
+def leader_without_cap(evidence: Evidence, summary: Summary, contenders: int) -> tuple[int, int] | None:
+    """The leader, and the arm that would lead if rewards were not capped, if that is another."""
+    objective, long = summary.lifetime.objective.value, summary.lifetime.long.value
+    leader, other = (
+        int(it[0, :contenders].argmax()) for it in (objective, objective - long + uncapped(evidence, long))
+    )
+    return None if leader == other else (leader, other)
 
 
 def offers_are_mixed(evidence: Evidence) -> bool:

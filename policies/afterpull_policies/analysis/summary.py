@@ -13,6 +13,7 @@ from ..models.link import posterior
 from ..models.rates import Rate, Rates
 from ..models.sample import Sample
 from .band import Band
+from .clustering import design_effect
 from .delay_curve import DelayCurve
 from .extremes import long_extremes
 from .present_level import present_level
@@ -49,9 +50,11 @@ def summarise(evidence: Evidence, contenders: int | None = None) -> Summary:
     """Only the first `contenders` arms can be best; the rest have been removed, and are evidence alone."""
     rules, totals = evidence.rules, evidence.totals
     rates, delays = Rates.of(evidence), DelayCurve.of(evidence)
+    of_short, of_long = _certainty(evidence, rates)
+    short_now, long_now = of_short.of(rates.short.present), of_long.of(rates.long.present)
     rng = np.random.default_rng(0)  # the same evidence always reads the same
     repeats = _POSTERIOR_REPEATS if totals.pulls.size <= _MANY_ARMS else 1
-    beliefs = [posterior(rates.short.present, rates.long.present, rules.kappa, rng) for _ in range(repeats)]
+    beliefs = [posterior(short_now, long_now, rules.kappa, rng) for _ in range(repeats)]
     draws = np.concatenate([belief.objective for belief in beliefs], axis=-1)
     if not (totals.short_count.any() or totals.long_count.any()):
         draws = np.zeros_like(draws)
@@ -59,17 +62,20 @@ def summarise(evidence: Evidence, contenders: int | None = None) -> Summary:
     extremes = long_extremes(evidence, rates.projection.long)
 
     def long_band(adjustment: Adjustment) -> Band:
+        adjustment = adjustment._replace(size=adjustment.size * of_long.size)
         band = Band.of(adjustment.of(rates.projection.long))
         value = np.where(rates.projection.exposure >= 1, band.value, believed.clip(band.lower, band.upper))
         band = band._replace(value=value).spanning(*map(adjustment.of, extremes))
         return _with_unseen_tail(band, evidence, delays) if rules.silence_is_zero else band
 
-    plain = Estimates.of(Band.of(rates.short.plain), long_band(Adjustment(np.ones(1), np.ones(1))), rules.kappa)
-    lifetime = Estimates.of(Band.of(rates.short.lifetime), long_band(rates.long.to_lifetime), rules.kappa)
+    plain = Estimates.of(
+        Band.of(of_short.of(rates.short.plain)), long_band(Adjustment(np.ones(1), np.ones(1))), rules.kappa
+    )
+    lifetime = Estimates.of(Band.of(of_short.of(rates.short.lifetime)), long_band(rates.long.to_lifetime), rules.kappa)
     short_level = present_level(rates.short.course.fit, rates.timeline)
     beyond_short = present_level(rates.long.course.fit, rates.timeline, rates.short_level)
     current = Estimates.of(
-        Band.of(rates.short.present).times(short_level.factor, short_level.variance + _unnoticed(rates.short)),
+        Band.of(short_now).times(short_level.factor, short_level.variance + _unnoticed(rates.short)),
         long_band(rates.long.to_present).times(
             short_level.factor * beyond_short.factor,
             short_level.variance + beyond_short.variance + _unnoticed(rates.short, rates.long),
@@ -82,6 +88,15 @@ def summarise(evidence: Evidence, contenders: int | None = None) -> Summary:
     related = short_sum > _ROUNDING and totals.long_count.any()
     probability_best = share_of_wins(draws[:, :contenders])
     return Summary(plain, lifetime, current, probability_best, rates, delays, long_sum / short_sum if related else None)
+
+
+def _certainty(evidence: Evidence, rates: Rates) -> tuple[Adjustment, Adjustment]:
+    """Samples count for less where users repeat, and where an arm is judged on visitors that it seldom got."""
+    inflation = np.array([design_effect(evidence, "short"), design_effect(evidence, "long")])
+    if evidence.audience is not None:
+        events = np.array([rate.counts.events.sum(axis=0) for rate in (rates.short, rates.long)])
+        inflation += events * evidence.audience.variance[:, None]
+    return Adjustment(np.ones(1), 1 / inflation[0]), Adjustment(np.ones(1), 1 / inflation[1])
 
 
 def _unnoticed(*kinds: Rate) -> Floats:

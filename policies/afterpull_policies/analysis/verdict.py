@@ -4,16 +4,18 @@ Two arms are compared within each stratum of each step, on pulls weighted by the
 are pooled. Nothing that all arms share can then pass for a difference, however traffic moved between them.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ..arrays import Bools, Floats, Ints, ratio, total
 from ..evidence.evidence import Evidence
-from ..evidence.periods import MIXED_OFFERS, Sums, distinct
+from ..evidence.periods import MIXED_OFFERS, Sums, distinct, is_personalised
 from ..models.rates import Rates
 from ..models.sample import dispersion
 from .changes import latest_changes
+from .clustering import design_effect
 from .extremes import long_extremes
 
 ERROR_RATE = 0.05
@@ -35,12 +37,33 @@ class _Means(NamedTuple):
     """One kind of reward, shaped (strata of steps, runs, arms)."""
 
     mean: Floats
-    size: Floats
+    size: Floats  # how much it counts
+    noise: Floats  # its variance, relative to that of one pull
 
-    @classmethod
-    def of(cls, sums: Sums, weighted: Floats, weight: Floats) -> "_Means":
-        """Kish's effective size, for the part of the pulls that `weight` covers."""
-        return cls(np.clip(ratio(weighted, weight), 0, 1), ratio(sums.weight * weight, sums.weight_squares))
+
+class _Strata(NamedTuple):
+    """The blocks of each stratum of each step, added up."""
+
+    sums: Sums
+    personalised: Bools  # (strata of steps, 1, 1)
+
+    def means(self, weighted: Floats, weight: Floats) -> _Means:
+        """`weight` is that of the pulls whose rewards are in `weighted`."""
+        sums = self.sums
+        mean, size = ratio(weighted, weight), ratio(sums.weight * weight, sums.weight_squares)  # Kish's size
+        noise = ratio(size, size**2)
+        if self.personalised.any():
+            # An arm may not have met, in one step, the visitors that it is seldom shown to. Dividing by its own
+            # weights would judge it on the others alone, so divide by all pulls, and let earlier steps set the size.
+            pulls, usual = total(sums.pulls), ratio(total(weighted), total(weight))
+            due = pulls * ratio(total(weight), total(sums.weight))
+            squares = sums.weight_squares * ratio(weight, sums.weight)
+            before, pulls_before = ((it * self.personalised).cumsum(axis=0) - it for it in (sums.weight_squares, pulls))
+            per_pull = np.where(before > 0, ratio(before, pulls_before), ratio(sums.weight_squares, pulls))
+            mean = np.where(self.personalised, usual + ratio(weighted - usual * weight, due), mean)
+            size = np.where(self.personalised, ratio(due, np.maximum(per_pull, 1)) * (sums.pulls > 0), size)
+            noise = np.where(self.personalised, ratio(squares, due**2), noise)
+        return _Means(mean, size, noise)
 
 
 def judge(evidence: Evidence, rates: Rates) -> Verdict:
@@ -74,58 +97,63 @@ def _margins(evidence: Evidence, rates: Rates, leader: Ints, since: Ints) -> Flo
     # The step in which an arm changed holds pulls from both sides of the change, so it is left out too.
     last_left_out = np.where(since > 0, periods.blocks.step[rates.timeline.starts[since]], -1)
     comparable = (step > last_left_out) & (offer != MIXED_OFFERS)
-    sums, (count, _) = _by_step(evidence, comparable), evidence.known_short()
-    short = _Means.of(sums, sums.short_weighted, sums.weight if rules.silence_is_zero else sums.short_weight)
-    spread = dispersion(count, totals.short_sum, totals.short_squares)
-    of_short = rules.kappa * _lead(short, short, leader, spread) if rules.kappa else 0.0
+    strata, (count, _) = _by_step(evidence, comparable), evidence.known_short()
+    sums, of_short = strata.sums, np.zeros_like(count)
+
+    def lead(worst: _Means, best: _Means, kind: Literal["short", "long"], count: Floats) -> Floats:
+        spread = dispersion(count, getattr(totals, f"{kind}_sum"), getattr(totals, f"{kind}_squares"))
+        return _lead(worst, best, leader, spread, design_effect(evidence, kind, versus=leader))
+
+    if rules.kappa:
+        short = strata.means(sums.short_weighted, sums.weight if rules.silence_is_zero else sums.short_weight)
+        of_short = rules.kappa * lead(short, short, "short", count)
 
     if not rules.silence_is_zero:
-        long = _Means.of(sums, sums.long_weighted, sums.long_weight)
-        spread = dispersion(totals.long_count, totals.long_sum, totals.long_squares)
+        long = strata.means(sums.long_weighted, sums.long_weight)
         # The rewards that have come may not be like those to come. That can count against the leader, never for it.
         plain, (least, most) = ratio(totals.long_sum, totals.long_count), long_extremes(evidence, rates.long.plain)
         bias = np.take_along_axis(least.mean - plain, leader[:, None], axis=-1) - (most.mean - plain)
-        return of_short + _lead(long, long, leader, spread) + np.minimum(bias, 0)
+        return np.asarray(of_short + lead(long, long, "long", totals.long_count) + np.minimum(bias, 0))
 
     # No delay model here: use closed pulls alone, or all pulls with the open ones at their extremes.
     closed = _by_step(evidence, comparable & evidence.closed_blocks()[:, None, None])
-    unanswered = (sums.weight - closed.weight) - (sums.long_weight - closed.long_weight)
-    final = _Means.of(closed, closed.long_weighted, closed.weight)
-    worst, best = (_Means.of(sums, sums.long_weighted + extra, sums.weight) for extra in (0, unanswered))
-    spread = dispersion(totals.pulls, totals.long_sum, totals.long_squares)
-    return of_short + np.maximum(_lead(final, final, leader, spread), _lead(worst, best, leader, spread))
+    unanswered = (sums.weight - closed.sums.weight) - (sums.long_weight - closed.sums.long_weight)
+    final = closed.means(closed.sums.long_weighted, closed.sums.weight)
+    worst, best = (strata.means(sums.long_weighted + extra, sums.weight) for extra in (0, unanswered))
+    return np.asarray(
+        of_short + np.maximum(lead(final, final, "long", totals.pulls), lead(worst, best, "long", totals.pulls))
+    )
 
 
-def _by_step(evidence: Evidence, counted: Bools) -> Sums:
+def _by_step(evidence: Evidence, counted: Bools) -> _Strata:
     periods = evidence.over_time()[1]
-    blocks = periods.blocks
-    _, into = distinct(np.array([blocks.step, blocks.offer, blocks.slot]))
-    order = into.argsort(kind="stable")
-    firsts = np.flatnonzero(np.diff(into[order], prepend=-1))
-    return Sums(*(np.add.reduceat((field * counted)[order], firsts) for field in periods.sums))
+    (_, offer, _), into = distinct(np.array([periods.blocks.step, periods.blocks.offer, periods.blocks.slot]))
+    adding = csr_array((np.ones(len(into)), (into, np.arange(len(into)))))
+    fields = [
+        (adding @ (field * counted.mT).reshape(len(into), -1)).reshape(-1, *field.shape[1:]).mT
+        for field in periods.table
+    ]
+    return _Strata(Sums(*fields), is_personalised(offer)[:, None, None])
 
 
-def _lead(worst: _Means, best: _Means, leader: Ints, spread: Floats) -> Floats:
+def _lead(worst: _Means, best: _Means, leader: Ints, spread: Floats, design_effect: Floats) -> Floats:
     """The lower end of a Mantel-Haenszel difference, by Robbins's normal-mixture boundary.
 
-    The error rate is split among the arms that could win, each of which can err on one side only.
-    `spread` is each arm's dispersion.
+    The error rate is split among the arms that could win, each of which can err on one side only. `spread` is each
+    arm's dispersion.
     """
     mine = _Means(*(np.take_along_axis(field, leader[None, :, None], axis=-1) for field in worst))
     both = mine.size + best.size
     weight, difference = ratio(mine.size * best.size, both), mine.mean - best.mean
-    shared = ratio(mine.size * mine.mean + best.size * best.mean, both)  # what equal arms would both have
-    my_spread = np.take_along_axis(spread, leader[:, None], axis=-1)
-    unit = np.maximum(spread, my_spread)
-    variances = weight * shared * (1 - shared) * both / np.maximum(both - 1, 1) * unit
-    pooled = ratio((weight * difference).sum(axis=0), weight.sum(axis=0))
+    shared = np.clip(ratio(mine.size * mine.mean + best.size * best.mean, both), 0, 1)  # what equal arms would have
+    unit = np.maximum(spread, np.take_along_axis(spread, leader[:, None], axis=-1))
+    per_pull = shared * (1 - shared) * both / np.maximum(both - 1, 1) * unit * design_effect
+    variances, weights = weight**2 * (mine.noise + best.noise) * per_pull, weight.sum(axis=0)
+    pooled = ratio((weight * difference).sum(axis=0), weights)
     # One step that is far out, as when rates jump under a policy that plays arms in long runs, must not decide alone.
     residuals = weight * (difference - pooled)
     outlying = np.maximum(residuals - _FAR_OUT * np.sqrt(variances) - unit, 0).sum(axis=0)
     variance = np.maximum(variances.sum(axis=0), (residuals**2).sum(axis=0) / _ORDINARY_SCATTER)
-    scale = _TIGHTEST_AT * unit**2
-    arms = total(np.ones_like(spread))
-    boundary = np.sqrt(
-        (variance + scale) * (2 * np.log(np.maximum(arms, 2) / (2 * ERROR_RATE)) + np.log1p(variance / scale))
-    )
-    return np.maximum(pooled - ratio(boundary + outlying, weight.sum(axis=0)), -1)
+    scale, surprise = _TIGHTEST_AT * unit**2, 2 * np.log(max(spread.shape[-1], 2) / (2 * ERROR_RATE))
+    boundary = np.sqrt((variance + scale) * (surprise + np.log1p(variance / scale)))
+    return np.maximum(pooled - ratio(boundary + outlying, weights), -1)

@@ -4,19 +4,26 @@ The service, the simulator and replay all decide through a `Chooser`. It adds wh
 the exploration floor, the limit on new arms, shuffled sweeps, and reuse of a costly assessment.
 """
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..algorithms.policy import Policy, State
 from ..arrays import Bools, Floats, Ints, evenly, total
+from ..evidence.contexts import Context
 from ..evidence.evidence import Evidence
+from ..models.beliefs import Beliefs
+from ..models.context.model import ContextModel
 from .decision import ANY_ARM, Decision
+from .slates import Slates, slates_of
 from .sweep import Sweep, deal
 
 # An arm added later stays capped while most of its pulls are unanswered, up to this much evidence.
 PROVEN_AFTER = 1_000
 _NEW_ARM_SHARES = 2.0
+_VISITOR_ARMS_AT_ONCE = 20_000
 
 
 class Draw(NamedTuple):
@@ -59,12 +66,18 @@ class Chooser:
         self._assessment: Any = None
         self._unproven: Bools | None = None
         self._floor = 0.0
+        self._context_model: ContextModel | None = None
 
     def adopt(self, state: State) -> None:
         """Take over the shared state. A sweep that began under another one is dropped."""
         if state is not self.state and not all(map(np.array_equal, state, self.state)):
             self._sweep.left[:] = 0
         self.state = state
+
+    def use(self, context_model: ContextModel | None) -> None:
+        """Personalise with this model of the arms, if the policy can."""
+        if self.policy.reads_context and context_model is not self._context_model:
+            self._context_model, self._due = context_model, None
 
     def is_stale(self, evidence: Evidence, count: int) -> bool:
         """Whether `count` more pulls need a new assessment."""
@@ -76,6 +89,7 @@ class Chooser:
     def observe(self, evidence: Evidence, count: int = 1) -> None:
         if not self.is_stale(evidence, count):
             return
+        evidence = replace(evidence, audience=self._context_model.audience) if self._context_model else evidence
         self._assessment = self.policy.assess(evidence, self._rng)
         self._floor = evidence.rules.explore_floor
         if self.policy.pulls_between_refits(0, self._arms):
@@ -89,15 +103,57 @@ class Chooser:
             self._unproven = unproven if unproven.any() else None
 
     def probabilities(self, decision: Decision = ANY_ARM) -> Floats:
-        """Each arm's probability of being drawn next, floor included."""
+        """Each arm's probability of being drawn next, floor included: for each run, or else each context."""
         eligible = decision.eligible
-        return self._floored(self._propose(eligible), eligible)
+        if not self.personalises(decision):
+            return self._floored(self._propose(self._assessment, eligible), eligible)
+        parts = [self._propose(beliefs, eligible)[visitor] for beliefs, visitor in self._for_visitors(decision)]
+        return self._floored(np.vstack(parts), eligible)
 
     def draw(self, count: int = 1, decision: Decision = ANY_ARM) -> Draw:
         """The next `count` pulls of each run, all from the same evidence."""
         eligible = decision.eligible
+        if self.personalises(decision):
+            probabilities = self.probabilities(decision)
+            arms = self._sample(probabilities, 1)
+            return Draw(arms.T, np.take_along_axis(probabilities, arms, axis=1).T)
         draws = [self._explore(stretch, eligible) for stretch in self._stretches(count, eligible)]
         return draws[0] if len(draws) == 1 else Draw(*(np.hstack(part) for part in zip(*draws, strict=True)))
+
+    def draw_slates(self, count: int, decision: Decision) -> Draw:
+        """The next `count` slates of each run, shaped (runs, count, slots). Too few arms make shorter ones."""
+        if not self.personalises(decision):
+            return Draw(*self._slates(self._assessment, decision).sample(count, self._rng))
+        parts = [slates.sample(1, self._rng) for slates in self._slates_for_visitors(decision)]
+        return Draw(*(np.vstack(part).swapaxes(0, 1) for part in zip(*parts, strict=True)))
+
+    def slot_probabilities(self, decision: Decision) -> Floats:
+        """(runs or contexts, slots, arms)"""
+        if not self.personalises(decision):
+            return self._slates(self._assessment, decision).probabilities(self._arms)
+        return np.vstack([slates.probabilities(self._arms) for slates in self._slates_for_visitors(decision)])
+
+    def personalises(self, decision: Decision) -> bool:
+        return self._context_model is not None and decision.contexts is not None
+
+    def _for_visitors(self, decision: Decision) -> Iterator[tuple[Beliefs, Ints]]:
+        """In parts of a bounded size: beliefs for the distinct contexts, and which of them each visitor has."""
+        assert self._context_model and decision.contexts
+        model, at_once = self._context_model, max(_VISITOR_ARMS_AT_ONCE // self._arms, 1)
+        for start in range(0, len(decision.contexts), at_once):
+            distinct: dict[Context, int] = {}
+            visitor = [distinct.setdefault(it, len(distinct)) for it in decision.contexts[start : start + at_once]]
+            yield self._assessment.for_visitors(model.log_appeal(model.design_of(list(distinct)))), np.array(visitor)
+
+    def _slates_for_visitors(self, decision: Decision) -> Iterator[Slates]:
+        for beliefs, visitor in self._for_visitors(decision):
+            slates = self._slates(beliefs, decision)
+            yield slates._replace(candidates=slates.candidates[visitor])
+
+    def _slates(self, assessment: Any, decision: Decision) -> Slates:
+        offered = np.arange(self._arms) if decision.eligible is None else np.flatnonzero(decision.eligible)
+        unproven = None if self._unproven is None else self._unproven[0]
+        return slates_of(self.policy.beliefs(assessment), offered, decision, unproven, self._floor, self._runs)
 
     def _progress(self, evidence: Evidence) -> tuple[float, float]:
         totals = evidence.totals
@@ -109,15 +165,15 @@ class Chooser:
                 return [self._continue_sweep(count)]
             if count > 1 and self._runs == 1 and (rounds := self.policy.rounds(self._assessment, eligible, count)):
                 return [_Stretch(deal(arms, pulls, self._rng), evenly(arms)) for arms, pulls in rounds]
-        probabilities = self._propose(eligible)
+        probabilities = self._propose(self._assessment, eligible)
         return [_Stretch(self._sample(probabilities, count), probabilities)]
 
-    def _propose(self, eligible: Bools | None) -> Floats:
-        self.state = self.policy.advance(self._assessment, self.state, eligible)
-        wanted = self.policy.probabilities(self._assessment, self.state, eligible)
-        return wanted if self._unproven is None else self._capped(wanted, self._unproven, eligible)
+    def _propose(self, assessment: Any, eligible: Bools | None) -> Floats:
+        self.state = self.policy.advance(assessment, self.state, eligible)
+        wanted = self.policy.probabilities(assessment, self.state, eligible)
+        return wanted if self._unproven is None else self._capped(assessment, wanted, self._unproven, eligible)
 
-    def _capped(self, wanted: Floats, unproven: Bools, eligible: Bools | None) -> Floats:
+    def _capped(self, assessment: Any, wanted: Floats, unproven: Bools, eligible: Bools | None) -> Floats:
         """Give a new arm twice an old arm's even share until it has evidence, and no more while it is thin."""
         offered = np.ones_like(unproven) if eligible is None else eligible
         new = offered & unproven & self.state.active
@@ -126,7 +182,7 @@ class Chooser:
         limit = _NEW_ARM_SHARES * new / total(_NEW_ARM_SHARES * new + old)
         unseen = self.policy.observed(self._assessment) < 1
         granted = np.where(unseen, limit, np.minimum(wanted, limit))
-        among_old = self.policy.probabilities(self._assessment, self.state, np.where(any_old, old, offered))
+        among_old = self.policy.probabilities(assessment, self.state, np.where(any_old, old, offered))
         return np.where(any_old & new.any(axis=-1, keepdims=True), granted + (1 - total(granted)) * among_old, wanted)
 
     def _continue_sweep(self, count: int) -> _Stretch:
@@ -143,11 +199,12 @@ class Chooser:
 
     def _sample(self, probabilities: Floats, count: int) -> Ints:
         cumulative = probabilities.cumsum(axis=-1)
-        spots = self._rng.random((self._runs, count)) * cumulative[:, -1:]
-        # Shifting each run by its number lets one search serve them all.
-        shift = 2.0 * self._rows
+        spots = self._rng.random((len(cumulative), count)) * cumulative[:, -1:]
+        # Shifting each row by its number lets one search serve them all.
+        rows = np.arange(len(cumulative))[:, None]
+        shift = 2.0 * rows
         cells: Ints = (cumulative + shift).ravel().searchsorted(spots + shift, side="right")
-        cells -= self._rows * self._arms
+        cells -= rows * self._arms
         return cells
 
     def _explore(self, stretch: _Stretch, eligible: Bools | None) -> Draw:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..arrays import Bools, Floats
+from .audience import Audience
 from .periods import Periods
 from .rules import Rules
 from .totals import Delays, Totals
@@ -17,6 +18,7 @@ class Evidence:
     now: float = 0.0
     delays: Delays | None = None
     periods: Periods | None = None
+    audience: Audience | None = None  # from the context model, if there is one
 
     def over_time(self) -> tuple[Delays, Periods]:
         if self.delays is None or self.periods is None:

@@ -66,14 +66,18 @@ def with_short(outcome: Outcome, reward: Reward, rules: Rules, closed: bool) -> 
 def with_long(outcome: Outcome, reward: Reward, rules: Rules, closed: bool) -> Outcome:
     """The outcome after a long reward; the very same object if the reward is a repeat."""
     _require_shown(outcome)
-    for known in outcome.long:
+    for position, known in enumerate(outcome.long):
         if (known.event_id is None) != (reward.event_id is None):
             raise ConflictError(
                 "One pull cannot have long rewards both with and without an event_id. "
                 "Send an event_id with all of them, or one reward without."
             )
         if known.event_id == reward.event_id:
-            _require_same(known, reward, "long reward" if known.event_id is None else "event_id")
+            if reward.revision > known.revision:  # it is still the same purchase, so it keeps its times
+                revised = known._replace(amount=reward.amount, revision=reward.revision)
+                return outcome._replace(long=(*outcome.long[:position], revised, *outcome.long[position + 1 :]))
+            if reward.revision == known.revision:
+                _require_same(known, reward, "long reward" if known.event_id is None else "event_id")
             return outcome
     _require_in_time(reward, rules, closed)
     if len(outcome.long) >= MAX_EVENTS:
@@ -86,7 +90,7 @@ def voided(outcome: Outcome, closed: bool) -> Outcome:
     if outcome.void:
         return outcome
     if closed:
-        raise ClosedError("The pull has closed and its evidence is final. Void a pull before it expires.")
+        raise ClosedError("The pull has closed. Only an admin can void it now, with POST /experiments/{name}/void.")
     return outcome._replace(void=True)
 
 
@@ -130,7 +134,7 @@ def _require_same(known: Reward, reward: Reward, what: str) -> None:
     if known.amount != reward.amount:
         raise ConflictError(
             f"This {what} was already recorded as {known.amount}, not {reward.amount}, and cannot change. "
-            "To add several long rewards up, give each its own event_id."
+            "To correct a long reward, raise its revision. To add several up, give each its own event_id."
         )
 
 
@@ -138,7 +142,7 @@ def _require_in_time(reward: Reward, rules: Rules, closed: bool) -> None:
     if closed:
         raise ClosedError(
             f"The pull closed {rules.open_for:g} seconds after it was made. "
-            "Post sooner, or use an experiment with a longer window_seconds or grace_seconds."
+            "Post sooner, or raise the experiment's grace_seconds."
         )
     if reward.occurred > rules.window:
         raise ClosedError(

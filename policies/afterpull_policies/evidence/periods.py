@@ -13,13 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Ints, ratio
+from ..arrays import Bools, Floats, Ints, ratio
 from .rules import Rules
 from .totals import Terms, Value
 
 UNTIMED_STEP = 0  # pulls that format 1 stored, which kept neither their propensities' sums nor their rewards' periods
 ALL_ARMS, MIXED_OFFERS = 0, 1  # offers with a fixed number; any other is a hash of its arms
 NO_SLOT = 0  # a single select; slot n of a slate is n + 1
+
+CLUSTERS = 64
 
 _AGE_PER_SPAN = 4  # merged cohorts span at most a quarter of their age
 _LONGEST_MERGE = 40  # doublings
@@ -62,6 +64,16 @@ class Sums(NamedTuple):
     long_weighted: Floats
 
 
+class Clusters(NamedTuple):
+    """Lifetime sums over the pulls that name a unit, by a hash of it. Each has the shape (clusters, runs, arms)."""
+
+    pulls: Floats
+    short_count: Floats
+    short_sum: Floats
+    long_count: Floats
+    long_sum: Floats
+
+
 class Arrivals(NamedTuple):
     """How rewards have been coming in. Each has the shape (runs,)."""
 
@@ -75,9 +87,15 @@ class Arrivals(NamedTuple):
 _FIELD_ROW = {field: row for row, field in enumerate(Sums._fields)}
 
 
-def offer_of(arms: bytes) -> int:
-    """The number of a set of arms, from any bytes that name it. It takes 32 bits."""
-    return max(zlib.crc32(arms), MIXED_OFFERS + 1)
+def offer_of(arms: bytes, personalised: bool = False) -> int:
+    """The number of a set of arms, from any bytes that name it. It takes 32 bits, and is odd if contexts were used."""
+    if not (arms or personalised):
+        return ALL_ARMS
+    return max(zlib.crc32(arms), MIXED_OFFERS + 1) & ~1 | personalised
+
+
+def is_personalised(offer: Ints) -> Bools:
+    return np.asarray((offer % 2 == 1) & (offer != MIXED_OFFERS))
 
 
 def pull_terms(time: Value, weight: Value) -> Terms[Value]:
@@ -101,6 +119,7 @@ class Periods:
     table: Floats  # (fields, blocks, arms, runs)
     arrivals: Arrivals
     merged_at: int = 0  # the cohort
+    clusters: Clusters | None = None
 
     @classmethod
     def empty(cls, runs: int, arms: int) -> "Periods":
@@ -120,6 +139,15 @@ class Periods:
         """The first block of each period."""
         return np.flatnonzero(np.diff(self.keys[:2], prepend=-1).any(axis=0))
 
+    def period_at(self, step: Ints, time: Floats, rules: Rules) -> Ints:
+        """The period of each of some pulls that have been added."""
+        steps, cohorts = self.keys[:2, self.period_starts()]
+        pulled = Blocks.of(rules, step.astype(np.int64), time, ALL_ARMS, NO_SLOT)
+        found: Ints = (steps << _LONGEST_MERGE | cohorts).searchsorted(
+            pulled.step << _LONGEST_MERGE | pulled.cohort, "right"
+        )
+        return found - 1
+
     def mean_times(self) -> Floats:
         """When each block was pulled, on average."""
         sums = self.sums
@@ -127,7 +155,8 @@ class Periods:
 
     def of_arms(self, arms: Ints) -> "Periods":
         # Sums that a void took back can be left a rounding error below 0.
-        return replace(self, table=np.maximum(self.table.take(arms, axis=2), 0))
+        clusters = self.clusters and Clusters(*np.maximum(np.take(self.clusters, arms, axis=-1), 0))
+        return replace(self, table=np.maximum(self.table.take(arms, axis=2), 0), clusters=clusters)
 
     def locate(self, blocks: Blocks, time: Floats) -> Ints:
         """The position of each pull's block, which is added if it is new. Earlier positions then no longer hold."""

@@ -39,6 +39,7 @@ class Totals(NamedTuple):
     closed_short_sum: Floats
     closed_long_count: Floats
     closed_long_sum: Floats
+    closed_long_excess: Floats
 
     @classmethod
     def zeros(cls, runs: int, arms: int) -> "Totals":
@@ -63,7 +64,7 @@ class Delays(NamedTuple):
 
 
 # What a cohort hands to the closed totals when its last pull closes.
-ON_CLOSE = {name: f"closed_{name}" for name in ("pulls", "short_sum", "long_count", "long_sum")}
+ON_CLOSE = {name: f"closed_{name}" for name in ("pulls", "short_sum", "long_count", "long_sum", "long_excess")}
 
 SERVE_TERMS = {"served": 1.0, "pulls": 1.0}
 

@@ -23,6 +23,7 @@ _SAME_JUMP = 5  # boundaries this close together are rival dates for one jump
 _SMOOTHING = 0.25  # events
 _REMOTE = 0.2
 _DISCOUNT = 0.95  # where nothing has been seen, smoothing must not pass for evidence
+_CAUTION = 1.3  # the normal approximation is too sure of itself far out, most of all at high rates
 _LIKELY = 0.8
 _SEARCHES = 4
 _SEARCHES_FOR_ONE_ARM = 2
@@ -167,7 +168,7 @@ def _log_ratio(observed: Floats, expected: Floats) -> tuple[Floats, Floats]:
     """With its variance, which is taken between the two counts so that it holds for small ones."""
     observed, expected = np.maximum(observed, 0) + _SMOOTHING, np.maximum(expected, 0) + _SMOOTHING
     information = np.sqrt(observed * expected) - _SMOOTHING**2 / (observed + expected - _SMOOTHING) * _DISCOUNT
-    return np.log(observed / expected), 1 / information
+    return np.log(observed / expected), _CAUTION / information
 
 
 def _either_side(by_period: Floats) -> tuple[Floats, Floats]:

@@ -14,6 +14,7 @@ from .sample import Sample
 _FITTING_STEPS = 6
 _SMOOTHING = 0.5  # events; keeps a step finite where an arm has won or lost none
 _LEVEL_PRECISION = 2.0  # a prior: blocks' levels differ by a factor of about two, which is all that links lone arms
+_LEAST_VARIANCE = 0.05  # relative to a Poisson count's, at rates near 1
 _SMALLEST = 1e-12
 
 
@@ -24,15 +25,18 @@ class Counts(NamedTuple):
     exposure: Floats
 
     @classmethod
-    def of(cls, sums: Floats, exposure: Floats, sample: Sample) -> "Counts":
-        """The unit is chosen so that an event tells as much as it does in the arms' lifetime `sample`."""
-        informative = total(sample.mean * sample.size / np.maximum(1 - sample.mean, 0.05))
-        events = sums * ratio(informative, np.maximum(total(sums.sum(axis=0)), _SMALLEST))
-        precision = np.float32 if sums.shape[1] > 1 else np.float64  # for many runs at once, that halves the cost
+    def of(cls, events: Floats, exposure: Floats) -> "Counts":
+        precision = np.float32 if events.shape[1] > 1 else np.float64  # for many runs at once, that halves the cost
         return cls(events.astype(precision), exposure.astype(precision))
 
     def times(self, weight: Floats | Bools) -> "Counts":
         return Counts(self.events * weight, self.exposure * weight)
+
+
+def events_per_reward(sums: Floats, sample: Sample) -> Floats:
+    """(runs, 1): the unit in which the rewards in `sums`, as Poisson counts, tell as much as their `sample`."""
+    informative = total(sample.mean * sample.size / np.maximum(1 - sample.mean, _LEAST_VARIANCE))
+    return ratio(informative, np.maximum(total(sums.sum(axis=0)), _SMALLEST))
 
 
 class Fit(NamedTuple):

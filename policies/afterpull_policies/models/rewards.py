@@ -4,13 +4,15 @@ import numpy as np
 
 from ..arrays import Bools, Floats, total
 from ..evidence.evidence import Evidence
+from ..evidence.periods import NO_SLOT
 from .beliefs import Beliefs
 from .link import posterior
+from .position import slot_effects
 from .rates import Rates
 from .sample import Sample
 
 _PATIENT_CLICKS = 100  # per arm; after this many and no long reward, half of the draws follow the short reward alone
-_CHECKING = 0.6  # costs a steady world about a tenth more regret
+_CHECKING = 0.5  # costs a steady world about a tenth more regret
 
 
 def believe(evidence: Evidence, rng: np.random.Generator) -> Beliefs:
@@ -23,7 +25,11 @@ def believe(evidence: Evidence, rng: np.random.Generator) -> Beliefs:
     only_short = total(totals.long_count) == 0
     if only_short.any():
         _follow_short(draws, short, only_short, rng)
-    return Beliefs(draws, np.where(only_short, rates.short.plain.size, rates.projection.exposure), check_share(rates))
+    observed, slot_draws = np.where(only_short, rates.short.plain.size, rates.projection.exposure), None
+    if slots := slot_effects(evidence, rates):
+        noise = rng.standard_normal((slots.variance.shape[1], draws.shape[-1]))
+        slot_draws = (slots.log_factor[..., None] + np.sqrt(slots.variance)[..., None] * noise)[:, NO_SLOT + 1 :]
+    return Beliefs(draws, observed, check_share(rates), slot_draws)
 
 
 def check_share(rates: Rates) -> Floats:

@@ -23,7 +23,7 @@ Count = Callable[[Evidence], tuple[Floats, Floats]]
 class BetaThompson(Thompson):
     """A Beta(1, 1) prior on a reward in [0, 1], refreshed every max(10, t / 50) rounds."""
 
-    reads_periods = False
+    reads_periods = reads_context = False
 
     def __init__(self, count: Count) -> None:
         super().__init__(partial(_beta_beliefs, count))

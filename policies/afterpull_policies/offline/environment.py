@@ -1,6 +1,6 @@
 """What the simulator needs of a world."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -58,13 +58,16 @@ class Visits(NamedTuple):
 
     values: Floats  # (rounds, arms): each arm's expected long + κ · short, for that visitor at that time
     eligible: Bools | None = None  # (rounds, arms)
+    contexts: Sequence[Mapping[str, Any]] | None = None  # what the policy is told of each visitor
     state: Any = None  # whatever `pull_for` needs to know of these visitors
 
-    def regret(self, arms: Ints) -> Floats:
-        """(rounds, runs)"""
+    def regret(self, arms: Ints, slots: Floats) -> Floats:
+        """(rounds, runs), from the arm in each slot of each round and each slot's factor."""
         offered = self.values if self.eligible is None else np.where(self.eligible, self.values, -np.inf)
-        best: Floats = offered.max(axis=1, keepdims=True)
-        return best - self.values[np.arange(len(arms))[:, None], arms]
+        best = offered.max(axis=1, keepdims=True) if len(slots) == 1 else np.sort(offered, axis=1)[:, -len(slots) :]
+        rounds = np.arange(len(offered))[:, None, None]
+        earned = slots @ self.values[rounds, arms.reshape(len(offered), len(slots), -1)]
+        return np.asarray((best @ np.sort(slots))[:, None] - earned)
 
 
 @runtime_checkable

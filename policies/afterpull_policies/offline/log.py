@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints
+from ..evidence.contexts import Context
+from ..evidence.periods import NO_SLOT
 from ..evidence.rules import Unreported
 
 
@@ -25,6 +28,17 @@ class Log:
     unreported: Unreported = "ignore"
     subset: Ints | None = None  # each row's entry in `subsets`
     subsets: Sequence[Sequence[int] | None] = ()
+    contexts: Sequence[Context] | None = None
+    slot: Ints | None = None  # as in `Blocks`: `NO_SLOT` for a single select
+
+    @cached_property
+    def slots(self) -> Ints:
+        return np.full(len(self), NO_SLOT, np.int8) if self.slot is None else self.slot
+
+    @cached_property
+    def slot_count(self) -> int:
+        """With one for single selects."""
+        return int(self.slots.max()) + 1
 
     def __len__(self) -> int:
         return len(self.arm)

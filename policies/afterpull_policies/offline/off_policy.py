@@ -1,7 +1,7 @@
 """What a policy would have earned, from a log's rewards and importance weights.
 
 Self-normalised IPS is from Swaminathan and Joachims (NeurIPS 2015); the doubly robust estimate, from Dudík,
-Langford and Li (ICML 2011). Its model of the reward is each arm's mean.
+Langford and Li (ICML 2011). Its model of the reward is each arm's mean, times each slot's factor.
 """
 
 from typing import NamedTuple
@@ -40,20 +40,23 @@ class Evaluator:
 
     def self_normalised(self, weights: Floats, rows: Ints | slice = slice(None)) -> Estimate:
         arm = self._log.arm[rows]
-        rewards, weight = self._model[arm] + self._residual[rows], max(float(weights.sum()), _NO_DATA)
+        rewards, weight = (
+            self._model[self._log.slots[rows], arm] + self._residual[rows],
+            max(float(weights.sum()), _NO_DATA),
+        )
         value = float(weights @ rewards) / weight
         squared = weights**2
         spread = max(squared @ (rewards - value) ** 2, squared @ self._variance[arm])
         return self._estimate(value, float(spread) / weight**2, weight**2 / max(float(squared.sum()), _NO_DATA))
 
     def doubly_robust(self, weights: Floats, intended: Floats, ends: Ints) -> list[Estimate]:
-        """The value over the rows before each end. `intended` (ends, arms) sums the policy's probabilities."""
+        """The value over the rows before each end. `intended` (ends, slots, arms) sums the policy's probabilities."""
 
         def running(values: Floats) -> Floats:
             return np.add.reduceat(values, np.r_[0, ends[:-1]]).cumsum()
 
         weight, corrections = np.maximum(running(weights), _NO_DATA), weights * self._residual
-        values = (intended @ self._model).cumsum() / ends + running(corrections) / weight
+        values = np.tensordot(intended, self._model).cumsum() / ends + running(corrections) / weight
         # The rows that weigh most may all have had no reward by chance, so their arm's variance is a floor.
         spread = np.maximum(running(corrections**2), running(weights**2 * self._variance[self._log.arm]))
         sizes = ratio(weight**2, np.maximum(running(weights**2), _NO_DATA))
@@ -79,7 +82,9 @@ class Evaluator:
         counts, sums = self._by_arm(known), self._by_arm(filled)
         means = np.where(counts > 0, ratio(sums, counts), sums.sum() / max(counts.sum(), 1))
         stands_for = known * (self._rows / np.maximum(counts, 1))[arm]
-        return means, stands_for * (filled - means[arm]), stands_for
+        slot, expected = self._log.slots, known * means[arm]
+        by_slot = (np.bincount(slot, filled) + _NO_DATA) / (np.bincount(slot, expected) + _NO_DATA)
+        return np.outer(by_slot, means), stands_for * (filled - by_slot[slot] * means[arm]), stands_for
 
     def _by_arm(self, values: np.ndarray) -> Floats:
         return np.bincount(self._log.arm, values, len(self._rows)).astype(float)

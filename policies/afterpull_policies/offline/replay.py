@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..algorithms.policy import State
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, total
 from ..choosing.chooser import Chooser
 from ..choosing.decision import Decision
 from ..evidence.periods import ALL_ARMS, MIXED_OFFERS, NO_SLOT
@@ -14,6 +14,7 @@ from ..evidence.rules import COHORTS_PER_WINDOW, STEP_SCALE_PER_ARM, Rules
 from .baselines import OFFLINE_POLICIES
 from .environment import Rewards
 from .estimators import Estimate, curve_ends
+from .learner import Learner
 from .ledger import Batch, Ledger
 from .log import Log
 from .off_policy import Evaluator
@@ -40,18 +41,18 @@ class PolicyValue:
 def replay_policy(
     log: Log, policy: str, evaluator: Evaluator, seed: int, progress: Callable[[int], None] | None = None
 ) -> PolicyValue:
-    learner, ends = _Learner(log, policy, seed), curve_ends(len(log))
-    weights, intended = np.empty(len(log)), np.zeros((len(ends), len(log.arm_names)))
+    player, ends = _Player(log, policy, seed), curve_ends(len(log))
+    weights, intended = np.empty(len(log)), np.zeros((len(ends), log.slot_count, len(log.arm_names)))
     for point, (start, end) in enumerate(zip([0, *ends[:-1].tolist()], ends.tolist(), strict=True)):
         for rows in _stretches(start, end):
-            chances, wanted = learner.step(rows)
+            chances, wanted = player.step(rows)
             weights[rows] = chances / log.propensity[rows]
             intended[point] += wanted
         if progress:
             progress(end - start)
-    curve, shares = evaluator.doubly_robust(weights, intended, ends), intended / intended.sum(axis=1, keepdims=True)
+    curve, shares = evaluator.doubly_robust(weights, intended, ends), intended.sum(axis=1)
     self_normalised, support = evaluator.self_normalised(weights), evaluator.support(weights)
-    return PolicyValue(*curve[-1], self_normalised, learner.matched, *support, ends, curve, shares)
+    return PolicyValue(*curve[-1], self_normalised, player.matched, *support, ends, curve, shares / total(shares))
 
 
 def _stretches(start: int, end: int) -> Iterator[slice]:
@@ -62,7 +63,7 @@ def _stretches(start: int, end: int) -> Iterator[slice]:
         start = stop
 
 
-class _Learner:
+class _Player:
     def __init__(self, log: Log, policy: str, seed: int) -> None:
         self.matched = 0
         self._log = log
@@ -78,15 +79,19 @@ class _Learner:
         )
         self._ledger = Ledger(self._rules, 1, arms, end=log.time[-1] * self._pace, periods=chosen.reads_periods)
         self._chooser = Chooser(chosen, State.initial(1, arms), np.random.default_rng(seed))
+        self._learner = Learner(self._rules, seed) if log.contexts and chosen.reads_context else None
         # Rejection sampling: a row that the log was likely to produce is that much less likely to be kept.
         # The rarest are all kept, or one tiny propensity would throw the whole log away.
         rare = np.quantile(log.propensity, _RARE_PROPENSITIES)
         self._hurdle = np.random.default_rng([seed, 1]).random(len(log)) * np.maximum(log.propensity / rare, 1)
 
     def step(self, rows: slice) -> tuple[Floats, Floats]:
-        """The policy's probability of each row's arm, and the sum of its probabilities by arm."""
+        """The policy's probability of each row's arm, and the sum of its probabilities by slot and arm."""
         log = self._log
-        self._chooser.observe(self._ledger.evidence(rows.start, log.time[rows.start] * self._pace))
+        evidence = self._ledger.evidence(rows.start, log.time[rows.start] * self._pace)
+        if self._learner and self._learner.refit_if_due(rows.start, evidence):
+            self._chooser.use(self._learner.model)
+        self._chooser.observe(evidence)
         chances, wanted = self._probabilities(rows)
         kept = rows.start + (self._hurdle[rows] < chances).nonzero()[0]
         if len(kept):
@@ -101,14 +106,28 @@ class _Learner:
         posted = Rewards(log.short[rows, None], log.long[rows, None], delay * self._pace).as_posted(self._rules)
         posted = posted._replace(long=np.where(due < len(log), posted.long, np.nan))
         offer = np.full(len(rows), ALL_ARMS) if log.subset is None else MIXED_OFFERS + 1 + log.subset[rows]
-        arms, slot = log.arm[rows, None], np.full(len(rows), NO_SLOT)
-        self._ledger.record(Batch(arms, chances[:, None], posted, due, 0 * due, time * self._pace, offer, slot))
+        arms, slot = log.arm[rows, None], log.slots[rows].astype(np.int64)
+        self._ledger.record(
+            batch := Batch(arms, chances[:, None], posted, due, 0 * due, time * self._pace, offer, slot)
+        )
+        if self._learner and log.contexts:
+            self._learner.record(batch, [log.contexts[row] for row in rows.tolist()])
 
     def _probabilities(self, rows: slice) -> tuple[Floats, Floats]:
         log, arms = self._log, self._log.arm[rows]
-        if log.subset is None:
-            probabilities = self._chooser.probabilities()[0]
-            return probabilities[arms], probabilities * len(arms)
-        subsets, of_row = np.unique(log.subset[rows], return_inverse=True)
-        by_row = np.vstack([self._chooser.probabilities(Decision(log.eligible(subset))) for subset in subsets])[of_row]
-        return by_row[np.arange(len(arms)), arms], by_row.sum(axis=0)
+        if log.subset is None and log.slot is None and self._learner is None:
+            probabilities = self._chooser.probabilities()
+            return probabilities[0, arms], probabilities * len(arms)
+        slots, by_row = log.slots[rows], np.empty((len(arms), len(log.arm_names)))
+        kinds = (slots != NO_SLOT) + (0 if log.subset is None else 2 * log.subset[rows])
+        for kind in np.unique(kinds).tolist():
+            these, (subset, is_slate) = np.flatnonzero(kinds == kind), divmod(kind, 2)
+            contexts = [log.contexts[rows.start + at] for at in these.tolist()] if log.contexts else None
+            decision = Decision(None if log.subset is None else log.eligible(subset), contexts, log.slot_count - 1)
+            if is_slate:
+                by_slot = self._chooser.slot_probabilities(decision)
+                slot = np.minimum(slots[these] - 1, by_slot.shape[1] - 1)
+                by_row[these] = by_slot[np.arange(len(these)) % len(by_slot), slot]
+            else:
+                by_row[these] = self._chooser.probabilities(decision)
+        return by_row[np.arange(len(arms)), arms], (slots == np.arange(log.slot_count)[:, None]) @ by_row

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Annotated, Literal, Self, TypeAlias
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, model_validator
 
 from ..arrays import Bools, Floats, Ints
 from ..evidence.rules import Unreported
@@ -104,7 +104,7 @@ class Drift(_Factors):
 
 class Segment(_Factors):
     weight: Positive = 1.0
-    context: dict[str, bool | float | str | None] = {}
+    context: dict[str, StrictBool | StrictInt | StrictFloat | str | None] = Field({}, max_length=100)
     eligible: tuple[str, ...] | None = Field(None, min_length=1)
 
 
@@ -135,6 +135,7 @@ class Scenario(_Strict):
     arms: tuple[Arm, ...] = Field(min_length=1, max_length=1000)
     drift: tuple[Drift, ...] = ()
     contexts: tuple[Segment, ...] = ()
+    slots: tuple[Factor, ...] = Field((), max_length=50)
     upload_every: int | None = Field(None, ge=1)
 
     @model_validator(mode="after")
@@ -156,6 +157,8 @@ class Scenario(_Strict):
             raise ValueError("the entries of drift must be in order of their rounds")
         if unknown := {arm for segment in self.contexts for arm in segment.eligible or ()} - set(self.arm_names):
             raise ValueError(f"eligible names {min(unknown)!r}, which is not an arm")
+        if len(self.slots) > min([len(self.arms), *(len(set(it.eligible)) for it in self.contexts if it.eligible)]):
+            raise ValueError("there are more slots than arms to fill them")
         return self
 
     @property
@@ -189,14 +192,18 @@ class Scenario(_Strict):
         segments = self._segment_ends.searchsorted(rng.random(count)) if self.contexts else np.zeros(count, int)
         chances = self.chances(np.arange(first_round, first_round + count), segments)
         values = chances[:, 1] * self._long.amount + chances[:, 0] * (self.kappa * self._short.amount)
-        return Visits(values, None if self._eligible is None else self._eligible[segments], state=chances)
+        eligible = None if self._eligible is None else self._eligible[segments]
+        contexts = [self.contexts[at].context for at in segments.tolist()] if self._has_features else None
+        return Visits(values, eligible, contexts, state=chances)
 
     def pull(self, first_round: int, arms: Ints, rng: np.random.Generator) -> Rewards:
         return self.pull_for(self.visits(first_round, len(arms), rng), first_round, arms, rng)
 
     def pull_for(self, visits: Visits, first_round: int, arms: Ints, rng: np.random.Generator) -> Rewards:
-        cells = arms + visits.state[0].size * np.arange(len(arms))[:, None]
+        cells = arms + visits.state[0].size * (np.arange(len(arms))[:, None] // max(len(self.slots), 1))
         short, long = visits.state.take(cells), visits.state.take(cells + len(self.arms))
+        if self.slots:
+            short, long = (it * np.resize(self.slots, (len(arms), 1)) for it in (short, long))
         luck = rng.random(arms.shape)
         clicked = luck < short
         converted = (luck if self.link == "funnel" else rng.random(arms.shape)) < long
@@ -235,6 +242,10 @@ class Scenario(_Strict):
     def _segment_ends(self) -> Floats:
         ends = np.cumsum([segment.weight for segment in self.contexts])
         return np.asarray(ends / ends[-1])
+
+    @cached_property
+    def _has_features(self) -> bool:
+        return any(segment.context for segment in self.contexts)
 
     @cached_property
     def _eligible(self) -> Bools | None:

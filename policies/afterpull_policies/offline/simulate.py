@@ -2,21 +2,24 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..algorithms.policy import State
-from ..arrays import Floats, Ints
+from ..arrays import Bools, Floats, Ints
 from ..choosing.chooser import Chooser, Draw
 from ..choosing.decision import Decision
+from ..evidence.contexts import Context, encode_context
 from ..evidence.evidence import Evidence
-from ..evidence.periods import ALL_ARMS, NO_SLOT, offer_of
+from ..evidence.periods import NO_SLOT, offer_of
 from ..evidence.rules import STEP_SCALE_PER_ARM, Rules
+from ..models.context.model import ContextModel
 from .baselines import BASELINES, OFFLINE_POLICIES
 from .environment import Environment, Rewards, Visits, changing
 from .estimators import Estimate, curve_ends, mean_of_runs
+from .learner import Learner
 from .ledger import Batch, Ledger
 
 # Unless a simulation is exact, rounds share their evidence, as requests do in a group commit. It is then
@@ -24,10 +27,11 @@ from .ledger import Batch, Ledger
 _ROUNDS_PER_SHARED_ROUND = 1_000
 _MOST_SHARED_ROUNDS = 64
 _ROUNDS_PER_TALLY = 1_000
+_SEEDS_APART = 1_000_003
 
 
 class Stretch(NamedTuple):
-    """Some consecutive rounds. Arrays have a row per round and a column per run."""
+    """Some consecutive rounds. Arrays have a row per slot of each round, and a column per run."""
 
     first_round: int
     arms: Ints
@@ -75,17 +79,32 @@ class Simulator:
             periods=periods or self._policy.reads_periods,
             close_by_cohort=self._by_cohort,
         )
+        self._learner = Learner(self._rules, seed) if runs == 1 and learns_contexts(environment, policy) else None
+        self._has_slates = bool(slots := list(getattr(environment, "slots", ())))
+        self.slots: Floats = np.array(slots or [1.0])  # each one's factor
         self._exact = exact
         self.round = 0
 
+    @property
+    def is_over(self) -> bool:
+        return self.round >= self._rounds
+
+    @property
+    def context_model(self) -> ContextModel | None:
+        return self._learner.model if self._learner else None
+
     def evidence(self) -> Evidence:
-        return self._ledger.evidence(self.round, self.round)
+        model = self.context_model
+        return replace(self._ledger.evidence(self.round, self.round), audience=model.audience if model else None)
 
     def stretches(self, longest: int | None = None) -> Iterator[Stretch]:
         """`longest` lets a study look at the evidence more often than the policy does."""
-        while self.round < self._rounds:
+        while not self.is_over:
             end = min(self.round + self._unchanging_rounds(), self._rounds)
-            self._chooser.observe(self.evidence(), end - self.round)
+            evidence = self.evidence()
+            if self._learner and self._learner.refit_if_due(self.round, evidence):
+                self._chooser.use(self._learner.model)
+            self._chooser.observe(evidence, (end - self.round) * len(self.slots))
             while self.round < end:
                 yield self._play(min(end - self.round, longest - self.round % longest if longest else end))
 
@@ -95,31 +114,39 @@ class Simulator:
         return min(rounds, math.ceil(self._rules.cohort_width)) if self._by_cohort else rounds
 
     def _play(self, count: int) -> Stretch:
-        first = self.round
+        first, slots = self.round, len(self.slots)
         visits = self._environment.visits(first, count, self._rng)
-        draw, offer = self._draw(count, visits)
-        arms, propensities = draw.arms.T, draw.propensities.T
+        contexts = list(map(encode_context, visits.contexts)) if visits.contexts and self._learner else None
+        draw, offer = self._draw(count, visits.eligible, contexts)
+        arms, propensities = draw.arms.reshape(self._runs, -1).T, draw.propensities.reshape(self._runs, -1).T
         posted = self._environment.pull_for(visits, first, arms, self._rng).as_posted(self._rules)
-        time = np.arange(first, first + count, dtype=float)
+        time = np.arange(first, first + count, dtype=float).repeat(slots)
         known = time[:, None] + posted.delay + 1
         due = np.ceil(known / self._upload_every) * self._upload_every if self._upload_every else known
         lag = np.subtract(due, known, out=np.zeros_like(due), where=np.isfinite(due))
-        self._ledger.record(Batch(arms, propensities, posted, due, lag, time, offer, np.full(count, NO_SLOT)))
+        slot = np.tile(np.arange(slots) + NO_SLOT + self._has_slates, count)
+        self._ledger.record(batch := Batch(arms, propensities, posted, due, lag, time, offer.repeat(slots), slot))
+        if self._learner and contexts:
+            self._learner.record(batch, [context for context in contexts for _ in range(slots)])
         self.round += count
         return Stretch(first, arms, propensities, posted, visits)
 
-    def _draw(self, count: int, visits: Visits) -> tuple[Draw, Ints]:
-        offer = np.full(count, ALL_ARMS)
-        if visits.eligible is None:
-            return self._chooser.draw(count), offer
-        draw = Draw(np.empty((self._runs, count), np.int64), np.empty((self._runs, count)))
-        subsets, of_round = np.unique(visits.eligible, axis=0, return_inverse=True)
-        for number, eligible in enumerate(subsets):
+    def _draw(self, count: int, eligible: Bools | None, contexts: list[Context] | None) -> tuple[Draw, Ints]:
+        """Arms and propensities shaped (runs, rounds, slots), and each round's offer."""
+        shape = (self._runs, count, len(self.slots))
+        draw, offer = Draw(np.empty(shape, np.int64), np.empty(shape)), np.empty(count, np.int64)
+        subsets, of_round = (
+            ([None], np.zeros(count)) if eligible is None else np.unique(eligible, axis=0, return_inverse=True)
+        )
+        for number, subset in enumerate(subsets):
             rounds = np.flatnonzero(of_round == number)
-            draw.arms[:, rounds], draw.propensities[:, rounds] = self._chooser.draw(
-                len(rounds), Decision(eligible[None])
+            theirs = contexts and [contexts[at] for at in rounds.tolist()]
+            decision = Decision(None if subset is None else subset[None], theirs, len(self.slots))
+            drawn = (self._chooser.draw_slates if self._has_slates else self._chooser.draw)(len(rounds), decision)
+            draw.arms[:, rounds], draw.propensities[:, rounds] = (
+                it.reshape(self._runs, len(rounds), -1) for it in drawn
             )
-            offer[rounds] = offer_of(np.packbits(eligible).tobytes())
+            offer[rounds] = offer_of(b"" if subset is None else subset.tobytes(), self._chooser.personalises(decision))
         return draw, offer
 
 
@@ -142,25 +169,44 @@ def simulate_policy(
     runs: int,
     seed: int,
     exact: bool,
-    progress: Callable[[int], None] | None = None,
+    progress: Callable[[float], None] | None = None,
     upload_every: int | None = None,
 ) -> Simulation:
     ends, arms = curve_ends(environment.rounds), len(environment.arm_names)
     pulls, regret = np.zeros((len(ends), arms)), np.zeros((len(ends), runs))
-    counted, waiting = 0, []
-    simulator = Simulator(environment, policy, runs, seed, exact=exact, upload_every=upload_every)
-    for stretch in simulator.stretches():
-        waiting.append((stretch.arms, stretch.visits.regret(stretch.arms)))
-        if simulator.round - counted >= _ROUNDS_PER_TALLY or simulator.round == environment.rounds:
-            point = ends.searchsorted(np.arange(counted, simulator.round), side="right")
-            pulled, lost = map(np.vstack, zip(*waiting, strict=True))
-            np.add.at(pulls.reshape(-1), (point[:, None] * arms + pulled).ravel(), 1.0)
+    for first, count in _batches(environment, policy, runs):
+        simulator = Simulator(
+            environment, policy, count, seed + first * _SEEDS_APART, exact=exact, upload_every=upload_every
+        )
+        for start, pulled, lost in _tallies(simulator):
+            point = ends.searchsorted(np.arange(start, start + len(lost)), side="right")
+            np.add.at(pulls.reshape(-1), (point[:, None] * arms + pulled.reshape(len(lost), -1)).ravel(), 1.0)
             firsts = np.flatnonzero(np.diff(point, prepend=-1))
-            regret[point[firsts]] += np.add.reduceat(lost, firsts)
+            regret[point[firsts], first : first + count] += np.add.reduceat(lost, firsts)
             if progress:
-                progress(simulator.round - counted)
-            counted, waiting = simulator.round, []
+                progress(len(lost) * count / runs)
     regret = regret.cumsum(axis=0)
     curve = [mean_of_runs(row) for row in regret]
     shares = pulls / pulls.sum(axis=1, keepdims=True)
     return Simulation(curve[-1].value, curve[-1].interval, regret[-1], list(environment.arm_names), ends, curve, shares)
+
+
+def learns_contexts(environment: Environment, policy: str) -> bool:
+    """Each run then has a context model of its own, so runs are played one by one."""
+    has_contexts = changing(environment).visits(0, 1, np.random.default_rng(0)).contexts is not None
+    return has_contexts and OFFLINE_POLICIES[policy].reads_context
+
+
+def _batches(environment: Environment, policy: str, runs: int) -> list[tuple[int, int]]:
+    return [(run, 1) for run in range(runs)] if learns_contexts(environment, policy) else [(0, runs)]
+
+
+def _tallies(simulator: Simulator) -> Iterator[tuple[int, Ints, Floats]]:
+    """The first round, the arms and the regret of many rounds at a time."""
+    start, waiting = 0, []
+    for stretch in simulator.stretches():
+        waiting.append((stretch.arms, stretch.visits.regret(stretch.arms, simulator.slots)))
+        if simulator.round - start >= _ROUNDS_PER_TALLY or simulator.is_over:
+            pulled, lost = map(np.vstack, zip(*waiting, strict=True))
+            yield start, pulled, lost
+            start, waiting = simulator.round, []

@@ -11,6 +11,7 @@ from ..schema.problems import Problem
 
 Role: TypeAlias = Literal["client", "reader", "admin"]
 
+_KEY_ID_DIGITS = 8
 _PROBES = ("/healthz", "/readyz")
 _PAGES = ("/", "/docs", "/openapi.json", "/dashboard")
 _ASSETS = ("/swagger/", "/static/")
@@ -20,6 +21,8 @@ def role_needed(method: str, path: str) -> Role | None:
     """None for what holds no data. A route that nobody thought of needs a key."""
     if method in ("GET", "HEAD"):
         return None if path in _PROBES or path in _PAGES or path.startswith(_ASSETS) else "reader"
+    if method == "POST" and path.startswith("/experiments/") and path.endswith("/preview"):
+        return "reader"
     return "client" if path.startswith(("/select", "/feedback/")) else "admin"
 
 
@@ -29,6 +32,12 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def key_id(authorization: str | None) -> str | None:
+    """Names a key in logs without revealing it: the start of its SHA-256."""
+    token = (authorization or "").partition(" ")[2].strip()
+    return hashlib.sha256(token.encode("latin-1")).hexdigest()[:_KEY_ID_DIGITS] if token else None
 
 
 class Access:

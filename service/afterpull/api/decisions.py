@@ -21,6 +21,7 @@ from ..schema.messages import (
     Receipt,
     Select,
     SelectBatch,
+    SelectSlate,
     Short,
     Void,
 )
@@ -48,7 +49,7 @@ _PULL = {
 }
 _RECORDED = {"status": "recorded"}
 _SELECT_PROBLEMS = ("unknown_experiment", "conflict")
-_FEEDBACK_PROBLEMS = ("unknown_pull", "conflict", "closed")
+_FEEDBACK_PROBLEMS = ("unknown_pull", "unknown_experiment", "conflict", "closed")
 
 
 def _post(path: str, example: object, *problems: str) -> Callable[[Endpoint], Endpoint]:
@@ -69,6 +70,12 @@ async def select(body: Select, worker: TheWorker) -> Pull:
 async def select_batch(body: SelectBatch, worker: TheWorker) -> Pulls:
     """Make `count` pulls from the same evidence."""
     worker.metrics.batch_size.labels("/select/batch").observe(body.count)
+    return {"pulls": await worker.select(body)}
+
+
+@_post("/select/slate", {"pulls": [_PULL | {"slot": 0}]}, *_SELECT_PROBLEMS)
+async def select_slate(body: SelectSlate, worker: TheWorker) -> Pulls:
+    """Fill `slots` slots with distinct arms. Each entry is an ordinary pull."""
     return {"pulls": await worker.select(body)}
 
 

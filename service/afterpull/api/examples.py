@@ -21,6 +21,9 @@ STATS = {
             "long_count": 90,
             "long_mean": None,
             "long_late": 0,
+            "long_capped": 0,
+            "long_mean_uncapped": None,
+            "projected_long_uncapped": 0.024,
             "estimate": 0.024,
             "lower": 0.019,
             "upper": 0.041,
@@ -42,6 +45,9 @@ STATS = {
     "delay": {"rewards": 90, "quantiles": {"p50": 5400.0}, "seconds": [3750.0, 9450.0], "share": [0.42, 0.61]},
     "long_per_short": 0.21,
     "holdout": None,
+    "unattributed": 0,
+    "context": None,
+    "slots": [],
     "verdict": {"winner": None, "reason": "No pull has closed yet."},
     "warnings": [],
 }
@@ -52,6 +58,8 @@ HISTORY = {
     "short": {"a": [0.07, 0.08], "b": [0.10, 0.115]},
     "long": {"a": [0.012, 0.014], "b": [0.021, 0.026]},
 }
+
+CHANGES = {"changes": [{"time": "2027-01-02T08:00:00.000Z", "key": "3fa81c2e", "fields": {"pinned": [None, "b"]}}]}
 
 PULLS = {
     "pulls": [
@@ -76,6 +84,11 @@ PULLS = {
             "open_seconds": 604800.0,
             "unreported": "zero",
             "exported_at": "2027-01-03T09:30:00.000Z",
+            "context": {"device": "mobile"},
+            "slate_id": None,
+            "slot": None,
+            "unit_hash": "9f2c41d07be35a68",
+            "pinned": False,
         }
     ],
     "next": None,

@@ -5,26 +5,43 @@ from io import BytesIO
 from typing import Annotated, Literal
 
 import orjson
-from fastapi import APIRouter, Header, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from typing_extensions import TypedDict
 
-from ..operations.define import definition_of
+from ..operations.define import Terms, definition_of
 from ..operations.export import CURSOR
 from ..operations.rows import MEDIA_TYPES, RowPage, rows_of, write_rows
 from ..schema import limits
-from ..schema.definition import Definition, ExperimentName
+from ..schema.definition import Definition, ExperimentName, Patch
+from ..schema.messages import BulkVoid, Changes, Preview, Probabilities, Voided
+from ..schema.problems import Problem
 from ..schema.stats import History, Stats
 from ..stats.analysis import Analysis
 from ..stats.figures import stats_of
 from ..stats.history import history_of
 from ..storage.experiment import Experiment
+from ..storage.keys import CHANGES
 from . import examples
+from .access import key_id
 from .routing import WITH_A_BODY, TheWorker, answers, documented
 
 Name = Annotated[ExperimentName, Path(examples=["ads"])]
-IfMatch = Annotated[str | None, Header(description="Act only if the experiment still has this ETag.")]
+Condition = Annotated[str | None, Header(description="An ETag, or *.")]
 
-router = APIRouter(prefix="/experiments", tags=["Experiments"])
+
+async def _terms(request: Request, if_match: Condition = None, if_none_match: Condition = None) -> Terms:
+    return Terms(key_id(request.headers.get("authorization")), if_match, if_none_match)
+
+
+async def _refuse_unknown_parameters(request: Request) -> None:
+    known = {parameter.alias for parameter in request.scope["route"].dependant.query_params}
+    if unknown := sorted(request.query_params.keys() - known):
+        raise Problem("invalid", f"{unknown[0][:64]}: unknown query parameter; check its spelling.")
+
+
+TheTerms = Annotated[Terms, Depends(_terms)]
+
+router = APIRouter(prefix="/experiments", tags=["Experiments"], dependencies=[Depends(_refuse_unknown_parameters)])
 
 
 class Described(Definition):
@@ -50,12 +67,46 @@ async def list_experiments(worker: TheWorker) -> Listing:
     | answers(examples.DEFINITION, 201),
 )
 async def put_experiment(
-    name: Name, body: Definition, worker: TheWorker, response: Response, if_match: IfMatch = None
+    name: Name, body: Definition, worker: TheWorker, response: Response, terms: TheTerms
 ) -> Definition:
-    """Create an experiment (201), or change its arms, explore_floor, holdout or retention_seconds (200)."""
-    experiment, created = await worker.define(name, body, if_match)
+    """Create an experiment (201), or replace its definition (200). `If-None-Match: *` forbids the second."""
+    experiment, created = await worker.put(name, body, terms)
     response.status_code, response.headers["etag"] = 201 if created else 200, experiment.etag
     return definition_of(experiment)
+
+
+@router.patch(
+    "/{name}",
+    responses=documented(examples.DEFINITION, "unknown_experiment", "conflict", "precondition_failed", *WITH_A_BODY),
+)
+async def patch_experiment(
+    name: Name, body: Patch, worker: TheWorker, response: Response, terms: TheTerms
+) -> Definition:
+    """Change only the fields that are named. Evidence and pending pulls stay."""
+    experiment = await worker.patch(name, body.model_dump(exclude_unset=True), terms)
+    response.headers["etag"] = experiment.etag
+    return definition_of(experiment)
+
+
+@router.get("/{name}/changes", responses=documented(examples.CHANGES, "unknown_experiment"))
+async def get_changes(name: Name, worker: TheWorker) -> Changes:
+    """What was changed in the definition, when and with which key; oldest first."""
+    logged = (await worker.read(name, {CHANGES: None})).found[CHANGES]
+    return {"changes": [orjson.loads(logged[version]) for version in sorted(logged)]}
+
+
+@router.post(
+    "/{name}/preview", responses=documented({"probabilities": {"a": 0.1, "b": 0.9}}, "unknown_experiment", *WITH_A_BODY)
+)
+async def preview(name: Name, body: Preview, worker: TheWorker) -> Probabilities:
+    """Each arm's probability for a visitor who is not held out. No pull is made."""
+    return {"probabilities": await worker.preview(name, body)}
+
+
+@router.post("/{name}/void", responses=documented({"voided": 120}, "unknown_experiment", *WITH_A_BODY))
+async def void_pulls(name: Name, body: BulkVoid, worker: TheWorker) -> Voided:
+    """Void the retained pulls of a span of time or of a unit, closed ones too. It is safe to repeat."""
+    return {"voided": await worker.void(name, body)}
 
 
 @router.get("/{name}", responses=documented(examples.DEFINITION, "unknown_experiment"))
@@ -67,9 +118,9 @@ async def get_experiment(name: Name, worker: TheWorker, response: Response) -> D
 
 
 @router.delete("/{name}", status_code=204, responses=documented(None, "unknown_experiment", "precondition_failed"))
-async def delete_experiment(name: Name, worker: TheWorker, if_match: IfMatch = None) -> None:
+async def delete_experiment(name: Name, worker: TheWorker, terms: TheTerms) -> None:
     """Delete the experiment, its totals and its pulls."""
-    await worker.delete(name, if_match)
+    await worker.delete(name, terms)
 
 
 @router.get("/{name}/stats", responses=documented(examples.STATS, "unknown_experiment"))
@@ -84,7 +135,11 @@ async def get_history(name: Name, worker: TheWorker) -> History:
     return await asyncio.to_thread(history_of, Analysis(await worker.snapshot(name)))
 
 
-@router.get("/{name}/pulls", response_model=RowPage, responses=documented(examples.PULLS, "unknown_experiment"))
+@router.get(
+    "/{name}/pulls",
+    response_model=RowPage,
+    responses=documented(examples.PULLS, "unknown_experiment", "cursor_expired"),
+)
 async def get_pulls(
     name: Name,
     worker: TheWorker,
@@ -92,9 +147,10 @@ async def get_pulls(
     after: Annotated[str | None, Query(pattern=CURSOR, description="`next` of the page before.")] = None,
     limit: Annotated[int, Query(ge=1, le=limits.EXPORT_PAGE)] = 1_000,
     format: Literal["json", "csv", "jsonl", "parquet"] = "json",
+    settled: Annotated[bool, Query(description="Closed pulls only, with a cursor that can be resumed.")] = False,
 ) -> Response:
     """A page of the retained pulls. In every format, the `Link` header leads to the next page."""
-    retained = await worker.retained(name, after, limit)
+    retained = await worker.retained(name, after, limit, settled)
 
     def render() -> bytes:
         if format == "json":

@@ -9,7 +9,7 @@ import typer
 from ..client import ClientError
 from ..schema.problems import InputError, Problem
 from ..storage.store import StoreUnavailableError, UnusableStoreError
-from . import data, offline, serving
+from . import admin, backup, export, offline, serving, status
 
 # Plain tracebacks: the pretty ones show local variables, which may hold a password.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -18,10 +18,13 @@ for command in (
     serving.demo,
     offline.simulate,
     offline.replay,
-    data.status,
-    data.export,
-    data.backup,
-    data.restore,
+    status.status,
+    admin.patch,
+    admin.changes,
+    admin.void,
+    export.export,
+    backup.backup,
+    backup.restore,
 ):
     app.command()(command)
 

@@ -32,7 +32,7 @@ def _column(text: str) -> Any:
 def simulate(
     scenario: Annotated[str, Argument(help="A JSON file, or a built-in name such as clickbait.")],
     policies: Policies = None,
-    runs: Annotated[int, Option(min=1)] = 100,
+    runs: Annotated[int | None, Option(min=1, show_default="100; 5 with contexts")] = None,
     seed: Seed = 0,
     exact: Annotated[bool, Option("--exact", help="Never let rounds share their evidence. Slower.")] = False,
     upload_every: Annotated[
@@ -68,6 +68,8 @@ def replay(
     delay: Annotated[str | None, _column("The long reward's delay: in rows, or seconds with --time.")] = None,
     time: Annotated[str | None, _column("When the arm was shown.")] = None,
     long_time: Annotated[str | None, _column("When the long reward came.")] = None,
+    slot: Annotated[str | None, _column("The position in a slate.")] = None,
+    context: Annotated[list[str] | None, _column("A feature of the visitor. Repeat it for each.")] = None,
     fixed_delay: Annotated[int | None, Option(metavar="ROWS", help="One delay for every long reward.")] = None,
     window: Annotated[float | None, Option(help="Later rewards are lost: in rows, or seconds with --time.")] = None,
     kappa: Annotated[float | None, Option(help="The short reward's weight.", show_default="0")] = None,

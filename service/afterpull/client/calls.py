@@ -1,17 +1,19 @@
 """Each route as a description of a call, which the sync and the async client both carry out."""
 
+import math
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
-from .results import Feedback, Pull, Receipt
+from .results import Feedback, Id, Pull, Receipt
 
 Result = TypeVar("Result")
+Context = Mapping[str, Any]
 
-_SKIPPED = Receipt("skipped")
+SKIPPED = Receipt("skipped")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Call(Generic[Result]):
     read: Callable[[Any], Result]
     body: Mapping[str, Any] | None = None
     query: Mapping[str, Any] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
     fallback: Result | None = None
     repeatable: bool = True
 
@@ -28,13 +31,14 @@ class Call(Generic[Result]):
 def select(
     experiment: str,
     *,
-    eligible: Sequence[str] | None = None,
-    unit: str | None = None,
-    request_id: str | None = None,
+    eligible: Collection[str] | None = None,
+    context: Context | None = None,
+    unit: Id | None = None,
+    request_id: Id | None = None,
     fallback: str | None = None,
 ) -> Call[Pull]:
     """Choose an arm. With a `fallback` arm, that is returned if the service has not answered within the timeout."""
-    body = _selection(experiment, eligible, unit, request_id)
+    body = _selection(experiment, eligible, context, unit, request_id)
     return Call("POST", "/select", _pull, body, fallback=None if fallback is None else Pull(fallback))
 
 
@@ -42,27 +46,64 @@ def select_batch(
     experiment: str,
     count: int,
     *,
-    eligible: Sequence[str] | None = None,
-    unit: str | None = None,
-    request_id: str | None = None,
+    eligible: Collection[str] | None = None,
+    context: Context | None = None,
+    unit: Id | None = None,
+    request_id: Id | None = None,
     fallback: str | None = None,
 ) -> Call[list[Pull]]:
     """Make `count` pulls at once."""
-    body = _selection(experiment, eligible, unit, request_id) | {"count": count}
-    instead = None if fallback is None else [Pull(fallback)] * count
-    return Call("POST", "/select/batch", lambda answer: list(map(_pull, answer["pulls"])), body, fallback=instead)
+    body = _selection(experiment, eligible, context, unit, request_id) | {"count": count}
+    return Call("POST", "/select/batch", _pulls, body, fallback=None if fallback is None else [Pull(fallback)] * count)
 
 
-def short(pull_id: str | None, reward: float, *, occurred_at: datetime | None = None) -> Call[Receipt]:
-    """Post the instant reward."""
-    return _single(Feedback("short", pull_id, reward, occurred_at=occurred_at))
+def select_slate(
+    experiment: str,
+    slots: int,
+    *,
+    eligible: Collection[str] | None = None,
+    context: Context | None = None,
+    unit: Id | None = None,
+    request_id: Id | None = None,
+    fallback: Sequence[str] | None = None,
+) -> Call[list[Pull]]:
+    """Fill `slots` slots with distinct arms. `fallback` lists the arms to show if the service has not answered."""
+    if isinstance(fallback, str):
+        raise TypeError("A slate's fallback is a list of arms.")
+    body = _selection(experiment, eligible, context, unit, request_id) | {"slots": slots}
+    instead = None if fallback is None else [Pull(arm, slot=slot) for slot, arm in enumerate(fallback[:slots])]
+    return Call("POST", "/select/slate", _pulls, body, fallback=instead)
+
+
+def short(
+    pull_id: str | None = None,
+    reward: float | None = None,
+    *,
+    occurred_at: datetime | None = None,
+    experiment: str | None = None,
+    unit: Id | None = None,
+    arm: str | None = None,
+) -> Call[Receipt]:
+    """Post the instant reward, to a `pull_id` or to the latest pull of a `unit` in an `experiment`."""
+    return _single(
+        Feedback("short", pull_id, reward, occurred_at=occurred_at, experiment=experiment, unit=unit, arm=arm)
+    )
 
 
 def long(
-    pull_id: str | None, reward: float, *, occurred_at: datetime | None = None, event_id: str | None = None
+    pull_id: str | None = None,
+    reward: float | None = None,
+    *,
+    occurred_at: datetime | None = None,
+    event_id: Id | None = None,
+    revision: int = 0,
+    experiment: str | None = None,
+    unit: Id | None = None,
+    arm: str | None = None,
 ) -> Call[Receipt]:
-    """Post the delayed reward. Those with distinct `event_id`s add up."""
-    return _single(Feedback("long", pull_id, reward, occurred_at=occurred_at, event_id=event_id))
+    """Post the delayed reward. Those with distinct `event_id`s add up, and a higher `revision` replaces one."""
+    item = Feedback("long", pull_id, reward, occurred_at=occurred_at, event_id=event_id, revision=revision)
+    return _single(replace(item, experiment=experiment, unit=unit, arm=arm))
 
 
 def void(pull_id: str | None) -> Call[Receipt]:
@@ -70,21 +111,17 @@ def void(pull_id: str | None) -> Call[Receipt]:
     return _single(Feedback("void", pull_id))
 
 
-def feedback_batch(items: Iterable[Feedback]) -> Call[list[Receipt]]:
-    """Post many rewards. An item that fails raises nothing: its receipt has the `code` and the `detail`."""
-    given = list(items)
-    sent = [{"kind": item.kind, **_fields(item)} for item in given if item.pull_id is not None]
-
-    def read(answer: Any) -> list[Receipt]:
-        results = iter(answer["results"] if sent else ())
-        return [_SKIPPED if item.pull_id is None else _receipt(next(results)) for item in given]
-
-    return Call("POST", "/feedback/batch" if sent else None, read, {"items": sent})
+def put_experiment(
+    name: str, arms: Collection[str], *, only_if_new: bool = False, **fields: Any
+) -> Call[dict[str, Any]]:
+    """Create an experiment, or replace its whole definition. To change some fields, use `patch_experiment`."""
+    headers = {"if-none-match": "*"} if only_if_new else {}
+    return Call("PUT", _path(name), dict, {"arms": _arms(arms), **fields}, headers=headers, repeatable=not only_if_new)
 
 
-def put_experiment(name: str, arms: Sequence[str], **fields: Any) -> Call[dict[str, Any]]:
-    """Create an experiment or change it. The fields are its whole definition."""
-    return Call("PUT", _path(name), dict, {"arms": arms, **fields})
+def patch_experiment(name: str, **fields: Any) -> Call[dict[str, Any]]:
+    """Change these fields, and leave the others as they are."""
+    return Call("PATCH", _path(name), dict, fields | _given(arms=_arms(fields.get("arms"))))
 
 
 def get_experiment(name: str) -> Call[dict[str, Any]]:
@@ -99,35 +136,98 @@ def delete_experiment(name: str) -> Call[None]:
     return Call("DELETE", _path(name), lambda answer: None, repeatable=False)
 
 
+def changes(name: str) -> Call[list[dict[str, Any]]]:
+    """The changes to the definition, oldest first."""
+    return Call("GET", _path(name) + "/changes", lambda answer: list(answer["changes"]))
+
+
+def void_pulls(
+    name: str, *, start: datetime | None = None, end: datetime | None = None, unit: Id | None = None
+) -> Call[int]:
+    """Void the retained pulls from `start` up to `end`, or those of a `unit`. Returns how many were not yet void."""
+    body = _given(**{"from": _time(start), "to": _time(end), "unit": _text(unit)})
+    return Call("POST", _path(name) + "/void", lambda answer: int(answer["voided"]), body)
+
+
+def preview(
+    name: str, *, context: Context | None = None, eligible: Collection[str] | None = None
+) -> Call[dict[str, float]]:
+    """Each arm's probability for such a visitor. No pull is made."""
+    body = _given(context=_features(context), eligible=_arms(eligible))
+    return Call("POST", _path(name) + "/preview", lambda answer: dict(answer["probabilities"]), body)
+
+
 def stats(name: str) -> Call[dict[str, Any]]:
     return Call("GET", _path(name) + "/stats", dict)
 
 
-def pulls(name: str, *, after: str | None = None, limit: int = 1_000) -> Call[dict[str, Any]]:
-    """A page of retained pulls. Pass its `next` as `after`, until that is None."""
-    return Call("GET", _path(name) + "/pulls", dict, query=_given(after=after, limit=limit))
+def history(name: str) -> Call[dict[str, Any]]:
+    return Call("GET", _path(name) + "/history", dict)
+
+
+def pulls(name: str, *, after: str | None = None, limit: int = 1_000, settled: bool = False) -> Call[dict[str, Any]]:
+    """A page of retained pulls. Pass its `next` as `after`, until that is None or, if `settled`, the page is empty."""
+    return Call("GET", _path(name) + "/pulls", dict, query=_given(after=after, limit=limit, settled=settled or None))
+
+
+def is_skipped(item: Feedback) -> bool:
+    """Feedback on a fallback, which made no pull."""
+    return item.pull_id is None and item.unit is None and item.experiment is None
+
+
+def fields_of(item: Feedback) -> dict[str, Any]:
+    reward = None if item.reward is None else float(item.reward)
+    by_unit = _given(experiment=item.experiment, unit=_text(item.unit), arm=item.arm)
+    event = _given(event_id=_text(item.event_id), revision=item.revision or None)
+    return _given(pull_id=item.pull_id, reward=reward, occurred_at=_time(item.occurred_at), **by_unit, **event)
+
+
+def receipt_of(answer: Any) -> Receipt:
+    return Receipt(
+        answer["status"],
+        answer.get("code", 200),
+        answer.get("capped", False),
+        answer.get("detail"),
+        answer.get("pull_id"),
+    )
 
 
 def _selection(
-    experiment: str, eligible: Sequence[str] | None, unit: str | None, request_id: str | None
+    experiment: str, eligible: Collection[str] | None, context: Context | None, unit: Id | None, request_id: Id | None
 ) -> dict[str, Any]:
     # The id makes a retry return the first attempt's pulls instead of making more.
-    return _given(experiment=experiment, eligible=eligible, unit=unit, request_id=request_id or uuid.uuid4().hex)
+    ids = _given(unit=_text(unit), request_id=_text(request_id) or uuid.uuid4().hex)
+    return _given(experiment=experiment, eligible=_arms(eligible), context=_features(context), **ids)
 
 
 def _single(item: Feedback) -> Call[Receipt]:
-    call = Call("POST", f"/feedback/{item.kind}", _receipt, _fields(item))
-    return call if item.pull_id is not None else replace(call, path=None, read=lambda nothing: _SKIPPED)
-
-
-def _fields(item: Feedback) -> dict[str, Any]:
-    reward = None if item.reward is None else float(item.reward)
-    occurred_at = item.occurred_at and item.occurred_at.isoformat()
-    return _given(pull_id=item.pull_id, reward=reward, occurred_at=occurred_at, event_id=item.event_id)
+    call = Call("POST", f"/feedback/{item.kind}", receipt_of, fields_of(item))
+    return replace(call, path=None, read=lambda nothing: SKIPPED) if is_skipped(item) else call
 
 
 def _given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def _text(value: Id | None) -> str | None:
+    return None if value is None else str(value)
+
+
+def _time(moment: datetime | None) -> str | None:
+    return moment.isoformat() if moment else None
+
+
+def _arms(arms: Collection[str] | None) -> list[str] | str | None:
+    """A lone string is passed on, for the service to refuse: as a list it would be its letters."""
+    return arms if arms is None or isinstance(arms, str) else list(arms)
+
+
+def _features(context: Context | None) -> dict[str, Any] | None:
+    """Numpy's scalars become Python's, and NaN is unknown."""
+    if context is None:
+        return None
+    values = {name: value.item() if hasattr(value, "item") else value for name, value in context.items()}
+    return {name: value for name, value in values.items() if not (isinstance(value, float) and math.isnan(value))}
 
 
 def _path(name: str) -> str:
@@ -135,9 +235,9 @@ def _path(name: str) -> str:
 
 
 def _pull(answer: Any) -> Pull:
-    expires_at = datetime.fromisoformat(answer["expires_at"])
-    return Pull(answer["arm"], answer["pull_id"], answer["propensity"], expires_at, answer["holdout"])
+    expires_at, how = datetime.fromisoformat(answer["expires_at"]), (answer.get("slot"), answer.get("repeat", False))
+    return Pull(answer["arm"], answer["pull_id"], answer["propensity"], expires_at, answer["holdout"], *how)
 
 
-def _receipt(answer: Any) -> Receipt:
-    return Receipt(answer["status"], answer.get("code", 200), answer.get("capped", False), answer.get("detail"))
+def _pulls(answer: Any) -> list[Pull]:
+    return list(map(_pull, answer["pulls"]))

@@ -3,14 +3,16 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Concatenate, ParamSpec, Self
 
 import httpx
 
 from . import calls
 from .attempts import Attempts
+from .batches import batches
 from .calls import Call, Result
+from .results import Feedback, Receipt
 
 Arguments = ParamSpec("Arguments")
 
@@ -48,7 +50,9 @@ def _headers(key: str | None) -> dict[str, str]:
 
 
 def _request(http: httpx.Client | httpx.AsyncClient, call: Call[Any], timeout: float) -> httpx.Request:
-    return http.build_request(call.method, str(call.path), json=call.body, params=call.query, timeout=timeout)
+    return http.build_request(
+        call.method, str(call.path), json=call.body, params=call.query, headers=call.headers, timeout=timeout
+    )
 
 
 class Client:
@@ -66,16 +70,25 @@ class Client:
 
     select = _sync(calls.select)
     select_batch = _sync(calls.select_batch)
+    select_slate = _sync(calls.select_slate)
     short = _sync(calls.short)
     long = _sync(calls.long)
     void = _sync(calls.void)
-    feedback_batch = _sync(calls.feedback_batch)
     put_experiment = _sync(calls.put_experiment)
     get_experiment = _sync(calls.get_experiment)
     list_experiments = _sync(calls.list_experiments)
     delete_experiment = _sync(calls.delete_experiment)
+    patch_experiment = _sync(calls.patch_experiment)
+    changes = _sync(calls.changes)
+    void_pulls = _sync(calls.void_pulls)
+    preview = _sync(calls.preview)
+    history = _sync(calls.history)
     stats = _sync(calls.stats)
     pulls = _sync(calls.pulls)
+
+    def feedback_batch(self, items: Iterable[Feedback]) -> list[Receipt]:
+        """Post any number of rewards. An item that fails raises nothing: its receipt has the `code` and `detail`."""
+        return [receipt for call in batches(items) for receipt in self._carry_out(call)]
 
     def close(self) -> None:
         self._http.close()
@@ -114,16 +127,25 @@ class AsyncClient:
 
     select = _async(calls.select)
     select_batch = _async(calls.select_batch)
+    select_slate = _async(calls.select_slate)
     short = _async(calls.short)
     long = _async(calls.long)
     void = _async(calls.void)
-    feedback_batch = _async(calls.feedback_batch)
     put_experiment = _async(calls.put_experiment)
     get_experiment = _async(calls.get_experiment)
     list_experiments = _async(calls.list_experiments)
     delete_experiment = _async(calls.delete_experiment)
+    patch_experiment = _async(calls.patch_experiment)
+    changes = _async(calls.changes)
+    void_pulls = _async(calls.void_pulls)
+    preview = _async(calls.preview)
+    history = _async(calls.history)
     stats = _async(calls.stats)
     pulls = _async(calls.pulls)
+
+    async def feedback_batch(self, items: Iterable[Feedback]) -> list[Receipt]:
+        """Post any number of rewards. An item that fails raises nothing: its receipt has the `code` and `detail`."""
+        return [receipt for call in batches(items) for receipt in await self._carry_out(call)]
 
     async def aclose(self) -> None:
         await self._http.aclose()

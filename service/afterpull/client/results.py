@@ -2,7 +2,10 @@
 
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Literal, TypeAlias
+from uuid import UUID
+
+Id: TypeAlias = str | int | UUID
 
 
 @dataclass(frozen=True)
@@ -14,28 +17,35 @@ class Pull:
     propensity: float | None = None
     expires_at: datetime | None = None
     holdout: bool = False
+    slot: int | None = None
+    repeat: bool = False
 
 
 @dataclass(frozen=True)
 class Feedback:
-    """An item for `feedback_batch`."""
+    """An item for `feedback_batch`. It names its pull by `pull_id`, or else by `experiment` and `unit`."""
 
     kind: Literal["short", "long", "void"]
-    pull_id: str | None
+    pull_id: str | None = None
     reward: float | None = None
     _: KW_ONLY
     occurred_at: datetime | None = None
-    event_id: str | None = None
+    event_id: Id | None = None
+    revision: int = 0
+    experiment: str | None = None
+    unit: Id | None = None
+    arm: str | None = None
 
 
 @dataclass(frozen=True)
 class Receipt:
-    """`status` is recorded, duplicate or skipped; for a batch's item that failed, the kind of problem."""
+    """`status` is recorded, duplicate, unattributed or skipped; for an item that failed, its kind of problem."""
 
     status: str
     code: int = 200
     capped: bool = False
     detail: str | None = None
+    pull_id: str | None = None  # the pull that a reward by unit went to
 
 
 class ClientError(Exception):

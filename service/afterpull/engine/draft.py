@@ -32,6 +32,13 @@ class Draft:
             found, self.has_read = await self._transaction.read(wanted), True
             self._stored |= {(bucket, name): value for bucket in wanted for name, value in found[bucket].items()}
 
+    async def load_buckets(self, buckets: list[str]) -> list[Cell]:
+        """Returns their cells."""
+        found, self.has_read = await self._transaction.read(dict.fromkeys(buckets)), True
+        cells = {(bucket, name): value for bucket in buckets for name, value in found[bucket].items()}
+        self._stored |= cells
+        return list(cells)
+
     def __getitem__(self, cell: Cell) -> bytes:
         """Of a cell that has been loaded or created."""
         return self._written[cell] if cell in self._written else self._stored[cell]
@@ -54,7 +61,7 @@ class Draft:
         self.change.remove.setdefault(cell[0], []).append(cell[1])
 
     def create(self, bucket: str, cells: Cells) -> None:
-        """Cells with random names, which no other worker can be writing."""
+        """Cells that no other worker can be writing: their names are random, or follow from a cell that is expected."""
         self.change.put[bucket] |= cells
         for name, value in cells.items():
             self._stored[bucket, name], self._written[bucket, name] = ABSENT, value

@@ -15,7 +15,7 @@ async def finish_upgrade(transaction: Transaction) -> None:
         else:
             found = await transaction.read(migration.WANTED)
             change = migration.migrating(experiment, found, transaction.clock.now_ms())
-            upgraded = experiment.changed({"upgrading": False})
+            upgraded = experiment.changed({"upgrading": False, "upgraded_ms": transaction.clock.now_ms()})
         change.put[HEAD][EXPERIMENT] = upgraded.encode()
         await transaction.commit(change)
         await transaction.refresh()

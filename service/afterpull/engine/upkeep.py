@@ -1,4 +1,4 @@
-"""What time does to an experiment: cohorts close, the journal is folded, old records go, and remains are swept.
+"""What time does to an experiment: cohorts close, the journal is folded, and remains are swept.
 
 Any worker may do any of it at any moment. Each function is work for `attempt`.
 """
@@ -10,12 +10,8 @@ from ..storage.keys import (
     FENCE,
     JOURNAL,
     LAST,
-    PAGE,
-    REQUESTS,
     WRITER,
     cohort_bucket,
-    pages_from,
-    requests_from,
 )
 from ..storage.store import HEAD, Change
 from ..storage.sums import close_cohort
@@ -94,17 +90,6 @@ class Folder:
         found = await self._transaction.read(journal.WANTED)
         periods = journal.read_periods(experiment, found, self._transaction.clock.now_ms())
         await self._transaction.commit(journal.folding(periods, found))
-
-
-async def forget_expired(transaction: Transaction, experiment: Experiment) -> bool:
-    """Drop some of what has outlived its retention. Returns whether more may be left."""
-    now_ms, space = transaction.clock.now_ms(), transaction.space
-    oldest_kept = pages_from(now_ms - experiment.retention_ms - experiment.page_span_ms)
-    pages = await space.buckets(PAGE, oldest_kept, _BUCKETS_PER_COMMIT)
-    requests = await space.buckets(REQUESTS, requests_from(now_ms, -1), 1)
-    if pages or requests:
-        await transaction.commit(Change(drop=pages + requests))
-    return len(pages) == _BUCKETS_PER_COMMIT or bool(requests)
 
 
 async def forget_writers(transaction: Transaction) -> None:

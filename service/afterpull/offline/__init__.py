@@ -6,7 +6,7 @@
 True
 """
 
-from afterpull_policies.offline.environment import Environment, Rewards
+from afterpull_policies.offline.environment import Environment, Rewards, Visits
 from afterpull_policies.offline.estimators import Estimate
 from afterpull_policies.offline.replay import PolicyValue
 from afterpull_policies.offline.simulate import Simulation
@@ -25,6 +25,7 @@ __all__ = [
     "Replay",
     "Rewards",
     "Simulation",
+    "Visits",
     "replay",
     "simulate",
     "write_report",

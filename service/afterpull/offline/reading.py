@@ -10,6 +10,7 @@ import orjson
 import polars as pl
 
 from afterpull_policies.arrays import Floats, Ints
+from afterpull_policies.evidence.periods import NO_SLOT
 from afterpull_policies.evidence.rules import Unreported, silence_is_zero
 from afterpull_policies.offline.log import Log
 
@@ -18,12 +19,15 @@ from ..schema import limits
 from ..schema.problems import InputError
 from . import cells
 from .cells import UNREADABLE
+from .features import FEATURE, contexts_of
 from .source import OVERFLOW, ROW, MissingColumnError, Table, opened
 
 _TIMES = ("time", "long_time", "exported_at")
 _NAMES = ("arm", "eligible", "unreported")
 _EXPORT_TERMS = ("kappa", "short_max", "long_max", "open_seconds", "unreported", "exported_at")
 _EXPORT = {name: name for name in ("arm", "short", "long", "propensity", "time", "eligible", "holdout", "void")}
+_EXPORT["long_time"] = "long_posted_at"
+_LATER_EXPORT = {name: name for name in ("context", "slot", "pinned")}
 _UNIT_SEPARATOR = "\x1f"  # no arm's name has one
 
 
@@ -55,20 +59,28 @@ def read_log(source: Any, columns: Mapping[str, str], terms: Terms) -> Reading:
     end, is_export = None, not columns
     if is_export:
         terms, end = _export_terms(source, terms)
-        columns = _EXPORT | {"long_time": "long_posted_at"}
+        columns = _export_columns(source)
     _require_coherent(columns, terms)
     with opened(source, columns) as table:
         frame = _parsed(table, terms.time_format, exact_names=is_export)
         _require_valid(frame, table, terms)
         notes = []
-        if is_export and (unusable := frame["holdout"] + frame["void"] > 0).any():
+        if is_export and (unusable := frame.select(pl.col("^(holdout|void|pinned)$")).sum_horizontal() > 0).any():
             frame = frame.filter(~unusable)
-            notes.append(f"{unusable.sum()} voided or held-out pulls are left out: no policy chose them.")
+            notes.append(f"{unusable.sum()} voided, held-out or pinned pulls are left out: no policy chose them.")
         if frame.is_empty():
             raise InputError("The log has no rows to replay.")
         if "time" in columns and not frame["time"].is_sorted():
             frame = frame.sort("time", maintain_order=True)
         return _reading(frame, table, terms, end, notes)
+
+
+def _export_columns(source: Any) -> dict[str, str]:
+    try:
+        with opened(source, _LATER_EXPORT):
+            return _EXPORT | _LATER_EXPORT
+    except MissingColumnError:  # it is from before there were these
+        return _EXPORT
 
 
 def _export_terms(source: Any, terms: Terms) -> tuple[Terms, float]:
@@ -115,8 +127,9 @@ def _require_coherent(columns: Mapping[str, str], terms: Terms) -> None:
 def _parsed(table: Table, time_format: str | None, exact_names: bool) -> pl.DataFrame:
     schema = table.frame.collect_schema()
     times = [role for role in _TIMES if role in table.names]
-    numbers = [role for role in table.names if role not in (*_TIMES, *_NAMES)]
+    numbers = [role for role in table.names if role not in (*_TIMES, *_NAMES) and not _is_context(role)]
     names = {role: _name(role, schema[role], exact_names) for role in _NAMES if role in table.names}
+    names |= {role: _feature(role, schema[role]) for role in table.names if _is_context(role)}
     overflow = {OVERFLOW: pl.col(OVERFLOW).str.strip_chars() != ""} if OVERFLOW in schema else {}
 
     def parse(decimal_comma: bool) -> pl.DataFrame:
@@ -128,6 +141,16 @@ def _parsed(table: Table, time_format: str | None, exact_names: bool) -> pl.Data
     frame = parse(decimal_comma=False)
     unreadable = any((frame[role] == UNREADABLE).any() for role in (*numbers, *times))
     return parse(decimal_comma=True) if unreadable and cells.has_decimal_commas(table, [*numbers, *times]) else frame
+
+
+def _is_context(role: str) -> bool:
+    return role == "context" or role.startswith(FEATURE)
+
+
+def _feature(role: str, dtype: pl.DataType) -> pl.Expr:
+    if dtype.is_numeric() or dtype == pl.Boolean:
+        return pl.col(role)
+    return pl.col(role).struct.json_encode() if dtype == pl.Struct else cells.text(role)
 
 
 def _name(role: str, dtype: pl.DataType, exact: bool) -> pl.Expr:
@@ -146,7 +169,7 @@ def _require_valid(frame: pl.DataFrame, table: Table, terms: Terms) -> None:
             checks.append((role, cell.is_null(), f"should hold the pull's {role}"))
         if role in _TIMES:
             checks.append((role, cell.is_infinite(), "is not a time like the column's first. See --time-format"))
-        elif role not in _NAMES:
+        elif role not in _NAMES and not _is_context(role):
             checks.append((role, cell == UNREADABLE, "is not a plain number, such as 1250.5"))
             checks.append((role, cell < 0, "is negative"))
     for role, most in (("short", terms.short_max or 1.0), ("long", terms.long_max or 1.0)):
@@ -154,6 +177,7 @@ def _require_valid(frame: pl.DataFrame, table: Table, terms: Terms) -> None:
         checks.append(
             (role, pl.col(role) > most_allowed, f"is above the maximum, {most_allowed:g}. Raise --{role}-max")
         )
+    checks.append(("slot", pl.col("slot") % 1 != 0, "is not a whole number"))
     checks.append(("propensity", ~pl.col("propensity").is_between(1e-100, 1), "is not a probability above 0"))
     checks.append(("long_time", pl.col("long_time") < pl.col("time"), "is before the pull's own time"))
     for role, broken, cause in checks:
@@ -187,13 +211,46 @@ def _reading(frame: pl.DataFrame, table: Table, terms: Terms, end: float | None,
     if not has_long and terms.kappa is None:
         notes.append("There is no long reward, so kappa is 1 and values are those of the short one.")
 
-    propensity = frame["propensity"].to_numpy() if "propensity" in frame.columns else (np.bincount(arm) / rows)[arm]
+    slot = _slots(frame, table)
+    propensity = frame["propensity"].to_numpy() if "propensity" in frame.columns else _shares(arm, slot)
     kappa = float(not has_long) if terms.kappa is None else terms.kappa
     log = Log(
-        names, arm, propensity, time, short, long, delay, window, kappa, "zero" if zero else "ignore", subset, subsets
+        names,
+        arm,
+        propensity,
+        time,
+        short,
+        long,
+        delay,
+        window,
+        kappa,
+        "zero" if zero else "ignore",
+        subset,
+        subsets,
+        contexts_of(frame, table),
+        slot,
     )
     maxima = (short_max if "short" in frame.columns else None, long_max if has_long else None)
     return Reading(log, *maxima, last if end is None else end - start, notes)
+
+
+def _slots(frame: pl.DataFrame, table: Table) -> Ints | None:
+    """Slots are numbered in order, whether the log counts from 0 or from 1. A blank one is a single select."""
+    if "slot" not in frame.columns or frame["slot"].is_null().all():
+        return None
+    slot: Ints = frame["slot"].rank("dense").fill_null(0).to_numpy().astype(np.int64) + NO_SLOT
+    if slot.max() > limits.SLOTS:
+        raise InputError(
+            f"Column {table.names['slot']!r} has {slot.max()} different slots; the limit is {limits.SLOTS}."
+        )
+    return slot
+
+
+def _shares(arm: Ints, slot: Ints | None) -> Floats:
+    """Each row's arm's share of its slot."""
+    slot = np.zeros_like(arm) if slot is None else slot
+    pair = slot * (arm.max() + 1) + arm
+    return np.asarray(np.bincount(pair)[pair] / np.bincount(slot)[slot])
 
 
 def _delays(frame: pl.DataFrame, terms: Terms) -> Floats:

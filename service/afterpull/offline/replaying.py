@@ -1,25 +1,29 @@
 """Replaying a log, and judging whether it can answer the question."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from afterpull_policies.arrays import Floats
 from afterpull_policies.evidence.rules import Unreported, silence_is_zero
+from afterpull_policies.offline.baselines import OFFLINE_POLICIES
 from afterpull_policies.offline.estimators import Estimate
 from afterpull_policies.offline.off_policy import Evaluator
 from afterpull_policies.offline.replay import PolicyValue, replay_policy
 
+from .features import feature_roles
 from .reading import Reading, Terms, read_log
-from .simulating import Progress, in_fractions, known_policies
+from .simulating import Progress, in_fractions, known_policies, require_slates
 
 _FEW_ROWS = 100
 _LEAST_EFFECTIVE_SHARE = 0.002
 _WEIGHT_RANGE = (0.8, 1.25)
 _NOTABLY_YOUNG = 0.02
 _ARMS_NAMED = 5
+_NO_CONTEXT = ":no-context"
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,8 @@ def replay(
     delay: str | None = None,
     time: str | None = None,
     long_time: str | None = None,
+    slot: str | None = None,
+    context: Sequence[str] | None = None,
     fixed_delay: int | None = None,
     window: float | None = None,
     kappa: float | None = None,
@@ -71,17 +77,26 @@ def replay(
     """What each policy would have earned on a log.
 
     `log` is a file, a polars or pandas data frame, or a mapping of column names to arrays. `arm` to
-    `long_time` name its columns; an export needs none. The rest are the flags of `afterpull replay`.
+    `context` name its columns; an export needs none. The rest are the flags of `afterpull replay`.
+    With contexts, the result also has `thompson:no-context`, which is `thompson` without them.
     """
     names = known_policies(policies)
     named = {"arm": arm, "short": short, "long": long, "propensity": propensity, "eligible": eligible}
-    named |= {"delay": delay, "time": time, "long_time": long_time}
+    named |= {"delay": delay, "time": time, "long_time": long_time, "slot": slot}
+    named |= feature_roles([context] if isinstance(context, str) else context or ())
     terms = Terms(kappa, unreported, short_max, long_max, window, fixed_delay, cap_rewards, time_format)
     reading = read_log(log, {role: column for role, column in named.items() if column is not None}, terms)
 
     rows, evaluator = len(reading.log), Evaluator(reading.log)
-    advance = in_fractions(progress, rows * len(names))
-    values = {name: replay_policy(reading.log, name, evaluator, seed, advance) for name in names}
+    if reading.log.slot is not None:
+        require_slates(names)
+    plays = {name: (reading.log, name) for name in names}
+    if reading.log.contexts:
+        blind = replace(reading.log, contexts=None)
+        plays |= {name + _NO_CONTEXT: (blind, name) for name in names if OFFLINE_POLICIES[name].reads_context}
+    advance = in_fractions(progress, rows * len(plays))
+    with threadpool_limits(1):
+        values = {name: replay_policy(*play, evaluator, seed, advance) for name, play in plays.items()}
     arms = dict(zip(reading.log.arm_names, _arm_values(reading, evaluator), strict=True))
     warnings = [*reading.notes, *_doubts_of_log(reading, arms), *_doubts_of_policies(values, rows)]
     return Replay(rows, evaluator.self_normalised(np.ones(rows)), arms, values, warnings)

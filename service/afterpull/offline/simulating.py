@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from pydantic import ValidationError
+from threadpoolctl import threadpool_limits
 
 from afterpull_policies.evidence.rules import silence_is_zero
 from afterpull_policies.offline.baselines import OFFLINE_POLICIES
 from afterpull_policies.offline.environment import Environment
 from afterpull_policies.offline.scenario import Scenario
-from afterpull_policies.offline.simulate import Simulation, Simulator, simulate_policy
+from afterpull_policies.offline.simulate import Simulation, Simulator, learns_contexts, simulate_policy
 
 from ..operations.rows import as_cell_text
 from ..schema.problems import InputError, explain
@@ -23,13 +24,14 @@ Progress: TypeAlias = Callable[[float], None]
 
 SCENARIOS = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.json"))}
 MOST_CELLS = 200_000  # runs × arms
+_RUNS, _RUNS_WITH_CONTEXTS = 100, 5
 
 
 def simulate(
     scenario: World,
     policies: Iterable[str],
     *,
-    runs: int = 100,
+    runs: int | None = None,
     seed: int = 0,
     exact: bool = False,
     upload_every: int | None = None,
@@ -38,36 +40,45 @@ def simulate(
     """Each policy's regret over seeded runs.
 
     `scenario` is a built-in name, a JSON file, its content as a mapping, or an `Environment` of your own.
+    `runs` is 100, or 5 where `thompson` learns from contexts, since each run then takes much longer.
     `exact` has the paper's policies look at the evidence anew in every round, which is a few times slower.
     `upload_every` posts long rewards in bulk, once in that many rounds.
     `progress` is called with each further fraction of the work that is done.
     """
     environment, names = environment_of(scenario), known_policies(policies)
+    if getattr(environment, "slots", ()):
+        require_slates(names)
+    if runs is None:
+        runs = _RUNS_WITH_CONTEXTS if any(learns_contexts(environment, name) for name in names) else _RUNS
     if not 1 <= runs <= (most := MOST_CELLS // len(environment.arm_names)):
         raise InputError(f"runs must be between 1 and {most} for this many arms.")
     if upload_every is not None and upload_every < 1:
         raise InputError("upload_every must be at least 1 round.")
     advance = in_fractions(progress, environment.rounds * len(names))
-    return {name: simulate_policy(environment, name, runs, seed, exact, advance, upload_every) for name in names}
+    with threadpool_limits(1):  # the matrices are small, so more threads only wait for one another
+        return {name: simulate_policy(environment, name, runs, seed, exact, advance, upload_every) for name in names}
 
 
 def write_log(
     environment: Environment, policy: str, seed: int, exact: bool, upload_every: int | None, path: Path
 ) -> None:
-    """One run, with every reward that ever comes within the window."""
+    """One run, with every reward that ever comes within the window. Any slot and features come last."""
     names = [as_cell_text(name) for name in environment.arm_names]
-    silence = 0 if silence_is_zero(environment.unreported) else None
+    silence, slots = 0 if silence_is_zero(environment.unreported) else None, len(getattr(environment, "slots", ()))
+    features = sorted({name for segment in getattr(environment, "contexts", ()) for name in segment.context})
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["round", "arm", "propensity", "short", "long", "delay"])
-        for stretch in Simulator(environment, policy, 1, seed, exact=exact, upload_every=upload_every).stretches():
-            rows = zip(
-                *(column[:, 0].tolist() for column in (stretch.arms, stretch.propensities, *stretch.posted)),
-                strict=True,
-            )
-            for number, (arm, propensity, short, long, delay) in enumerate(rows, stretch.first_round):
+        writer.writerow(["round", "arm", "propensity", "short", "long", "delay", *["slot"] * bool(slots), *features])
+        for first, arms, propensities, posted, visits in Simulator(
+            environment, policy, 1, seed, exact=exact, upload_every=upload_every
+        ).stretches():
+            rows = zip(*(column[:, 0].tolist() for column in (arms, propensities, *posted)), strict=True)
+            for number, (arm, propensity, short, long, delay) in enumerate(rows):
+                visit, slot = divmod(number, slots or 1)
                 late = (silence, None) if math.isnan(long) else (long, int(delay))
-                writer.writerow([number, names[arm], propensity, silence if math.isnan(short) else short, *late])
+                context = [visits.contexts[visit].get(name) for name in features] if visits.contexts else []
+                row = [first + visit, names[arm], propensity, silence if math.isnan(short) else short, *late]
+                writer.writerow([*row, *[slot] * bool(slots), *context])
 
 
 def environment_of(scenario: World) -> Environment:
@@ -94,5 +105,12 @@ def known_policies(policies: Iterable[str]) -> list[str]:
     return names
 
 
-def in_fractions(progress: Progress | None, whole: int) -> Callable[[int], None] | None:
+def require_slates(policies: Iterable[str]) -> None:
+    for name in policies:
+        if not OFFLINE_POLICIES[name].fills_slates:
+            able = ", ".join(other for other, policy in OFFLINE_POLICIES.items() if policy.fills_slates)
+            raise InputError(f"The policy {name} cannot fill slates. Choose from: {able}.")
+
+
+def in_fractions(progress: Progress | None, whole: int) -> Callable[[float], None] | None:
     return (lambda done: progress(done / whole)) if progress else None

@@ -6,8 +6,9 @@ from afterpull_policies.evidence.outcome import Outcome, contribution
 from afterpull_policies.evidence.totals import SERVE_TERMS
 
 from ..storage import journal
+from ..storage.examples import NewExamples
 from ..storage.experiment import Experiment
-from ..storage.keys import DELAYS, sum_cell
+from ..storage.keys import DELAYS, Address, sum_cell
 from ..storage.record import NO_SIDE, Record
 from ..storage.store import Change
 from ..storage.sums import add_to_totals
@@ -20,18 +21,22 @@ class Bookkeeper:
         self._experiment = experiment
         self._fence = fence
         self._entries: list[bytes] = []
+        self._examples = NewExamples(experiment)
         # Pulls with the same arm, side, cohort and outcome change the totals alike, so they are counted together.
         self._served: Counter[tuple[int, int, int]] = Counter()
         self._outcomes: Counter[tuple[int, int, int, Outcome]] = Counter()
 
-    def made(self, records: list[Record]) -> None:
-        """Records of one instant."""
+    def made(self, addresses: list[Address], records: list[Record], now_ms: int) -> None:
         experiment = self._experiment
-        cohort = experiment.cohort_of(records[0].time_ms)
+        cohort = experiment.cohort_of(now_ms)
         self._served.update([(record.arm, record.side, cohort) for record in records])
         self._entries += [journal.entry(experiment, record) for record in records]
+        for address, record in zip(addresses, records, strict=True) if experiment.contextual else ():
+            self._examples.note(address, None, record)
 
-    def changed(self, before: Record, after: Record) -> None:
+    def changed(self, address: Address, before: Record, after: Record) -> None:
+        if after.context:
+            self._examples.note(address, before, after)
         cohort = self._experiment.cohort_of(before.time_ms)
         for record, sign in ((before, -1), (after, 1)):
             self._outcomes[record.arm, record.side, cohort, record.outcome] += sign
@@ -57,6 +62,7 @@ class Bookkeeper:
         for (column, cohort), sums in net.items():
             add_to_totals(change, column, sums, cohort, self._fence)
         journal.append(change, self._entries)
+        self._examples.append_to(change)
 
 
 def _columns(arm: int, side: int) -> tuple[int, ...]:

@@ -10,16 +10,22 @@ from ..engine.transaction import Transaction
 from ..storage import snapshot
 from ..storage.experiment import Experiment
 from ..storage.keys import STATE
+from ..storage.model import Published
 from ..storage.snapshot import Snapshot
 from ..storage.store import HEAD, Change
+from .learner import Learner
 
 
 class Decider:
     """One definition's chooser. It decides on recent evidence, and changes the shared state only by a commit."""
 
-    def __init__(self, transaction: Transaction, experiment: Experiment, rng: np.random.Generator) -> None:
+    def __init__(
+        self, transaction: Transaction, experiment: Experiment, learner: Learner, rng: np.random.Generator
+    ) -> None:
         self._transaction = transaction
         self._experiment = experiment
+        self._learner = learner
+        self._published: Published | None = None
         self._stored = transaction.head.state
         self._state = self._stored.state(experiment)
         self.chooser = Chooser(POLICIES[experiment.definition.policy], self._state, rng, experiment.newcomers)
@@ -27,6 +33,8 @@ class Decider:
     async def prepare(self, count: int, now_ms: int) -> None:
         """For `count` more pulls."""
         transaction, experiment, chooser = self._transaction, self._experiment, self.chooser
+        if experiment.contextual and chooser.policy.reads_context:
+            await self._take_up_model()
         evidence = Evidence(experiment.rules, transaction.cache.totals.of(experiment.live), experiment.age(now_ms))
         if chooser.policy.reads_periods and chooser.is_stale(evidence, count):
             found = await transaction.read_with_totals(snapshot.WANTED)
@@ -40,3 +48,10 @@ class Decider:
     def save_state(self, change: Change) -> None:
         if self.chooser.state is not self._state:
             change.put[HEAD][STATE] = self._stored.holding(self.chooser.state, self._experiment).encode()
+
+    async def _take_up_model(self) -> None:
+        if not self._learner.knows(self._experiment):
+            await self._learner.refresh(self._experiment)
+        if (published := self._learner.published) is not self._published:
+            self._published = published
+            self.chooser.use(published and published.model.of_arms(self._experiment.live))

@@ -1,20 +1,33 @@
-"""Creating, changing and deleting an experiment. Each public function is work for a lane."""
+"""Creating, changing and deleting an experiment. Each public coroutine is work for a lane."""
 
+import logging
 import secrets
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from afterpull_policies.evidence.rules import STEP_SCALE_PER_ARM
+import orjson
+from pydantic import ValidationError
 
 from ..engine import upkeep
-from ..engine.transaction import Transaction
+from ..engine.clock import to_text
+from ..engine.transaction import StaleError, Transaction
 from ..schema import limits
-from ..schema.definition import CHANGEABLE, Definition
-from ..schema.problems import Problem, unknown_experiment
-from ..storage.experiment import Experiment, Sides
-from ..storage.keys import EXPERIMENT, ROSTERS, STATE
+from ..schema.definition import KEPT_BY_PUT, PATCHABLE, PUTTABLE, Definition
+from ..schema.problems import Problem, explain, unknown_experiment
+from ..storage.experiment import Experiment
+from ..storage.keys import CHANGES, EXPERIMENT, FENCE, ROSTERS, STATE
 from ..storage.roster import encode_roster
-from ..storage.store import HEAD, Change
+from ..storage.store import ABSENT, COMMITS, HEAD, Change
+
+log = logging.getLogger("afterpull")
+
+
+class Terms(NamedTuple):
+    """Who asks for a change, and on what conditions."""
+
+    key: str | None = None  # identifies the caller's key without revealing it
+    if_match: str | None = None
+    if_none_match: str | None = None
 
 
 class Defined(NamedTuple):
@@ -26,93 +39,112 @@ def definition_of(experiment: Experiment) -> Definition:
     return Definition.model_validate(experiment.definition.known_fields())
 
 
-async def define(
-    transaction: Transaction, name: str, definition: Definition, if_match: str | None, revise: bool
-) -> Defined:
+async def put(transaction: Transaction, name: str, definition: Definition, terms: Terms, revise: bool) -> Defined:
     while await upkeep.sweep_remains(transaction):
         pass
     current = transaction.experiment
-    _require_match(current, if_match)
+    _require_conditions(current, terms)
     if current is None:
-        return Defined(await _create(transaction, name, definition), True)
+        return Defined(await _create(transaction, name, definition, terms), True)
     if current.name != name:
         raise Problem("conflict", f"The name {name!r} hashes like that of {current.name!r}. Choose another.")
-    changes = definition.model_dump(include=set(definition.differences(definition_of(current))))
-    if not revise or not changes:
+    if not revise:
         return Defined(current, False)
-    if fixed := [field for field in changes if field not in CHANGEABLE]:
-        stored = ", ".join(f"{field} (now {getattr(current.definition, field)!r})" for field in fixed)
-        raise Problem(
-            "conflict",
-            f"Cannot change {stored}: the evidence depends on it. Only {', '.join(CHANGEABLE)} may change. "
-            "Send the whole definition, or use a new name.",
-        )
-    revised = _revised(current, changes, started=bool(transaction.cache.totals["served"].any()))
-    change = _storing(revised)
-    change.put[HEAD][STATE] = transaction.head.state.carried(current, revised).encode()
-    await transaction.commit(change)
-    return Defined(revised, False)
+    fields = definition.model_dump(exclude=set(KEPT_BY_PUT) - definition.model_fields_set)
+    remedy = "Send the whole definition, or change other fields with PATCH."
+    return Defined(await _revise(transaction, current, fields, PUTTABLE, remedy, terms), False)
 
 
-async def delete(transaction: Transaction, name: str, if_match: str | None) -> None:
+async def patch(transaction: Transaction, name: str, fields: Mapping[str, Any], terms: Terms) -> Experiment:
+    if (current := transaction.experiment) is None:
+        raise unknown_experiment(name)
+    _require_conditions(current, terms)
+    allowed = PATCHABLE if _has_pulls(transaction) else tuple(Definition.model_fields)
+    return await _revise(transaction, current, fields, allowed, "Use a new name.", terms)
+
+
+async def delete(transaction: Transaction, name: str, terms: Terms) -> None:
     """From this commit on the experiment is gone. Its remains are swept afterwards."""
     if transaction.experiment is None:
         raise unknown_experiment(name)
-    _require_match(transaction.experiment, if_match)
+    _require_conditions(transaction.experiment, terms)
     await transaction.commit(Change(remove={HEAD: [EXPERIMENT]}))
+    log.info("The experiment %r was deleted, with the key %s.", name, terms.key)
 
 
-async def _create(transaction: Transaction, name: str, definition: Definition) -> Experiment:
+async def mark_contextual(transaction: Transaction, experiment: Experiment) -> None:
+    """From this commit on, every pull is an example for the context model."""
+    change = Change()
+    change.put[HEAD][EXPERIMENT] = experiment.changed({"contextual": True}).encode()
+    await transaction.commit(change)
+    await transaction.refresh()
+
+
+async def _create(transaction: Transaction, name: str, definition: Definition, terms: Terms) -> Experiment:
     space = transaction.space
     spaces = await space.all_spaces()
     if len(spaces) >= limits.EXPERIMENTS and space.name not in spaces:
         raise Problem("invalid", f"A store holds at most {limits.EXPERIMENTS} experiments. Delete one first.")
-    columns: list[str | None] = [*definition.arms]
-    fields = {
-        "name": name,
-        "definition": definition.model_dump(),
-        "created_ms": transaction.clock.now_ms(),
-        "salt": secrets.token_hex(16),
-        "generation": secrets.token_hex(4),
-        "sides": _new_sides(columns) if definition.holdout else None,
-        "columns": columns,
-        "longest_delay": definition.window_seconds + definition.grace_seconds,
-        "step_scale": STEP_SCALE_PER_ARM * len(definition.arms),
-    }
+    salt, generation = secrets.token_hex(16), secrets.token_hex(4)
+    experiment = Experiment.new(name, definition.model_dump(), transaction.clock.now_ms(), salt, generation)
     # Listed before, in case this worker dies, and after, in case upkeep saw the space empty in between.
     await space.enlist(True)
-    await transaction.commit(_storing(experiment := Experiment.model_validate(fields)))
+    await transaction.commit(_storing(experiment))
     await space.enlist(True)
+    log.info("The experiment %r was created, with the key %s.", name, terms.key)
     return experiment
 
 
-def _revised(current: Experiment, changes: Mapping[str, Any], started: bool) -> Experiment:
-    definition = current.definition.changed(changes)
-    columns = [*current.columns, *(arm for arm in definition.arms if arm not in current.column_of)]
-    added = list(range(len(current.columns), len(columns))) if started else []
-    sides = current.sides
-    if "holdout" in changes:
-        # Lift compares sides that ran side by side, so another holdout starts afresh.
-        sides = _new_sides(columns) if definition.holdout else None
-    if len(columns) > limits.ARMS_EVER:
+async def _revise(
+    transaction: Transaction,
+    current: Experiment,
+    fields: Mapping[str, Any],
+    allowed: tuple[str, ...],
+    remedy: str,
+    terms: Terms,
+) -> Experiment:
+    old = current.definition.known_fields()
+    changes = {field: value for field, value in fields.items() if value != old[field]}
+    if not changes:
+        return current
+    if fixed := [field for field in changes if field not in allowed]:
+        stored = ", ".join(f"{field} (now {old[field]!r})" for field in fixed)
+        raise Problem(
+            "conflict",
+            f"Cannot change {stored}: the evidence depends on it. Only {', '.join(allowed)} may change. {remedy}",
+        )
+    try:
+        Definition.model_validate(old | changes)
+    except ValidationError as error:
+        raise Problem("invalid", explain(error.errors())) from None
+
+    now_ms, started = transaction.clock.now_ms(), _has_pulls(transaction)
+    revised = current.revised(changes, now_ms, started)
+    if len(revised.columns) > limits.ARMS_EVER:
         raise Problem(
             "invalid", f"arms: an experiment can have {limits.ARMS_EVER} arms over its life. Start a new one."
         )
-    return current.changed(
-        {
-            "definition": definition,
-            "version": current.version + 1,
-            "roster": current.roster + ("arms" in changes),
-            "columns": columns,
-            "added_later": current.added_later + added,
-            "sides": sides,
-        }
-    )
+    change, state = _storing(revised), transaction.head.state
+    # What one policy or objective has eliminated says nothing of another.
+    change.put[HEAD][STATE] = (
+        state.restarted() if {"policy", "kappa"} & changes.keys() else state.carried(current, revised)
+    ).encode()
+    if not started:  # and none may slip in before this commit
+        change.expect[HEAD][COMMITS] = (await transaction.space.read({HEAD: [COMMITS]}))[HEAD].get(COMMITS, ABSENT)
+        change.put[HEAD][FENCE] = b"0"
+        await transaction.read_with_totals({})
+        if _has_pulls(transaction):
+            raise StaleError
+    entry = {"time": to_text(now_ms), "key": terms.key, "fields": {it: (old[it], new) for it, new in changes.items()}}
+    change.put[CHANGES][f"{revised.version:010d}"] = orjson.dumps(entry)
+    change.remove[CHANGES] = [f"{revised.version - limits.CHANGES_KEPT:010d}"]
+    await transaction.commit(change)
+    log.info("The experiment %r had its %s changed, with the key %s.", current.name, ", ".join(changes), terms.key)
+    return revised
 
 
-def _new_sides(columns: list[str | None]) -> Sides:
-    columns += [None, None]
-    return Sides(control=len(columns) - 2, treated=len(columns) - 1)
+def _has_pulls(transaction: Transaction) -> bool:
+    return bool(transaction.cache.totals["served"].any())
 
 
 def _storing(experiment: Experiment) -> Change:
@@ -122,10 +154,13 @@ def _storing(experiment: Experiment) -> Change:
     return change
 
 
-def _require_match(current: Experiment | None, if_match: str | None) -> None:
-    if if_match is None:
-        return
-    if current is None or not {"*", current.etag}.intersection(tag.strip() for tag in if_match.split(",")):
+def _require_conditions(current: Experiment | None, terms: Terms) -> None:
+    def matches(tags: str) -> bool:
+        return current is not None and bool({"*", current.etag}.intersection(tag.strip() for tag in tags.split(",")))
+
+    if terms.if_match is not None and not matches(terms.if_match):
         raise Problem(
             "precondition_failed", "If-Match is not the experiment's current ETag. GET it again and redo the change."
         )
+    if terms.if_none_match is not None and matches(terms.if_none_match):
+        raise Problem("precondition_failed", "The experiment exists already, and If-None-Match forbids changing it.")

@@ -50,17 +50,17 @@ def _outcome(group: Group, record: Record, item: Feedback) -> Outcome:
     rules, closed = group.experiment.rules, group.is_closed(record)
     if isinstance(item, Void):
         return voided(record.outcome, closed)
-    _require_in_range(group.experiment, item)
+    require_in_range(group.experiment, item)
     posted = max(group.now_ms - record.time_ms, 0) / 1000
     occurred = posted if item.occurred_at is None else _delay_ms(to_ms(item.occurred_at), record, group.now_ms) / 1000
     if occurred <= rules.window:
         occurred = min(occurred, posted)
     if isinstance(item, Short):
         return with_short(record.outcome, Reward(item.reward, occurred, posted), rules, closed)
-    return with_long(record.outcome, Reward(item.reward, occurred, posted, item.event_id), rules, closed)
+    return with_long(record.outcome, Reward(item.reward, occurred, posted, item.event_id, item.revision), rules, closed)
 
 
-def _require_in_range(experiment: Experiment, item: Short | Long) -> None:
+def require_in_range(experiment: Experiment, item: Short | Long) -> None:
     rules = experiment.rules
     if isinstance(item, Short) and item.reward > rules.short_max:
         raise Problem(

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
 import orjson
 
@@ -39,52 +39,78 @@ class Repeats:
         """Have `serve` answer the requests that are new. The `wanted` cells must have been loaded."""
         if not self._cells:
             return await serve(self._requests)
-        answers: dict[int, Answer] = {}
-        waiting = dict(enumerate(self._requests))
-        while waiting:
-            # Of the copies of one request_id in this group, the first is served and the rest recall it.
-            firsts: dict[str | int, int] = {}
-            for number, request in waiting.items():
-                if recalled := self._recall(request):
-                    answers[number] = recalled
-                else:
-                    firsts.setdefault(request.request_id or number, number)
-            served = await serve([waiting[number] for number in firsts.values()]) if firsts else []
-            for number, answer in zip(firsts.values(), served, strict=True):
-                answers[number] = answer
-                self._remember(waiting[number], answer)
-            waiting = {number: request for number, request in waiting.items() if number not in answers}
-        return [answers[number] for number in range(len(answers))]
 
-    def _recall(self, request: Selection) -> Answer | None:
+        async def serve_and_remember(requests: Sequence[Selection]) -> list[Answer]:
+            answers = await serve(requests)
+            for request, answer in zip(requests, answers, strict=True):
+                self._remember(request, answer)
+            return answers
+
+        return await answer_each_once(self._requests, lambda it: it.request_id, self._recall, serve_and_remember)
+
+    async def _recall(self, request: Selection) -> Answer | None:
         for cell in self._cells.get(request.request_id or "", ()):
             if memory := self._group.draft[cell]:
                 time_ms, digest, expires_at, rows = orjson.loads(memory)
                 if self._group.now_ms - time_ms <= limits.REQUEST_ID_SECONDS * 1000:
-                    return [_pull(row, expires_at) for row in rows] if digest == _digest(request) else _reused()
+                    # Format 1 did not salt its digests.
+                    is_same = any(digest == _digest(request, salt) for salt in (self._group.experiment.salt, ""))
+                    return [_pull(row, expires_at) for row in rows] if is_same else _reused()
         return None
 
     def _remember(self, request: Selection, answer: Answer) -> None:
         if request.request_id and not isinstance(answer, Problem):
             draft, (present, *others) = self._group.draft, self._cells[request.request_id]
-            memory = (self._group.now_ms, _digest(request), answer[0]["expires_at"], list(map(_row, answer)))
+            digest = _digest(request, self._group.experiment.salt)
+            memory = (self._group.now_ms, digest, answer[0]["expires_at"], list(map(_row, answer)))
             draft.put(present, orjson.dumps(memory))
             for cell in others:
                 draft.rely_on(cell)
 
 
-def _row(pull: Pull) -> tuple[object, ...]:
-    return pull["pull_id"], pull["arm"], pull["propensity"], int(pull["holdout"])
+async def answer_each_once(
+    requests: Sequence[Selection],
+    key: Callable[[Selection], str | None],
+    recall: Callable[[Selection], Awaitable[Answer | None]],
+    serve: Serve,
+) -> list[Answer]:
+    """Of the requests that share a key, the first that cannot be recalled is served, and the rest then try again."""
+    answers: dict[int, Answer] = {}
+    while len(answers) < len(requests):
+        firsts: dict[str | int, int] = {}
+        for number, request in enumerate(requests):
+            if number not in answers and (name := key(request) or number) not in firsts:
+                if recalled := await recall(request):
+                    answers[number] = recalled
+                else:
+                    firsts[name] = number
+        if firsts:
+            answers |= zip(firsts.values(), await serve([requests[number] for number in firsts.values()]), strict=True)
+    return [answers[number] for number in range(len(requests))]
 
 
-def _pull(row: list, expires_at: str) -> Pull:  # type: ignore[type-arg]
-    pull_id, arm, propensity, held = row
-    return {"pull_id": pull_id, "arm": arm, "propensity": propensity, "expires_at": expires_at, "holdout": bool(held)}
+def _row(pull: Pull) -> list[Any]:
+    row = [pull["pull_id"], pull["arm"], pull["propensity"], int(pull["holdout"])]
+    return [*row, pull.get("slot"), pull.get("repeat")] if "slot" in pull or "repeat" in pull else row
 
 
-def _digest(request: Selection) -> str:
+def _pull(row: list[Any], expires_at: str) -> Pull:
+    pull_id, arm, propensity, held, *optional = row
+    pull: Any = {
+        "pull_id": pull_id,
+        "arm": arm,
+        "propensity": propensity,
+        "expires_at": expires_at,
+        "holdout": bool(held),
+    }
+    pull |= {field: value for field, value in zip(("slot", "repeat"), optional, strict=False) if value is not None}
+    return cast(Pull, pull)
+
+
+def _digest(request: Selection, salt: str) -> str:
     body = orjson.dumps((request.count, request.unit, sorted(set(request.eligible or ()))))
-    return hashlib.blake2b(body, digest_size=8).hexdigest()
+    body += request.context + (b"%d" % request.slots if request.slots else b"")
+    return hashlib.blake2b(body, key=salt.encode(), digest_size=8).hexdigest()
 
 
 def _reused() -> Problem:

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from io import TextIOWrapper
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any, Literal, TypeAlias
+from typing import IO, Any, Literal, NotRequired, TypeAlias
 
 import orjson
 from typing_extensions import TypedDict
 
+from afterpull_policies.evidence.contexts import NO_FEATURES
 from afterpull_policies.evidence.outcome import Reward
 from afterpull_policies.evidence.rules import Unreported
 
@@ -32,6 +33,7 @@ class Event(TypedDict):
     reward: float
     occurred_at: str
     posted_at: str
+    revision: NotRequired[int]  # if above 0
 
 
 class Row(TypedDict):
@@ -55,6 +57,11 @@ class Row(TypedDict):
     open_seconds: float
     unreported: Unreported
     exported_at: str
+    context: dict[str, Any] | None
+    slate_id: str | None
+    slot: int | None
+    unit_hash: str | None
+    pinned: bool
 
 
 class RowPage(TypedDict):
@@ -66,7 +73,7 @@ def rows_of(retained: Retained) -> list[Row]:
     experiment, exported_at = retained.experiment, to_text(retained.now_ms)
     rules = experiment.rules
     rows: list[Row] = []
-    for pull_id, record in retained.records.items():
+    for pull_id, record in retained.records:
         short, long = record.outcome.short, record.outcome.long
         short_times, long_times = _times(record, short), _times(record, long[-1] if long else None)
         rows.append(
@@ -91,6 +98,11 @@ def rows_of(retained: Retained) -> list[Row]:
                 "open_seconds": rules.open_for,
                 "unreported": rules.unreported,
                 "exported_at": exported_at,
+                "context": orjson.loads(record.context or NO_FEATURES) or None,
+                "slate_id": record.slate[1:].hex() or None,
+                "slot": record.slot,
+                "unit_hash": record.unit.hex() or None,
+                "pinned": record.pinned and not (record.holdout or record.slot),
             }
         )
     return rows
@@ -124,12 +136,13 @@ def _after(record: Record, seconds: float) -> str:
 
 
 def _event(record: Record, reward: Reward) -> Event:
-    return {
+    event: Event = {
         "event_id": str(reward.event_id),
         "reward": reward.amount,
         "occurred_at": _after(record, reward.occurred),
         "posted_at": _after(record, reward.posted),
     }
+    return {**event, "revision": reward.revision} if reward.revision else event
 
 
 def _eligible(record: Record, retained: Retained) -> list[str] | None:
@@ -142,24 +155,27 @@ def _eligible(record: Record, retained: Retained) -> list[str] | None:
 
 def _csv_cells(row: Row) -> Iterator[object]:
     for column, value in row.items():
-        if column == "arm":
-            yield as_cell_text(row["arm"])
+        if column in ("arm", "slate_id", "unit_hash") and value:
+            yield as_cell_text(str(value))
         else:
-            yield orjson.dumps(value).decode() if isinstance(value, list | bool) else value
+            yield orjson.dumps(value).decode() if isinstance(value, list | dict | bool) else value
 
 
 def _write_parquet(pages: Iterable[list[Row]], out: IO[bytes]) -> None:
     import polars as pl  # here, so that a service that is never asked for Parquet does not hold it in memory
 
-    event = pl.Struct({"event_id": str, "reward": float, "occurred_at": str, "posted_at": str})  # type: ignore[dict-item]
+    event = pl.Struct({"event_id": str, "reward": float, "occurred_at": str, "posted_at": str, "revision": int})  # type: ignore[dict-item]
     times = [column for column in Row.__annotations__ if column == "time" or column.endswith("_at")]
     schema: dict[str, Any] = dict.fromkeys(Row.__annotations__, pl.Float64)
-    schema |= dict.fromkeys(["pull_id", "arm", "unreported", *times], pl.String)
-    schema |= {"holdout": pl.Boolean, "void": pl.Boolean, "eligible": pl.List(pl.String), "long_events": pl.List(event)}
+    schema |= dict.fromkeys(["pull_id", "arm", "unreported", "context", "slate_id", "unit_hash", *times], pl.String)
+    schema |= dict.fromkeys(["holdout", "void", "pinned"], pl.Boolean)
+    schema |= {"slot": pl.Int64, "eligible": pl.List(pl.String), "long_events": pl.List(event)}
     typed = pl.col(times).str.to_datetime("%+", time_unit="ms", time_zone="UTC")
     with TemporaryDirectory() as folder:
         parts = []
         for number, page in enumerate(pages):
             parts.append(Path(folder, f"{number}.parquet"))
-            pl.DataFrame(page, schema).with_columns(typed).write_parquet(parts[-1])
+            # Features differ from row to row, so a context is JSON text.
+            rows = [{**row, "context": row["context"] and orjson.dumps(row["context"]).decode()} for row in page]
+            pl.DataFrame(rows, schema).with_columns(typed).write_parquet(parts[-1])
         pl.scan_parquet(parts).sink_parquet(out, row_group_size=50_000)

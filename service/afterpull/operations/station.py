@@ -1,29 +1,37 @@
 """All that one worker does for one experiment."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from ..engine import upkeep
+from ..engine.expiry import forget_expired
 from ..engine.lane import Lane
 from ..engine.metrics import Metrics
 from ..engine.queue import GroupQueue
 from ..engine.transaction import Transaction
-from ..schema.messages import Feedback, Selection
+from ..schema.messages import Feedback, Preview, Receipt, Selection, Void
 from ..schema.problems import Problem, unknown_experiment, unknown_pull
 from ..storage import snapshot
 from ..storage.experiment import Experiment
 from ..storage.keys import Address
 from ..storage.snapshot import Snapshot
 from ..storage.store import StoreUnavailableError
+from ..storage.units import log_cell, unit_hash
+from . import attribution
+from .define import mark_contextual
 from .feedback import apply_feedback
+from .fitting import Fitter
 from .group import Group
-from .repeats import Repeats
+from .learner import Learner
+from .repeats import Repeats, Serve
 from .select import Selector
+from .sticky import Sticky
 
-Items: TypeAlias = list[tuple[Address, Feedback]]
+Items: TypeAlias = list[tuple[Address | None, Feedback]]  # no address, if the item names a unit
 Request: TypeAlias = Selection | Items
 
 _UPKEEP_RETRY_MS = 1_000
@@ -33,10 +41,13 @@ _LONGEST_UPKEEP_INTERVAL_MS = 60_000
 class Station:
     """Turns each group of requests into one commit, and does the experiment's upkeep between them."""
 
-    def __init__(self, transaction: Transaction, rng: np.random.Generator, deadline: float, metrics: Metrics) -> None:
+    def __init__(
+        self, transaction: Transaction, rng: np.random.Generator, fitter: Fitter, deadline: float, metrics: Metrics
+    ) -> None:
         self.transaction = transaction
         self.lane = Lane(transaction, deadline, metrics)
         self.queue: GroupQueue[Request] = GroupQueue(self._handle, deadline, metrics)
+        self.learner = Learner(self.lane, fitter)
         self.next_upkeep_ms = 0
         self._rng = rng
         self._closer, self._folder = upkeep.Closer(transaction), upkeep.Folder(transaction)
@@ -44,7 +55,7 @@ class Station:
 
     @property
     def is_idle(self) -> bool:
-        return self.queue.is_idle and self.lane.is_idle
+        return self.queue.is_idle and self.lane.is_idle and self.learner.fitting is None
 
     def require_experiment(self, name: str) -> Experiment:
         if self.transaction.experiment is None:
@@ -60,9 +71,25 @@ class Station:
             with suppress(StoreUnavailableError, Problem):
                 await self._closer.close_due_cohorts()
             experiment, found = self.require_experiment(name), await transaction.read(snapshot.WANTED)
-            return Snapshot(experiment, transaction.head.state, found, transaction.clock.now_ms())
+            taken = Snapshot(experiment, transaction.head.state, found, transaction.clock.now_ms())
+            if not experiment.contextual:
+                return taken
+            await self.learner.refresh(experiment)
+            return replace(taken, published=self.learner.published, fitting_failure=self.learner.failure)
 
         return await self.lane.run(read)
+
+    async def preview(self, name: str, request: Preview) -> dict[str, float]:
+        clock = self.transaction.clock
+        return await self.lane.run(
+            lambda: self._selector_of(self.require_experiment(name)).preview(request, clock.now_ms())
+        )
+
+    async def keep_learning(self) -> None:
+        """Take up a newer context model, and start fitting the next if that is due."""
+        if (experiment := self.transaction.experiment) and experiment.contextual:
+            await self.learner.refresh(experiment)
+            self.learner.fit_if_due(experiment)
 
     async def keep_up(self) -> None:
         clock = self.transaction.clock
@@ -81,7 +108,7 @@ class Station:
             more = await upkeep.sweep_remains(transaction)
             await upkeep.delist_if_vacant(transaction)
             return more
-        if await upkeep.forget_expired(transaction, experiment):
+        if await forget_expired(transaction, experiment):
             return True
         await self._closer.close_due_cohorts()
         await self._folder.fold_leftovers(experiment)
@@ -92,32 +119,65 @@ class Station:
         return await self.lane.run(partial(self._commit_group, requests), fresh=False)
 
     async def _commit_group(self, requests: list[Request]) -> list[object]:
+        selections = [request for request in requests if not isinstance(request, list)]
         if experiment := self.transaction.experiment:
             await self._closer.close_due_cohorts()
             await self._folder.fold_if_due(experiment)
+        if (
+            (experiment := self.transaction.experiment)
+            and not experiment.contextual
+            and any(it.context for it in selections)
+        ):
+            await mark_contextual(self.transaction, experiment)
         if (experiment := self.transaction.experiment) is None:
-            return [
-                [unknown_pull()] * len(it) if isinstance(it, list) else unknown_experiment(it.experiment)
-                for it in requests
-            ]
+            return list(map(_not_found, requests))
 
         group = Group(self.transaction, experiment)
-        selections = [request for request in requests if not isinstance(request, list)]
-        items = [item for request in requests if isinstance(request, list) for item in request]
         repeats = Repeats(group, selections)
-        await group.draft.load([*repeats.wanted, *(address.cell for address, _ in items)])
-        selected = iter(
-            await repeats.answer(partial(self._selector_of(experiment).select, group)) if selections else ()
-        )
-        answers: list[object] = [
-            [apply_feedback(group, *item) for item in request] if isinstance(request, list) else next(selected)
-            for request in requests
-        ]
+        await _load(group, repeats, selections, [item for it in requests if isinstance(it, list) for item in it])
+        serve: Serve = partial(self._selector_of(experiment).select, group)
+        if experiment.definition.sticky_seconds:
+            serve = Sticky(group, serve).answer
+        selected = iter(await repeats.answer(serve) if selections else ())
+        answers = [await _apply(group, it) if isinstance(it, list) else next(selected) for it in requests]
         await group.commit()
         self._folder.note(group.draft.change)
-        return answers
+        return list(answers)
 
     def _selector_of(self, experiment: Experiment) -> Selector:
         if self._selector is None or self._selector.experiment is not experiment:
-            self._selector = Selector(self.transaction, experiment, self._rng)
+            self._selector = Selector(self.transaction, experiment, self.learner, self._rng)
         return self._selector
+
+
+async def _load(group: Group, repeats: Repeats, selections: list[Selection], items: Items) -> None:
+    """What the group needs of the store, in as few reads as can be."""
+    experiment, cells = group.experiment, repeats.wanted
+    for address, item in items:
+        cells += [address.cell] if address else () if isinstance(item, Void) else attribution.cells_wanted(group, item)
+    if experiment.indexes_units:
+        cells += [log_cell(unit_hash(experiment, request.unit)) for request in selections if request.unit]
+    await group.draft.load(cells)
+    if experiment.indexes_units:
+        await attribution.load_likely(group, items)
+
+
+async def _apply(group: Group, items: Items) -> list[Receipt | Problem]:
+    answers = []
+    for address, item in items:
+        if address is None:
+            answers.append(unknown_pull() if isinstance(item, Void) else await attribution.attribute(group, item))
+        elif group.experiment.indexes_units:
+            answers.append(await attribution.apply_and_index(group, address, item))
+        else:
+            answers.append(apply_feedback(group, address, item))
+    return answers
+
+
+def _not_found(request: Request) -> object:
+    if not isinstance(request, list):
+        return unknown_experiment(request.experiment)
+    return [
+        unknown_pull() if address or isinstance(item, Void) else unknown_experiment(str(item.experiment))
+        for address, item in request
+    ]

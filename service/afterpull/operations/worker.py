@@ -13,7 +13,7 @@ from ..engine.metrics import Metrics
 from ..engine.space import Space
 from ..engine.transaction import Transaction
 from ..schema.definition import Definition
-from ..schema.messages import Feedback, Pull, Receipt, Selection
+from ..schema.messages import BulkVoid, Feedback, Preview, Pull, Receipt, Selection
 from ..schema.problems import OutdatedError, Problem, timed_out, unavailable, unknown_experiment, unknown_pull
 from ..storage.experiment import Experiment
 from ..storage.head import decode_experiment
@@ -21,13 +21,17 @@ from ..storage.keys import EXPERIMENT, address_of, space_of
 from ..storage.snapshot import Snapshot
 from ..storage.store import FORMAT_VERSION, HEAD, Cells, Store, StoreUnavailableError, UnusableStoreError, Wanted
 from . import define
+from .define import Defined, Terms
 from .export import Retained, read_retained
+from .fitting import Fitter
 from .station import Items, Request, Station
+from .void import void_pulls
 
 Result = TypeVar("Result")
 
 _TICK_SECONDS = 0.5
 _READS_AT_ONCE = 32
+_NO_TERMS = Terms()
 log = logging.getLogger("afterpull")
 
 
@@ -52,6 +56,7 @@ class Worker:
         experiments: Mapping[str, Definition] | None = None,
         clock: Clock | None = None,
         rng: np.random.Generator | None = None,
+        fitter: Fitter | None = None,
     ) -> None:
         self.store = store
         self.clock = clock or StoreClock()
@@ -60,6 +65,7 @@ class Worker:
         self._room = queue_limit
         self._configured = dict(experiments or {})
         self._rng = rng or np.random.default_rng()
+        self._fitter = fitter or Fitter()
         self._stations: dict[str, Station] = {}
         self._opened = False
         self._store_format = FORMAT_VERSION
@@ -76,9 +82,11 @@ class Worker:
             task = asyncio.create_task(self._tick_forever()) if background else None
             yield self
         finally:
-            if task:
-                task.cancel()
-                await asyncio.wait([task])
+            if tasks := [*([task] if task else []), *self._fits()]:
+                for unfinished in tasks:
+                    unfinished.cancel()
+                await asyncio.wait(tasks)
+            self._fitter.close()
             await self.store.close()
 
     async def select(self, request: Selection) -> list[Pull]:
@@ -89,12 +97,16 @@ class Worker:
         results: list[Any] = [None] * len(items)
         by_space: dict[str, tuple[list[int], Items]] = {}
         for number, item in enumerate(items):
-            if address := address_of(item.pull_id):
-                numbers, addressed = by_space.setdefault(address.space, ([], []))
+            address = None if item.pull_id is None else address_of(item.pull_id)
+            space = (
+                address.space if address else space_of(name) if (name := getattr(item, "experiment", None)) else None
+            )
+            if space is None:
+                results[number] = unknown_pull()
+            else:
+                numbers, addressed = by_space.setdefault(space, ([], []))
                 numbers.append(number)
                 addressed.append((address, item))
-            else:
-                results[number] = unknown_pull()
         calls = [self._submit(space, addressed, len(addressed)) for space, (_, addressed) in by_space.items()]
         replies = [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
         for (numbers, _), reply in zip(by_space.values(), replies, strict=True):
@@ -102,17 +114,27 @@ class Worker:
                 results[number] = result
         return results
 
-    async def define(
-        self, name: str, definition: Definition, if_match: str | None = None, *, revise: bool = True
-    ) -> define.Defined:
+    async def preview(self, name: str, request: Preview) -> dict[str, float]:
+        return await self._station(space_of(name)).preview(name, request)
+
+    async def void(self, name: str, request: BulkVoid) -> int:
+        return await void_pulls(self._station(space_of(name)).lane, name, request)
+
+    async def put(self, name: str, definition: Definition, terms: Terms = _NO_TERMS, *, revise: bool = True) -> Defined:
         station = self._station(space_of(name))
-        defined = await station.lane.run(lambda: define.define(station.transaction, name, definition, if_match, revise))
+        defined = await station.lane.run(lambda: define.put(station.transaction, name, definition, terms, revise))
         station.next_upkeep_ms = 0
         return defined
 
-    async def delete(self, name: str, if_match: str | None = None) -> None:
+    async def patch(self, name: str, fields: Mapping[str, Any], terms: Terms) -> Experiment:
         station = self._station(space_of(name))
-        await station.lane.run(lambda: define.delete(station.transaction, name, if_match))
+        experiment = await station.lane.run(lambda: define.patch(station.transaction, name, fields, terms))
+        station.next_upkeep_ms = 0
+        return experiment
+
+    async def delete(self, name: str, terms: Terms) -> None:
+        station = self._station(space_of(name))
+        await station.lane.run(lambda: define.delete(station.transaction, name, terms))
         with suppress(Problem):  # upkeep finishes what is left
             await station.keep_up()
 
@@ -131,10 +153,10 @@ class Worker:
     async def snapshot(self, name: str) -> Snapshot:
         return await self._station(space_of(name)).snapshot(name)
 
-    async def retained(self, name: str, after: str | None, limit: int) -> Retained:
+    async def retained(self, name: str, after: str | None, limit: int, settled: bool) -> Retained:
         """The next pulls that are still on record."""
         station = self._station(space_of(name))
-        return await station.lane.run(lambda: read_retained(station.transaction, name, after, limit))
+        return await station.lane.run(lambda: read_retained(station.transaction, name, after, limit, settled))
 
     async def check_ready(self) -> None:
         await self._check_format()
@@ -156,6 +178,14 @@ class Worker:
             if self.clock.now_ms() >= station.next_upkeep_ms:
                 with suppress(Problem):  # one experiment's node being away must not starve the others
                     await station.keep_up()
+            with suppress(Problem):
+                await self._within_deadline(station.keep_learning())
+
+    async def finish_fitting(self) -> None:
+        await asyncio.gather(*self._fits())
+
+    def _fits(self) -> list[asyncio.Task[None]]:
+        return [station.learner.fitting for station in self._stations.values() if station.learner.fitting]
 
     async def _retire(self, space: str) -> None:
         station = self._stations[space]
@@ -189,7 +219,7 @@ class Worker:
             await self._within_deadline(self.clock.synchronise(self.store))
             self._opened = True
         for name, definition in list(self._configured.items()):
-            live = define.definition_of((await self.define(name, definition, revise=False)).experiment)
+            live = define.definition_of((await self.put(name, definition, revise=False)).experiment)
             if differing := definition.differences(live):
                 log.warning("%r differs from the config file in %s; it is left as it is.", name, ", ".join(differing))
             del self._configured[name]
@@ -209,7 +239,9 @@ class Worker:
         self._require_known_format()
         if (station := self._stations.get(space)) is None:
             transaction = Transaction(Space(self.store, space, self.metrics.store_errors.inc), self.clock)
-            station = self._stations[space] = Station(transaction, self._rng, self._deadline, self.metrics)
+            station = self._stations[space] = Station(
+                transaction, self._rng, self._fitter, self._deadline, self.metrics
+            )
         return station
 
     async def _submit(self, space: str, request: Request, size: int) -> Any:

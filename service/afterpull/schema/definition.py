@@ -1,9 +1,9 @@
 """An experiment's definition, as users write it."""
 
 from collections import Counter
-from typing import Annotated, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model, field_validator, model_validator
 
 from afterpull_policies.algorithms.catalog import PolicyName
 from afterpull_policies.evidence.rules import Unreported
@@ -11,12 +11,20 @@ from afterpull_policies.evidence.rules import Unreported
 from . import limits
 
 EXPERIMENT_NAME = r"^[^./\x00-\x1f\x7f][^/\x00-\x1f\x7f]*$"  # it must survive as one segment of a URL
-CHANGEABLE = ("arms", "explore_floor", "holdout", "retention_seconds")
+# A PUT that omits one of these leaves it as it is, so a program from before they existed cannot undo them.
+KEPT_BY_PUT = ("sticky_seconds", "attribution", "pinned", "description", "short_label", "long_label")
+PUTTABLE = ("arms", "explore_floor", "holdout", "retention_seconds", *KEPT_BY_PUT)
+PATCHABLE = (*PUTTABLE, "policy", "kappa", "horizon", "cap_rewards", "grace_seconds")
+_DERIVED = ("short_max", "retention_seconds", "unreported")
 
 ExperimentName: TypeAlias = Annotated[str, Field(max_length=limits.NAME_LENGTH, pattern=EXPERIMENT_NAME)]
 ArmName: TypeAlias = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH, pattern=r"^[^\x00-\x1f\x7f]+$")]
 Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 Maximum: TypeAlias = Annotated[float, Field(gt=0, le=limits.LARGEST_REWARD)]
+
+
+def _may_be_written_1e6(number: object) -> object:
+    return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
 class Strict(BaseModel):
@@ -29,7 +37,7 @@ class Holdout(Strict):
 
 
 class Definition(Strict):
-    """After validation, no field but `holdout` is null: defaults that depend on other fields are filled in."""
+    """After validation, defaults that depend on other fields are filled in."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"arms": ["a", "b", "c"]}]})
 
@@ -39,7 +47,9 @@ class Definition(Strict):
     short_max: Maximum | None = Field(None, description="Defaults to kappa, or to 1 if kappa is 0.")
     long_max: Maximum = 1.0
     cap_rewards: bool = Field(False, description="Accept a long reward above long_max, and learn it as long_max.")
-    horizon: int = Field(1_000_000, ge=1, le=10**15, description="The T in log T.")
+    horizon: Annotated[int, BeforeValidator(_may_be_written_1e6)] = Field(
+        1_000_000, ge=1, le=10**15, description="The T in log T."
+    )
     window_seconds: float = Field(604_800.0, ge=0.001, le=limits.LONGEST_SECONDS)
     grace_seconds: float = Field(0.0, ge=0, le=limits.LONGEST_SECONDS)
     retention_seconds: float | None = Field(
@@ -48,11 +58,14 @@ class Definition(Strict):
     explore_floor: Share = 0.0
     holdout: Holdout | None = None
     unreported: Unreported | None = Field(None, description="Defaults to `zero` for thompson, else `ignore`.")
-
-    @field_validator("horizon", mode="before")
-    @classmethod
-    def _may_be_written_1e6(cls, horizon: object) -> object:
-        return int(horizon) if isinstance(horizon, float) and horizon.is_integer() else horizon
+    sticky_seconds: float = Field(
+        0.0, ge=0, le=limits.LONGEST_SECONDS, description="For this long, a select with the same unit repeats its pull."
+    )
+    attribution: Literal["last_pull", "last_click"] | None = Field(None, description="Allows feedback by unit.")
+    pinned: ArmName | None = Field(None, description="An arm that gets all traffic where it is eligible.")
+    description: str | None = Field(None, max_length=limits.DESCRIPTION_LENGTH)
+    short_label: ArmName | None = Field(None, description="What people call the short reward, such as `clicks`.")
+    long_label: ArmName | None = Field(None, description="What people call the long reward, such as `revenue`.")
 
     @field_validator("arms")
     @classmethod
@@ -75,7 +88,36 @@ class Definition(Strict):
             )
         if self.holdout and self.holdout.arm not in self.arms:
             raise ValueError(f"holdout.arm {self.holdout.arm!r} must be one of arms")
+        if self.pinned is not None and self.pinned not in self.arms:
+            raise ValueError(f"pinned {self.pinned!r} must be one of arms")
         return self
 
     def differences(self, other: "Definition") -> list[str]:
-        return [field for field in Definition.model_fields if getattr(self, field) != getattr(other, field)]
+        named = [it for it in Definition.model_fields if it in self.model_fields_set or it not in KEPT_BY_PUT]
+        return [field for field in named if getattr(self, field) != getattr(other, field)]
+
+
+class _Patch(Strict):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"explore_floor": 0.05}]})
+
+    @model_validator(mode="after")
+    def _derives_nothing(self) -> Self:
+        for field in self.model_fields_set.intersection(_DERIVED):
+            if getattr(self, field) is None:
+                raise ValueError(f"{field} cannot be null here: PATCH derives no default. Give its value")
+        return self
+
+
+def _optional_fields() -> dict[str, Any]:
+    return {
+        name: (
+            Annotated[field.annotation, *field.metadata, None],
+            Field(default_factory=lambda: None, description=field.description),
+        )
+        for name, field in Definition.model_fields.items()
+    }
+
+
+Patch = create_model(
+    "Patch", __base__=_Patch, __doc__="Any fields of a definition. The others stay as they are.", **_optional_fields()
+)

@@ -1,14 +1,16 @@
 """The bodies of the decision routes."""
 
-from typing import Annotated, Any, ClassVar, Literal, NotRequired, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, NotRequired, Self, TypeAlias
 
-from pydantic import AwareDatetime, ConfigDict, Field, SkipValidation
+from pydantic import AwareDatetime, ConfigDict, Field, SkipValidation, model_validator
 from typing_extensions import TypedDict
 
 from . import limits
+from .context import EncodedContext
 from .definition import ArmName, Strict
 
 Key: TypeAlias = Annotated[str, Field(min_length=1, max_length=limits.ID_LENGTH)]
+ExperimentKey: TypeAlias = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH)]
 EXAMPLE_PULL_ID = "5d1c0b7e9a4219b56f3a2c07e41dQm3xT0aL9vKp"
 
 
@@ -16,32 +18,53 @@ def _example(**body: Any) -> ConfigDict:
     return ConfigDict(json_schema_extra={"examples": [body]})
 
 
-class _Select(Strict):
-    experiment: str = Field(min_length=1, max_length=limits.NAME_LENGTH)
+class Preview(Strict):
+    model_config = _example(context={"device": "mobile"})
     eligible: list[ArmName] | None = Field(
         None, min_length=1, max_length=limits.LIVE_ARMS, description="Choose among these arms only."
     )
-    unit: Key | None = Field(None, description="A user key. Its salted hash decides the holdout.")
+    context: EncodedContext = Field(default_factory=bytes)
+
+
+class _Select(Preview):
+    experiment: ExperimentKey
+    unit: Key | None = Field(None, description="A user key, for the holdout, stickiness and attribution.")
     request_id: Key | None = Field(None, description="For ten minutes, a repeat returns the same pulls.")
 
 
 class Select(_Select):
     model_config = _example(experiment="ads")
     count: ClassVar[int] = 1
+    slots: ClassVar[None] = None
 
 
 class SelectBatch(_Select):
     model_config = _example(experiment="ads", count=100)
     count: int = Field(ge=1, le=limits.BATCH_SIZE)
+    slots: ClassVar[None] = None
 
 
-class _Feedback(Strict):
-    pull_id: str = Field(max_length=limits.ID_LENGTH)
+class SelectSlate(_Select):
+    model_config = _example(experiment="ads", slots=2)
+    count: ClassVar[int] = 1
+    slots: int = Field(ge=1, le=limits.SLOTS)
 
 
-class _Reward(_Feedback):
+class _Reward(Strict):
+    pull_id: str | None = Field(None, max_length=limits.ID_LENGTH)
+    experiment: ExperimentKey | None = Field(None, description="With `unit`, in place of `pull_id`.")
+    unit: Key | None = None
+    arm: ArmName | None = Field(None, description="With `unit`: search only this arm's pulls.")
     reward: float = Field(ge=0, le=limits.LARGEST_REWARD)
     occurred_at: AwareDatetime | None = Field(None, strict=False, description="With a time zone. Defaults to now.")
+
+    @model_validator(mode="after")
+    def _names_a_pull(self) -> Self:
+        if self.pull_id is None and (self.experiment is None or self.unit is None):
+            raise ValueError("send pull_id, or else both experiment and unit")
+        if self.pull_id is not None and (self.experiment or self.unit or self.arm):
+            raise ValueError("pull_id names the pull by itself. Send it without experiment, unit and arm")
+        return self
 
 
 class Short(_Reward):
@@ -51,10 +74,33 @@ class Short(_Reward):
 class Long(_Reward):
     model_config = _example(pull_id=EXAMPLE_PULL_ID, reward=1)
     event_id: Key | None = Field(None, description="Long rewards with distinct ids add up.")
+    revision: int = Field(0, ge=0, lt=2**63, description="A higher one replaces the amount, as for a refund.")
+
+    @model_validator(mode="after")
+    def _can_be_found_again(self) -> Self:
+        if self.unit is not None and self.event_id is None:
+            raise ValueError("a long reward by unit needs an event_id, such as the order's, so that it counts once")
+        return self
 
 
-class Void(_Feedback):
+class Void(Strict):
     model_config = _example(pull_id=EXAMPLE_PULL_ID)
+    pull_id: str = Field(max_length=limits.ID_LENGTH)
+
+
+class BulkVoid(Strict):
+    model_config = _example(unit="crawler-7")
+    start: AwareDatetime | None = Field(None, alias="from", strict=False, description="The first moment to void.")
+    end: AwareDatetime | None = Field(None, alias="to", strict=False, description="The first moment to keep.")
+    unit: Key | None = None
+
+    @model_validator(mode="after")
+    def _is_bounded(self) -> Self:
+        if self.unit is None and not (self.start and self.end):
+            raise ValueError("send both from and to, or a unit")
+        if self.start and self.end and self.start > self.end:
+            raise ValueError("from must not be after to")
+        return self
 
 
 class ShortItem(Short):
@@ -72,7 +118,7 @@ class VoidItem(Void):
     kind: Literal["void"]
 
 
-Selection: TypeAlias = Select | SelectBatch
+Selection: TypeAlias = Select | SelectBatch | SelectSlate
 Feedback: TypeAlias = Short | Long | Void
 Item: TypeAlias = Annotated[ShortItem | LongItem | VoidItem, Field(discriminator="kind")]
 
@@ -89,6 +135,8 @@ class Pull(TypedDict):
     propensity: float
     expires_at: Annotated[str, Field(json_schema_extra={"format": "date-time"})]
     holdout: bool
+    slot: NotRequired[int]  # in a slate
+    repeat: NotRequired[bool]  # in a sticky experiment
 
 
 class Pulls(TypedDict):
@@ -96,16 +144,36 @@ class Pulls(TypedDict):
 
 
 class Receipt(TypedDict):
-    status: Literal["recorded", "duplicate"]
+    status: Literal["recorded", "duplicate", "unattributed"]
+    pull_id: NotRequired[str]  # for a reward by unit
     capped: NotRequired[bool]
 
 
 class ItemResult(TypedDict):
     code: int
     status: str
+    pull_id: NotRequired[str]
     capped: NotRequired[bool]
     detail: NotRequired[str]
 
 
 class ItemResults(TypedDict):
     results: list[ItemResult]
+
+
+class Probabilities(TypedDict):
+    probabilities: dict[str, float]
+
+
+class Voided(TypedDict):
+    voided: int
+
+
+class LoggedChange(TypedDict):
+    time: str
+    key: str | None
+    fields: dict[str, tuple[Any, Any]]  # the old value and the new
+
+
+class Changes(TypedDict):
+    changes: list[LoggedChange]

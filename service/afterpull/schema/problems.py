@@ -14,6 +14,7 @@ KINDS = {
     "method_not_allowed": (405, "Method not allowed"),
     "conflict": (409, "Conflicts with what is stored"),
     "closed": (410, "The pull is closed"),
+    "cursor_expired": (410, "The cursor has expired"),
     "precondition_failed": (412, "The experiment has changed"),
     "too_large": (413, "The body is too large"),
     "unsupported_media_type": (415, "The body must be JSON"),

@@ -1,6 +1,6 @@
 """The bodies of the stats and history routes. docs/api.md explains each field."""
 
-from typing import NotRequired
+from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -24,6 +24,9 @@ class ArmStats(Interval):
     long_count: int
     long_mean: float | None
     long_late: int
+    long_capped: int
+    long_mean_uncapped: float | None
+    projected_long_uncapped: float | None
     active: bool
     removed: bool
     short: Interval
@@ -52,6 +55,32 @@ class HoldoutStats(TypedDict):
     lift: Interval
 
 
+class FeatureStats(TypedDict):
+    name: str
+    importance: float
+    matters: bool
+
+
+class SegmentStats(TypedDict):
+    when: dict[str, Any]
+    share: float
+    best_arm: str
+    arm_share: float
+
+
+class ContextStats(TypedDict):
+    as_of: str
+    features: list[FeatureStats]
+    segments: list[SegmentStats]
+    best_single_arm: str
+    gain: Interval
+
+
+class SlotStats(Interval):
+    slot: int
+    pulls: int
+
+
 class Verdict(TypedDict):
     winner: str | None
     reason: str
@@ -61,6 +90,7 @@ class Caution(TypedDict):
     code: str
     message: str
     arm: NotRequired[str]
+    feature: NotRequired[str]
     since: NotRequired[str]
 
 
@@ -74,6 +104,9 @@ class Stats(TypedDict):
     delay: DelayStats
     long_per_short: float | None
     holdout: HoldoutStats | None
+    unattributed: int
+    context: ContextStats | None
+    slots: list[SlotStats]
     verdict: Verdict
     warnings: list[Caution]
 

@@ -7,14 +7,17 @@ import numpy as np
 from afterpull_policies.algorithms.catalog import POLICIES
 from afterpull_policies.analysis.band import Band
 from afterpull_policies.analysis.delay_curve import DelayCurve
+from afterpull_policies.analysis.diagnosis import uncapped
 from afterpull_policies.analysis.summary import lift
 from afterpull_policies.arrays import Bools, Floats
 from afterpull_policies.evidence.evidence import Evidence
 
 from ..engine.clock import to_text
 from ..schema.stats import ArmStats, DelayStats, HoldoutStats, Interval, Stats
+from ..storage.keys import TOTALS, UNATTRIBUTED_COUNT
 from ..storage.snapshot import Snapshot
 from .analysis import Analysis
+from .context import context_of, slots_of
 from .verdict import verdict_of
 from .warnings import warnings_of
 
@@ -34,6 +37,9 @@ def stats_of(analysis: Analysis) -> Stats:
         "delay": _delay(summary.delays),
         "long_per_short": summary.long_per_short and summary.long_per_short * rules.long_max / rules.short_max,
         "holdout": _holdout(analysis.snapshot),
+        "unattributed": round(float(analysis.snapshot.found[TOTALS].get(UNATTRIBUTED_COUNT, 0))),
+        "context": context_of(analysis),
+        "slots": slots_of(analysis),
         "verdict": verdict_of(analysis),
         "warnings": warnings_of(analysis),
     }
@@ -46,6 +52,9 @@ def _arms(analysis: Analysis) -> list[ArmStats]:
     index = policy.index(policy.assess(analysis.contest, np.random.default_rng(0)), state)
     short_means = _means(*evidence.known_short(), rules.short_max)
     long_means = _means(*evidence.final_long(), rules.long_max)
+    excess = totals.closed_long_excess if rules.silence_is_zero else totals.long_excess
+    whole_means = _means(evidence.final_long()[0], evidence.final_long()[1] + excess, rules.long_max)
+    projected_whole = (rules.long_max * uncapped(evidence, lifetime.long.value))[0].tolist()
     known, pending = _has_evidence(evidence), totals.pending
     arms: list[ArmStats] = []
     for arm in range(totals.pulls.shape[1]):
@@ -59,6 +68,9 @@ def _arms(analysis: Analysis) -> list[ArmStats]:
                 "long_count": round(totals.long_count[0, arm]),
                 "long_mean": long_means[arm],
                 "long_late": round(totals.long_late[0, arm]),
+                "long_capped": round(totals.long_capped[0, arm]),
+                "long_mean_uncapped": whole_means[arm],
+                "projected_long_uncapped": projected_whole[arm] if known[arm] else None,
                 **interval(lifetime.objective, arm, known[arm]),
                 "active": live and bool(state.active[0, arm]),
                 "removed": not live,

@@ -23,6 +23,8 @@ def verdict_of(analysis: Analysis) -> Verdict:
     leader, rival = arms[judged.leader[0]], quoted(arms[judged.rival[0]])
     if judged.decided[0] and not diagnosis.zeros_may_be_missing(evidence):
         when = f" since an arm changed, at about {analysis.start_of_period(judged.since[0])}" if judged.since[0] else ""
+        if diagnosis.leader_without_cap(analysis.evidence, analysis.summary, len(arms)):
+            when += " on capped rewards, though another leads without the cap"
         return {
             "winner": leader,
             "reason": f"{quoted(leader)} has beaten every other arm{when}; {rival} comes closest.",

@@ -6,16 +6,25 @@ import numpy as np
 
 from afterpull_policies.analysis import diagnosis
 from afterpull_policies.analysis.changes import latest_changes
+from afterpull_policies.evidence.contexts import MOST_FEATURES
 
 from ..schema.stats import Caution
 from .analysis import Analysis
 from .display import quoted
 
 _CHANGES_NAMED = 5
+_FLAWS = {
+    "identifier": "has a different value for nearly every visitor, like an id, so little can be learned from it. "
+    "Send a user's id as unit, and group other values into fewer.",
+    "clock": "only ever grows, like a timestamp, so it is not used. Send the hour or the weekday instead.",
+    "mixed_types": "is sent both as a number and as text, which are learned apart. Send it as one type.",
+    "overflow": f"is not used: requests name more than {MOST_FEATURES} different features in all. "
+    "Put what varies into values, not names.",
+}
 
 
 def warnings_of(analysis: Analysis) -> list[Caution]:
-    return [*_of_setup(analysis), *_of_stopped_rewards(analysis), *_of_changed_arms(analysis)]
+    return [*_of_setup(analysis), *_of_stopped_rewards(analysis), *_of_changed_arms(analysis), *_of_context(analysis)]
 
 
 def _of_setup(analysis: Analysis) -> Iterator[Caution]:
@@ -35,6 +44,13 @@ def _of_setup(analysis: Analysis) -> Iterator[Caution]:
             "code": "zeros_missing",
             "message": "unreported is 'ignore', but only rewards above 0 are posted, so every arm looks perfect. "
             "Post the zeros too, or use an experiment with unreported 'zero'.",
+        }
+    if leaders := diagnosis.leader_without_cap(evidence, summary, len(analysis.experiment.live)):
+        leader, other = (quoted(analysis.names[arm]) for arm in leaders)
+        yield {
+            "code": "capping_changes_leader",
+            "message": f"{leader} leads only because long rewards are capped at {evidence.rules.long_max:g}. "
+            f"Uncapped, {other} earns more. Use an experiment with a higher long_max.",
         }
     if diagnosis.offers_are_mixed(evidence):
         yield {
@@ -69,4 +85,16 @@ def _of_changed_arms(analysis: Analysis) -> Iterator[Caution]:
             f"{abs(factor - 1):.0%} against the other arms, at about {since}.",
             "arm": name,
             "since": since,
+        }
+
+
+def _of_context(analysis: Analysis) -> Iterator[Caution]:
+    published, failure = analysis.snapshot.published, analysis.snapshot.fitting_failure
+    for feature, kind in published.model.flaws if published else ():
+        yield {"code": "bad_feature", "message": f"The feature {quoted(feature)} {_FLAWS[kind]}", "feature": feature}
+    if failure:
+        yield {
+            "code": "fitting_failed",
+            "message": f"The context model could not be fitted ({failure}), so the last good one is in use. "
+            "The service's log has the cause.",
         }

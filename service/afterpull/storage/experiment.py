@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from afterpull_policies.algorithms.catalog import PolicyName
 from afterpull_policies.algorithms.policy import State
 from afterpull_policies.arrays import Bools, Ints
-from afterpull_policies.evidence.rules import Rules, Unreported
+from afterpull_policies.evidence.rules import STEP_SCALE_PER_ARM, Rules, Unreported
 
 from .store import FORMAT_VERSION
 
@@ -46,6 +46,12 @@ class StoredDefinition(Stored):
     explore_floor: float
     holdout: StoredHoldout | None
     unreported: Unreported
+    sticky_seconds: float = 0.0
+    attribution: Literal["last_pull", "last_click"] | None = None
+    pinned: str | None = None
+    description: str | None = None
+    short_label: str | None = None
+    long_label: str | None = None
 
     def known_fields(self) -> dict[str, Any]:
         known: dict[str, Any] = dict.fromkeys(StoredDefinition.model_fields, True)
@@ -76,6 +82,40 @@ class Experiment(Stored):
     sides: Sides | None = None
     longest_delay: float
     step_scale: int
+    upgraded_ms: int = 0  # when format 1 last wrote to it
+    contextual: bool = False  # a select has carried a context
+    has_indexed_units: bool = False  # at any time
+    indexed_since_ms: int | None = None  # without a break
+
+    @classmethod
+    def new(cls, name: str, definition: Mapping[str, Any], now_ms: int, salt: str, generation: str) -> "Experiment":
+        fields = {"name": name, "definition": definition, "created_ms": now_ms, "salt": salt, "generation": generation}
+        empty = cls.model_validate(fields | {"columns": [], "longest_delay": 0, "step_scale": 0, "version": 0})
+        return empty.revised({"holdout": definition["holdout"]}, now_ms, started=False)
+
+    def revised(self, changes: Mapping[str, Any], now_ms: int, started: bool) -> "Experiment":
+        """With these fields of the definition changed. It has `started` once it has a pull."""
+        definition = self.definition.changed(changes)
+        columns = [*self.columns, *(arm for arm in definition.arms if arm not in self.column_of)]
+        added = list(range(len(self.columns), len(columns))) if started else []
+        revised: dict[str, Any] = {"definition": definition, "version": self.version + 1, "columns": columns}
+        revised |= {"roster": self.roster + ("arms" in changes), "added_later": self.added_later + added}
+        if "holdout" in changes:
+            # Lift compares sides that ran side by side, so another holdout starts afresh.
+            revised["sides"] = definition.holdout and Sides(control=len(columns), treated=len(columns) + 1)
+            columns += [None, None] if definition.holdout else []
+        if not started:
+            revised["longest_delay"] = definition.window_seconds + definition.grace_seconds
+            revised["step_scale"] = STEP_SCALE_PER_ARM * len(definition.arms)
+        if not (definition.sticky_seconds or definition.attribution):
+            revised["indexed_since_ms"] = None
+        elif not self.indexes_units:
+            revised |= {"has_indexed_units": True, "indexed_since_ms": now_ms if started else self.created_ms}
+        return self.changed(revised)
+
+    @property
+    def indexes_units(self) -> bool:
+        return self.indexed_since_ms is not None
 
     @property
     def etag(self) -> str:

@@ -8,7 +8,6 @@ import math
 import os
 import struct
 from collections.abc import Iterable
-from io import BytesIO
 
 import numpy as np
 
@@ -16,10 +15,11 @@ from afterpull_policies.arrays import Floats, Ints
 from afterpull_policies.evidence.outcome import scaled
 from afterpull_policies.evidence.periods import (
     ALL_ARMS,
-    NO_SLOT,
+    CLUSTERS,
     UNTIMED_STEP,
     Arrivals,
     Blocks,
+    Clusters,
     Periods,
     Sums,
     offer_of,
@@ -27,6 +27,7 @@ from afterpull_policies.evidence.periods import (
     reward_terms,
 )
 
+from .archive import pack, unpack
 from .experiment import Experiment
 from .keys import JOURNAL, PERIODS
 from .record import NO_SIDE, UNANSWERED, Record
@@ -38,6 +39,7 @@ _TABLE, _VERSION = "table", "version"
 _FIELDS = {
     "sign": "b",  # -1 takes back what an earlier state of the pull added
     "slot": "B",
+    "cluster": "B",  # `CLUSTERS` if the pull has no unit
     "step": "H",
     "arm": "H",
     "side": "H",
@@ -67,7 +69,8 @@ def entry(experiment: Experiment, record: Record, sign: int = 1) -> bytes:
     is_timed = record.step != UNTIMED_STEP
     return _ENTRY.pack(
         sign,
-        record.slate[0] + 1 if record.slate else NO_SLOT,
+        record.block_slot,
+        record.unit[-1] % CLUSTERS if record.unit else CLUSTERS,
         record.step,
         record.arm,
         record.side,
@@ -82,9 +85,9 @@ def entry(experiment: Experiment, record: Record, sign: int = 1) -> bytes:
 
 
 def _offer(record: Record) -> int:
-    if record.roster or record.eligible or record.pinned:
-        return offer_of(b"%d:%d:%s" % (record.roster, record.pinned, record.eligible))
-    return ALL_ARMS
+    is_restricted = record.roster or record.eligible or record.pinned
+    arms = b"%d:%d:%s" % (record.roster, record.pinned, record.eligible) if is_restricted else b""
+    return offer_of(arms, record.personalised and not record.pinned)
 
 
 def append(change: Change, entries: Iterable[bytes]) -> None:
@@ -131,6 +134,10 @@ def _add_to_columns(periods: Periods, entries: np.ndarray, block: Ints, column: 
     def add(rows: np.ndarray | slice, terms: dict[str, Floats | float]) -> None:
         signed = {field: amount * entries["sign"][rows] for field, amount in terms.items()}
         periods.add(block[rows], column[rows].astype(np.intp), signed)
+        if has_unit.any():
+            _add_to_clusters(periods, entries["cluster"][rows], column[rows], signed)
+
+    has_unit = entries["cluster"] < CLUSTERS
 
     add(slice(None), pull_terms(entries["time"], weight))
     for kind in ("short", "long"):
@@ -138,28 +145,34 @@ def _add_to_columns(periods: Periods, entries: np.ndarray, block: Ints, column: 
         add(posted, reward_terms(kind, entries[kind][posted], weight[posted]))
 
 
+def _add_to_clusters(periods: Periods, cluster: Ints, column: Ints, terms: dict[str, Floats]) -> None:
+    clusters = periods.clusters = periods.clusters or _no_clusters(periods.table.shape[2])
+    has_unit = cluster < CLUSTERS
+    for field, sums in clusters._asdict().items():
+        if field in terms:
+            np.add.at(sums[:, 0], (cluster[has_unit], column[has_unit]), terms[field][has_unit])
+
+
+def _no_clusters(columns: int) -> Clusters:
+    return Clusters(*np.zeros((len(Clusters._fields), CLUSTERS, 1, columns)))
+
+
 def _encode(periods: Periods) -> bytes:
-    """Numpy's .npz, with only the cells that hold something: most arms have no pulls in most blocks."""
+    """With only the cells that hold something: most arms have no pulls in most blocks."""
     table = periods.table[..., 0]
     block, column = np.nonzero(table.any(axis=0))
-    sums = dict(zip(Sums._fields, table[:, block, column], strict=True))
-    np.savez(
-        file := BytesIO(),
-        keys=periods.keys,
-        spans=periods.spans,
-        arrivals=np.array(periods.arrivals),
-        merged_at=periods.merged_at,
-        cells=np.array([block, column], np.int32),
-        **sums,
-    )
-    return file.getvalue()
+    arrays = {"keys": periods.keys, "spans": periods.spans, "arrivals": periods.arrivals}
+    arrays |= {"cells": np.array([block, column], np.int32), "sums": table[:, block, column]}
+    return pack({"merged_at": periods.merged_at}, arrays | ({"clusters": periods.clusters} if periods.clusters else {}))
 
 
 def _decode(stored: bytes | None, columns: int) -> Periods:
     if stored is None:
         return Periods.empty(1, columns)
-    with np.load(BytesIO(stored)) as arrays:
-        keys, (block, column) = arrays["keys"], arrays["cells"]
-        table = np.zeros((len(Sums._fields), keys.shape[1], columns, 1))
-        table[:, block, column, 0] = [arrays[field] for field in Sums._fields]
-        return Periods(keys, arrays["spans"], table, Arrivals(*arrays["arrivals"]), int(arrays["merged_at"]))
+    words, arrays = unpack(stored)
+    keys, (block, column), clusters = arrays["keys"], arrays["cells"], None
+    table = np.zeros((len(Sums._fields), keys.shape[1], columns, 1))
+    table[:, block, column, 0] = arrays["sums"]
+    if (sums := arrays.get("clusters")) is not None:
+        clusters = Clusters(*np.pad(sums, [(0, 0), (0, 0), (0, 0), (0, columns - sums.shape[-1])]))
+    return Periods(keys, arrays["spans"], table, Arrivals(*arrays["arrivals"]), words["merged_at"], clusters)

@@ -21,6 +21,15 @@ DELAYS = "delays"
 PERIODS = "periods"
 JOURNAL = "journal"
 ROSTERS = "rosters"
+CHANGES = "changes"
+EXAMPLES = "examples"
+LEARNER, NEW_EXAMPLES = "learner", "new"  # here and below, a bucket and then some of its cells
+CONTEXT, SAMPLE, MODEL = "context", "sample", "model"
+EXPORT, AMENDMENT_COUNT, DROPPED_PAGE = "export", "amendments", "dropped"
+UNATTRIBUTED_COUNT = "unattributed"  # a cell of the totals
+UNITS = "u:"
+STRAYS = "x:"  # the events that went to no pull, so that they can be forgotten in turn
+AMENDMENTS = "a:"
 COHORT = "c:"
 PAGE = "p:"
 REQUESTS = "q:"
@@ -31,6 +40,7 @@ PULLS_PER_PAGE = 100  # Redis keeps a hash this small in its compact encoding
 REQUEST_BUCKETS = 32  # per ten minutes, so that none is too large to drop or to back up in one call
 SECRET_LENGTH = 12
 
+_STRAYS_SPAN_MS = 10_000
 _PULL_ID = re.compile(r"([0-9a-f]{12})([0-9a-f]{16})([A-Za-z0-9_-]{12})")
 
 
@@ -75,6 +85,10 @@ def cohort_bucket(cohort: int) -> str:
 
 def pages_from(time_ms: int) -> str:
     return f"{PAGE}{max(time_ms, 0):011x}"
+
+
+def strays_from(time_ms: int) -> str:
+    return f"{STRAYS}{max(time_ms, 0) // _STRAYS_SPAN_MS:011x}"
 
 
 def requests_from(time_ms: int, spans_later: int = 0) -> str:

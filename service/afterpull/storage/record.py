@@ -10,6 +10,7 @@ from typing import NamedTuple
 import orjson
 
 from afterpull_policies.evidence.outcome import Outcome, Reward
+from afterpull_policies.evidence.periods import NO_SLOT
 
 from . import format1
 
@@ -20,6 +21,7 @@ UNANSWERED = Outcome()
 _HEADER = struct.Struct("<QHHIdB")  # step and time, arm, side, roster, propensity, flags
 _TIME_BITS = 48
 _HOLDOUT, _VOID, _LATE, _SECTIONS, _PINNED = (1 << bit for bit in (0, 1, 2, 6, 7))
+_PERSONALISED = 1 << 3  # only beside `_SECTIONS`: format 1 has another use for it
 _LONG_SECTION = 0xFF  # in place of a length: the real one follows
 _LENGTH = struct.Struct("<I")
 _AMOUNT = struct.Struct("<d")
@@ -45,6 +47,7 @@ class Record(NamedTuple):
     propensity: float
     holdout: bool
     pinned: bool = False
+    personalised: bool = False  # a context model had a part in the choice
     eligible: bytes = b""  # a bit for each arm of the roster; empty if the request named no subset
     unit: bytes = b""  # its salted hash
     slate: bytes = b""  # the slot, then the slate's id
@@ -56,12 +59,30 @@ class Record(NamedTuple):
     def slot(self) -> int | None:
         return self.slate[0] if self.slate else None
 
+    @property
+    def block_slot(self) -> int:
+        return NO_SLOT + 1 + self.slate[0] if self.slate else NO_SLOT
+
 
 def encode(record: Record) -> bytes:
-    time_ms, step, arm, side, roster, propensity, holdout, pinned, eligible, unit, slate, context, outcome, body = (
-        record
-    )
-    flags = _SECTIONS | _HOLDOUT * holdout | _PINNED * pinned
+    (
+        time_ms,
+        step,
+        arm,
+        side,
+        roster,
+        propensity,
+        holdout,
+        pinned,
+        personalised,
+        eligible,
+        unit,
+        slate,
+        context,
+        outcome,
+        body,
+    ) = record
+    flags = _SECTIONS | _HOLDOUT * holdout | _PINNED * pinned | _PERSONALISED * personalised
     if eligible:
         body += _section(_Tag.ELIGIBLE, eligible)
     if unit:
@@ -97,6 +118,7 @@ def decode(data: bytes) -> Record:
         propensity,
         holdout=bool(flags & _HOLDOUT),
         pinned=bool(flags & _PINNED),
+        personalised=bool(flags & _SECTIONS and flags & _PERSONALISED),
         eligible=sections.pop(_Tag.ELIGIBLE, b""),
         unit=sections.pop(_Tag.UNIT, b""),
         slate=sections.pop(_Tag.SLATE, b""),

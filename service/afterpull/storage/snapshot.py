@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from afterpull_policies.arrays import Ints
 from afterpull_policies.evidence.evidence import Evidence
 from afterpull_policies.evidence.periods import Periods
@@ -10,6 +12,7 @@ from afterpull_policies.evidence.periods import Periods
 from . import journal
 from .experiment import Experiment, StoredState
 from .keys import DELAYS, TOTALS
+from .model import Published
 from .store import Cells, Wanted
 from .sums import DelaysTable, TotalsTable
 
@@ -24,6 +27,8 @@ class Snapshot:
     state: StoredState
     found: dict[str, Cells]
     now_ms: int
+    published: Published | None = None
+    fitting_failure: str | None = None
 
     @cached_property
     def periods(self) -> Periods:
@@ -34,7 +39,14 @@ class Snapshot:
         columns = len(self.experiment.columns)
         return TotalsTable(columns, self.found[TOTALS]), DelaysTable(columns, self.found[DELAYS])
 
-    def evidence(self, columns: Ints) -> Evidence:
-        experiment, (totals, delays) = self.experiment, (table.of(columns) for table in self._tables)
-        periods = self.periods.of_arms(columns)
-        return Evidence(experiment.rules, totals, experiment.age(self.now_ms), delays, periods)  # type: ignore[arg-type]
+    def evidence(self, columns: Ints, *, without_sides: bool = False) -> Evidence:
+        """`without_sides` leaves the columns of holdouts empty, since their pulls are in their arms' columns too."""
+        experiment, (totals, delays) = self.experiment, self._tables
+        audience = self.published and self.published.model.audience.of_arms(columns)
+        found = totals.of(columns), delays.of(columns), self.periods.of_arms(columns)
+        if without_sides:
+            sides = ~np.isin(columns, experiment.arm_columns)
+            for field in (*found[0], *found[1]):
+                field[:, sides] = 0
+            found[2].table[:, :, sides] = 0
+        return Evidence(experiment.rules, found[0], experiment.age(self.now_ms), *found[1:], audience)

@@ -7,6 +7,7 @@ Everything in one space can be read or changed atomically; nothing is atomic acr
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -51,6 +52,12 @@ class Change:
     add: defaultdict[str, defaultdict[str, float]] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(float))
     )
+
+    def expecting(self, bucket: str, cells: Cells) -> "Change":
+        """A copy to commit, which leaves this one fit for another attempt."""
+        copied = deepcopy(self)
+        copied.expect[bucket] |= cells
+        return copied
 
     def __bool__(self) -> bool:
         return bool(self.drop or self.remove or self.put or any(self.add.values()))

@@ -19,7 +19,12 @@ _named = lru_cache(maxsize=1 << 16)(sum_cell)
 _COUNT_OF = {
     **dict.fromkeys(("short_sum", "short_squares", "closed_short_sum"), "short_count"),
     **dict.fromkeys(("long_sum", "long_squares", "pair_long", "closed_long_sum"), "long_hits"),
-    **{"pair_short": "pair_count", "long_excess": "long_capped", "upload_lag": "long_uploaded"},
+    **{
+        "pair_short": "pair_count",
+        "long_excess": "long_capped",
+        "closed_long_excess": "long_capped",
+        "upload_lag": "long_uploaded",
+    },
 }
 _SUM_ROWS, _COUNT_ROWS = ([Totals._fields.index(it) for it in names] for names in (_COUNT_OF, _COUNT_OF.values()))
 

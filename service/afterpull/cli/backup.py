@@ -1,0 +1,57 @@
+"""`backup` and `restore`, which open a store."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from typer import Argument, Option
+
+from ..schema.problems import InputError
+from ..storage.store import DEFAULT_STORE, Store
+from .terminal import printable, replacing
+
+Result = TypeVar("Result")
+
+_TIMEOUT = 60
+StoreUrl = Annotated[str, Option("--store", envvar="AFTERPULL_STORE", help="A SQLite or Redis URL.")]
+
+
+def backup(file: Annotated[Path, Argument(dir_okay=False)], store: StoreUrl = DEFAULT_STORE) -> None:
+    """Copy everything in a store to a file. An experiment that is taking writes is paused while it is copied."""
+    from ..operations.backup import back_up
+
+    with replacing(file) as out:
+        names = _on_store(store, lambda opened: back_up(opened, out))
+        if not names:  # a mistyped URL must not replace a good backup with an empty one
+            raise InputError("The store has no experiments, so nothing was written. Is --store right?")
+    print(f"Backed up {_listed(names)}.")
+
+
+def restore(
+    file: Annotated[Path, Argument(exists=True, dir_okay=False)],
+    store: StoreUrl = DEFAULT_STORE,
+    skip_existing: Annotated[bool, Option("--skip-existing", help="Pass over experiments that the store has.")] = False,
+) -> None:
+    """Load a backup into a store of any kind. Nothing is ever overwritten."""
+    from ..operations import backup as backups
+
+    restored, skipped = _on_store(store, lambda opened: backups.restore(opened, file, skip_existing=skip_existing))
+    print(f"Restored {_listed(restored)}." + (f" Skipped {_listed(skipped)}." if skipped else ""))
+
+
+def _on_store(url: str, work: Callable[[Store], Awaitable[Result]]) -> Result:
+    from ..storage.urls import store_at
+
+    async def run() -> Result:
+        store = store_at(url, _TIMEOUT)
+        try:
+            return await work(store)
+        finally:
+            await store.close()
+
+    return asyncio.run(run())
+
+
+def _listed(names: list[str]) -> str:
+    return printable(", ".join(names)) or "nothing"

@@ -1,0 +1,133 @@
+"""Keeping an experiment's context model fitted, and the same on every worker."""
+
+import asyncio
+import logging
+import os
+import time
+from contextlib import suppress
+
+from afterpull_policies.models.context.learning import examples_between_fits
+
+from ..engine.lane import Lane
+from ..schema import limits
+from ..schema.problems import Problem
+from ..storage import snapshot
+from ..storage.experiment import Experiment
+from ..storage.keys import CONTEXT, EXAMPLES, LEARNER, MODEL, NEW_EXAMPLES, SAMPLE
+from ..storage.model import Published, decode_published
+from ..storage.snapshot import Snapshot
+from ..storage.store import ABSENT, Cells, Change, StoreUnavailableError
+from .fitting import Fitted, Fitter
+
+# Cells of the learner's bucket.
+_VERSION = "version"
+_LEASE = "lease"  # until when a worker is taken to be fitting
+_SEEN = "seen"
+_DUE = "due"  # from when any new example is worth a fit
+_FAILURE = "failure"
+
+_LEASE_MS = 10_000
+_SHORTEST_INTERVAL_MS = 2_000
+_INTERVAL_PER_FIT = 30  # unless many examples are new, fitting takes at most a thirtieth of the time
+log = logging.getLogger("afterpull")
+
+
+class Learner:
+    """Each example reaches the sample once, whoever fits and whatever dies: a fit commits over the version that it
+    read, or not at all. The lease only spares the other workers from doing the same work.
+    """
+
+    def __init__(self, lane: Lane, fitter: Fitter) -> None:
+        self.published: Published | None = None
+        self.fitting: asyncio.Task[None] | None = None
+        self._lane = lane
+        self._transaction = lane.transaction
+        self._fitter = fitter
+        self._status: Cells = {}
+        self._generation = ""
+
+    @property
+    def failure(self) -> str | None:
+        """Why the latest fit failed, if it did."""
+        return self._status.get(_FAILURE, b"").decode() or None
+
+    def knows(self, experiment: Experiment) -> bool:
+        return self._generation == experiment.generation
+
+    async def refresh(self, experiment: Experiment) -> None:
+        """Take up the latest model."""
+        space = self._transaction.space
+        status = (await space.read({LEARNER: None}))[LEARNER]
+        if not self.knows(experiment) or status.get(_VERSION) != self._status.get(_VERSION):
+            found = await space.read({LEARNER: None, CONTEXT: [MODEL]})
+            status, stored = found[LEARNER], found[CONTEXT].get(MODEL)
+            self.published = await asyncio.to_thread(decode_published, stored) if stored else None
+        self._status, self._generation = status, experiment.generation
+
+    def fit_if_due(self, experiment: Experiment) -> None:
+        now_ms = self._transaction.clock.now_ms()
+        new, seen, due_ms, lease_ms = (float(self._status.get(it, 0)) for it in (NEW_EXAMPLES, _SEEN, _DUE, _LEASE))
+        is_due = new > 0 and (now_ms >= due_ms or new >= examples_between_fits(seen))
+        if is_due and now_ms >= lease_ms and not self._fitter.is_busy:
+            self._fitter.is_busy = True
+            self.fitting = asyncio.create_task(self._fit(experiment))
+
+    async def _fit(self, experiment: Experiment) -> None:
+        try:
+            with suppress(Problem, StoreUnavailableError):  # another round will try again
+                lease = Change()
+                lease.put[LEARNER][_LEASE] = b"%d" % (self._transaction.clock.now_ms() + _LEASE_MS)
+                if await self._commit(experiment, lease, _LEASE, self._status):
+                    await self._fit_with_lease(experiment)
+                    await self.refresh(experiment)
+        finally:
+            self._fitter.is_busy, self.fitting = False, None
+
+    async def _fit_with_lease(self, experiment: Experiment) -> None:
+        transaction, started = self._transaction, time.monotonic()
+        wanted = {**snapshot.WANTED, LEARNER: None, CONTEXT: None, EXAMPLES: None}
+        found = await self._lane.run(lambda: transaction.read(wanted))
+        if (current := transaction.experiment) is None:
+            return
+        change = Change()
+        try:
+            fitted = await self._fitter.fit(
+                Snapshot(current, transaction.head.state, found, transaction.clock.now_ms())
+            )
+        except Exception as error:
+            log.exception("The context model of %r could not be fitted", experiment.name)
+            change.put[LEARNER][_FAILURE] = type(error).__name__.encode()
+        else:
+            change = _storing(experiment, fitted, found[EXAMPLES])
+            interval_ms = max(_SHORTEST_INTERVAL_MS, _INTERVAL_PER_FIT * 1000 * (time.monotonic() - started))
+            change.put[LEARNER][_DUE] = b"%d" % (
+                transaction.clock.now_ms() + min(interval_ms, limits.MODEL_LAG_SECONDS * 1000)
+            )
+        await self._commit(experiment, change, _VERSION, found[LEARNER])
+
+    async def _commit(self, experiment: Experiment, change: Change, cell: str, status: Cells) -> bool:
+        """If that cell is as it was in `status`."""
+        transaction = self._transaction
+
+        async def work() -> bool:
+            found = (await transaction.read({LEARNER: [cell]}))[LEARNER].get(cell, ABSENT)
+            current = transaction.experiment
+            if current is None or current.generation != experiment.generation or found != status.get(cell, ABSENT):
+                return False
+            await transaction.commit(change.expecting(LEARNER, {cell: found}))
+            return True
+
+        return await self._lane.run(work)
+
+
+def _storing(experiment: Experiment, fitted: Fitted, journal: Cells) -> Change:
+    change = Change(remove={EXAMPLES: list(journal), LEARNER: [_LEASE, _FAILURE]})
+    change.put[CONTEXT][SAMPLE] = fitted.sample
+    change.put[LEARNER] = {_VERSION: os.urandom(8).hex().encode(), _SEEN: b"%d" % fitted.seen}
+    change.add[LEARNER][NEW_EXAMPLES] = -fitted.folded
+    if fitted.model:
+        change.put[CONTEXT][MODEL] = fitted.model
+    if fitted.failure:
+        log.error("The context model of %r could not be fitted.\n%s", experiment.name, fitted.failure)
+        change.put[LEARNER][_FAILURE] = fitted.failure.splitlines()[-1].partition(":")[0].encode()
+    return change
