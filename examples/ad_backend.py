@@ -1,9 +1,9 @@
-"""An ad slot with afterpull behind it.
+"""A shop with afterpull behind its home-page banner.
 
     afterpull serve --config examples/experiments.toml
     uvicorn examples.ad_backend:app --port 8001
 
-The pull id travels with the ad: in its link, and then in the order. Nothing else needs to be stored.
+A shopper keeps one banner for a day. The order system knows only users and orders, and the shop stores nothing.
 """
 
 import logging
@@ -18,20 +18,20 @@ from pydantic import BaseModel
 
 from afterpull.client import AsyncClient, ClientError, Feedback
 
+EXPERIMENT = "ads"
 HOUSE_AD = "house-ad"
 MEMBERS_ONLY = "discount"
 HEADLINES = {"free-returns": "Free returns, always", MEMBERS_ONLY: "20% off for members", HOUSE_AD: "See what is new"}
 
-afterpull = AsyncClient(
-    os.environ.get("AFTERPULL_URL", "http://127.0.0.1:8000"),
-    key=os.environ.get("AFTERPULL_KEY"),
-    timeout=float(os.environ.get("AD_BUDGET_SECONDS", 0.25)),
-)
+_service = {"url": os.environ.get("AFTERPULL_URL", "http://127.0.0.1:8000"), "key": os.environ.get("AFTERPULL_KEY")}
+# A page cannot wait, but an upload can.
+for_pages = AsyncClient(**_service, timeout=float(os.environ.get("AD_BUDGET_SECONDS", 0.25)))
+for_orders = AsyncClient(**_service, timeout=10)
 
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    async with afterpull:
+    async with for_pages, for_orders:
         yield
 
 
@@ -39,17 +39,30 @@ app = FastAPI(lifespan=lifespan)
 
 
 class Order(BaseModel):
-    order_id: str
-    pull_id: str
-    total: float
+    order_id: int
+    user: int
+    total: float  # after any refunds
+    refunds: int = 0  # how many there have been
     placed_at: datetime
+
+    def as_feedback(self) -> Feedback:
+        return Feedback(
+            "long",
+            reward=self.total,
+            experiment=EXPERIMENT,
+            unit=self.user,
+            event_id=self.order_id,
+            revision=self.refunds,
+            occurred_at=self.placed_at,
+        )
 
 
 @app.get("/ad")
-async def show_ad(user: str, member: bool = False) -> dict[str, str]:
+async def show_ad(user: int, member: bool = False, device: str | None = None) -> dict[str, str]:
     """If afterpull is away, the page gets the house ad within the time budget."""
     eligible = [ad for ad in HEADLINES if member or ad != MEMBERS_ONLY]
-    pull = await afterpull.select("ads", eligible=eligible, unit=user, fallback=HOUSE_AD)
+    context = {"device": device, "member": member}
+    pull = await for_pages.select(EXPERIMENT, eligible=eligible, context=context, unit=user, fallback=HOUSE_AD)
     return {"headline": HEADLINES[pull.arm], "link": f"/click?pull_id={pull.pull_id or ''}"}
 
 
@@ -61,16 +74,15 @@ async def click(pull_id: str, later: BackgroundTasks) -> RedirectResponse:
 
 async def record_click(pull_id: str | None) -> None:
     try:
-        await afterpull.short(pull_id, 1)
+        await for_pages.short(pull_id, 1)
     except ClientError as error:  # a lost click is a small loss, and the shopper has moved on
         logging.warning("A click was not recorded: %s", error)
 
 
 @app.post("/orders")
-async def upload_orders(orders: list[Order]) -> dict[str, str]:
-    """The nightly upload. If it fails, run it again: each order counts once."""
-    items = (Feedback("long", it.pull_id, it.total, occurred_at=it.placed_at, event_id=it.order_id) for it in orders)
-    receipts = await afterpull.feedback_batch(items)
+async def upload_orders(orders: list[Order]) -> dict[int, str]:
+    """The nightly upload of the orders that were placed or refunded. If it fails, run it again: each counts once."""
+    receipts = await for_orders.feedback_batch(order.as_feedback() for order in orders)
     return {order.order_id: receipt.status for order, receipt in zip(orders, receipts, strict=True)}
 
 

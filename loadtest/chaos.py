@@ -122,6 +122,7 @@ def endure(service: servers.Service, faults: Sequence[Fault], count: int, operat
         workload.let_pass(50)
     workload.check_nothing_is_lost_or_doubled()
     workload.check_nothing_is_half_done()
+    workload.check_the_export_missed_nothing()
     return workload
 
 

@@ -29,6 +29,10 @@ class Entry:
     void: bool = False
 
 
+def _entries(page: dict[str, Any]) -> dict[str, Entry]:
+    return {row["pull_id"]: Entry(row["arm"], row["short"], row["long"], row["void"]) for row in page["pulls"]}
+
+
 class Workload:
     """Runs for the length of its `with` block. Every request is sent again until it is answered."""
 
@@ -37,14 +41,18 @@ class Workload:
         self._client = Client(url, timeout=10, retries=0)
         self._window = window
         self._ledgers: dict[str, dict[str, Entry]] = {name: {} for name in experiments}
+        self._exported: dict[str, dict[str, Entry]] = {name: {} for name in experiments}
+        self._cursors: dict[str, str] = {}
         self._stopping = threading.Event()
-        self._pool = ThreadPoolExecutor(CLIENTS)
+        self._pool = ThreadPoolExecutor(CLIENTS + 1)
 
     def __enter__(self) -> Self:
         for name in self._ledgers:
             terms = {"window_seconds": self._window, "retention_seconds": 86_400, "long_max": 4}
+            terms |= {"sticky_seconds": self._window, "attribution": "last_pull"}
             self._insist(self._client.put_experiment, name, list("abcde"), **terms)
         self._running = [self._pool.submit(self._shop, random.Random(seed)) for seed in range(CLIENTS)]
+        self._running.append(self._pool.submit(self._follow_export))
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -79,9 +87,7 @@ class Workload:
         page, stored = {"next": None}, {}
         while not stored or page["next"]:
             page = self._insist(self._client.pulls, name, after=page["next"], limit=5000)
-            stored |= {
-                row["pull_id"]: Entry(row["arm"], row["short"], row["long"], row["void"]) for row in page["pulls"]
-            }
+            stored |= _entries(page)
             if not stored:
                 break
         return stored
@@ -92,6 +98,7 @@ class Workload:
             name = rng.choice(list(self._ledgers))
             pulls = self._insist(client.select_batch, name, rng.randint(1, 4), request_id=uuid.uuid4().hex)
             self._ledgers[name] |= {pull.pull_id: Entry(pull.arm) for pull in pulls}
+            self._return_and_order(name, rng)
             first, *others = (pull.pull_id for pull in pulls)
             # Quarters add up exactly. The first pull gets single requests, and the others share a batch.
             singles = [Feedback("short", first, rng.randint(0, 4) / 4)]
@@ -101,6 +108,43 @@ class Workload:
                 self._post(name, [item])
             if others:
                 self._post(name, [Feedback("long", pull_id, rng.randint(0, 4) / 4) for pull_id in others])
+
+    def _return_and_order(self, name: str, rng: random.Random) -> None:
+        """A user gets a slate, comes back, orders and is refunded; and may then turn out to be a bot."""
+        client, ledger, unit = self._client, self._ledgers[name], uuid.uuid4().hex
+        asked = {"unit": unit, "context": {"device": rng.choice("pq")}}
+        slates = [self._insist(client.select_slate, name, 2, request_id=uuid.uuid4().hex, **asked) for _ in range(2)]
+        assert not slates[1][0].repeat or [it.pull_id for it in slates[0]] == [it.pull_id for it in slates[1]]
+        ledger |= {pull.pull_id: Entry(pull.arm) for slate in slates for pull in slate}
+        amounts = {revision: rng.randint(0, 4) / 4 for revision in rng.sample(range(3), 2)}
+        for revision, amount in amounts.items():
+            order = Feedback("long", reward=amount, experiment=name, unit=unit, event_id="order", revision=revision)
+            [receipt] = self._insist(client.feedback_batch, [order])
+            if receipt.pull_id in ledger and (revision == max(amounts) or ledger[receipt.pull_id].long is None):
+                ledger[receipt.pull_id].long = amount
+        if rng.random() < 0.1:
+            self._insist(client.void_pulls, name, unit=unit)
+            for pull in (*slates[0], *slates[1]):
+                ledger[pull.pull_id].void = True
+
+    def _follow_export(self) -> None:
+        """Resumes the settled export again and again, as a warehouse would."""
+        while not self._stopping.wait(0.5):
+            self._export_more()
+
+    def _export_more(self) -> None:
+        for name, rows in self._exported.items():
+            while True:
+                page = self._insist(self._client.pulls, name, after=self._cursors.get(name), settled=True)
+                rows |= _entries(page)
+                self._cursors[name] = page["next"]
+                if not page["pulls"]:
+                    break
+
+    def check_the_export_missed_nothing(self) -> None:
+        time.sleep(self._window + 1)
+        self._export_more()
+        assert self._exported == {name: self._stored(name) for name in self._ledgers}
 
     def _post(self, name: str, items: list[Feedback]) -> None:
         for item, receipt in zip(items, self._insist(self._client.feedback_batch, items), strict=True):

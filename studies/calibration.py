@@ -1,8 +1,9 @@
-"""Whether stats can be trusted: `python -m studies.calibration [intervals | current | verdicts [NAME ...]]`."""
+"""Whether stats can be trusted: `python -m studies.calibration [intervals|current|verdicts|power|personalised]`."""
 
 import math
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,16 +20,17 @@ from .parallel import in_parallel
 from .worlds import varied_worlds
 
 MOMENTS = (0.1, 0.3, 1.0)  # shares of the run
-INTERVAL_RUNS, EXPERIMENTS = 40, 500
+INTERVAL_RUNS, EXPERIMENTS = 6, 500
 ROUNDS, DAY, LOOK_EVERY = 50_000, 7_000, 100
+EQUAL_ROUNDS = 22_000  # for identical arms, whose every look is costly
 LATE = {"kind": "lognormal", "median": 500, "sigma": 1}
 REVENUE = {"kind": "beta", "a": 1.5, "b": 30, "chance": 0.05}
 
 
 def looks(world: Any, policy: str, seed: int, rounds: Sequence[int]) -> Iterator[Evidence]:
-    """One run's evidence at each of these rounds, which are multiples of 100."""
+    """One run's evidence at each of these rounds."""
     simulator = Simulator(environment_of(world), policy, 1, seed, periods=True)
-    for _ in simulator.stretches(LOOK_EVERY):
+    for _ in simulator.stretches(math.gcd(*rounds)):
         if simulator.round in rounds:
             yield simulator.evidence()
 
@@ -57,10 +59,10 @@ def coverage(world: Any, policy: str = "thompson", runs: int = INTERVAL_RUNS) ->
 
 
 def intervals() -> None:
-    found = dict(zip(SCENARIOS, in_parallel(coverage, SCENARIOS), strict=True))
-    found["the ten, under ucb"] = np.mean(in_parallel(coverage, SCENARIOS, policy="ucb", runs=5), axis=0)
-    varied = [world for _, world in varied_worlds(60, seed=0)]
-    found["60 random scenarios"] = np.mean(in_parallel(coverage, varied, runs=3), axis=0)
+    ten = np.array(in_parallel(coverage, SCENARIOS))
+    found = {"the ten scenarios": ten.mean(axis=0), "the lowest of them": ten.min(axis=0)}
+    varied = [world for _, world in varied_worlds(30, seed=0)]
+    found["30 random scenarios"] = np.mean(in_parallel(coverage, varied, runs=1), axis=0)
     columns = [f"after {moment:.0%}" for moment in MOMENTS]
     print_table(["scenario", *columns], ([name, *(f"{it:.0%}" for it in one)] for name, one in found.items()))
 
@@ -96,7 +98,7 @@ CHANGING = {
 }
 
 
-def current_coverage(world: Any, policy: str = "thompson", runs: int = 20) -> np.ndarray:
+def current_coverage(world: Any, policy: str = "thompson", runs: int = 8) -> np.ndarray:
     """How often the current short and long intervals hold the truth, just before and just after each midnight."""
     scenario, in_time = environment_of(world), share_within_window(world)
     rounds = [midnight + offset for midnight in range(2 * DAY, scenario.rounds, DAY) for offset in (-100, 100)]
@@ -118,26 +120,36 @@ def current() -> None:
     print_table(["world", *columns], ([name, *(f"{it:.0%}" for it in one)] for name, one in found))
 
 
+def equal(longs: list[Any] = EQUAL, **terms: Any) -> dict[str, Any]:
+    return contest(longs, **{"rounds": EQUAL_ROUNDS, **terms})
+
+
 CONTESTS = {
-    "steady": (contest(EQUAL), "thompson"),
-    "all rates triple": (contest(EQUAL, **step(3)), "thompson"),
-    "daily seasons": (contest(EQUAL, **SEASONS), "thompson"),
-    "unequal eligibility": (contest(EQUAL, **UNEQUAL_ELIGIBILITY), "thompson"),
-    "nightly uploads": (contest(EQUAL, **NIGHTLY), "thompson"),
-    "0.15 against 0.1": (contest([0.15, 0.1]), "thompson"),
-    "0.15 against 0.1, uniform": (contest([0.15, 0.1]), "uniform"),
-    "steady, uniform": (contest(EQUAL), "uniform"),
-    "all rates triple, ucb": (contest(EQUAL, unreported="ignore", **step(3)), "ucb"),
-    "revenue": (contest([REVENUE] * 2), "thompson"),
-    "rare rewards, uniform": (contest([0.005] * 2), "uniform"),
-    "ignore, κ = 0.5, all rates fall": (contest(EQUAL, unreported="ignore", kappa=0.5, **step(0.4)), "thompson"),
+    "steady": (equal(), "thompson"),
+    "all rates triple": (equal(**step(3)), "thompson"),
+    "daily seasons": (equal(**SEASONS), "thompson"),
+    "unequal eligibility": (equal(**UNEQUAL_ELIGIBILITY), "thompson"),
+    "nightly uploads": (equal(**NIGHTLY), "thompson"),
+    "3 arms in 2 slots": (equal([0.1] * 3, slots=[1, 0.4], rounds=EQUAL_ROUNDS // 2), "thompson"),
+    "all rates triple, ucb": (equal(unreported="ignore", **step(3)), "ucb"),
+    "revenue, uniform": (equal([REVENUE] * 2), "uniform"),
 }
+UNEQUAL = (contest([0.15, 0.1]), "thompson")
+# Each arm is best for one half of the visitors, and the halves differ in worth. Over all visitors the arms are equal.
+CROSSED = equal(
+    contexts=[
+        {"context": {"half": "rich"}, "short": [2, 1.4], "long": [2, 1.4]},
+        {"context": {"half": "poor"}, "short": [0.3, 0.9], "long": [0.3, 0.9]},
+    ]
+)
 
 
-def share_with_a_winner(contested: tuple[Any, str], experiments: int = EXPERIMENTS, every: int = LOOK_EVERY) -> float:
+def share_with_a_winner(
+    contested: tuple[Any, str], experiments: int = EXPERIMENTS, every: int = LOOK_EVERY, seed: int = 0
+) -> float:
     """The verdict is asked for again and again, and one answer that names a winner counts."""
     world, policy = contested
-    simulator = Simulator(environment_of(world), policy, experiments, seed=0, periods=True)
+    simulator = Simulator(environment_of(world), policy, experiments, seed, periods=True)
     named = np.zeros(experiments, bool)
     for _ in simulator.stretches(every):
         if simulator.round % every == 0:
@@ -152,7 +164,18 @@ def verdicts(*names: str) -> None:
     print_table(["experiment", "ever named a winner"], zip(names, (f"{it:.1%}" for it in found), strict=True))
 
 
+def power() -> None:
+    """Looking only every 1,000 rounds can only understate it."""
+    shares = in_parallel(partial(share_with_a_winner, UNEQUAL, EXPERIMENTS // 2, 1_000), range(2))
+    print(f"0.15 against 0.1: a winner in {np.mean(shares):.0%}")
+
+
+def personalised() -> None:
+    named = in_parallel(partial(share_with_a_winner, (CROSSED, "thompson"), 1, 1_000), range(60))
+    print(f"Arms that are equal overall, but shown to different people: a winner in {sum(named):.0f} of {len(named)}")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (intervals, current, verdicts)}
+    parts = {part.__name__: part for part in (intervals, current, verdicts, power, personalised)}
     for chosen in sys.argv[1:2] or parts:
         parts[chosen](*sys.argv[2:])

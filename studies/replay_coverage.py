@@ -3,13 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
 from afterpull.offline import replay
+from afterpull_policies.offline.replay import _Player
 
 from .markdown import print_table
+from .parallel import in_parallel
 
+TRIALS = 100
 MEANS = np.array([0.1, 0.15, 0.2, 0.3])
 UNEQUAL = np.array([0.6, 0.25, 0.1, 0.05])  # the best arm is the rarest
 COLUMNS: dict[str, Any] = {name: name for name in ("arm", "short", "long", "delay", "propensity")}
@@ -46,7 +50,56 @@ def coverage(
     return {name: hits / trials for name, hits in covered.items()}
 
 
+SLOTS = np.array([0.6, 1.0, 0.3])
+BY_SIDE = np.array([MEANS, MEANS[::-1]])
+
+
+def covers_in_slots(trial: int, rows: int = 3_000) -> dict[str, bool]:
+    """The log favours the worst arm in the best slot, so ignoring slots would mislead."""
+    rng = np.random.default_rng(trial)
+    slot = np.arange(rows) % len(SLOTS)
+    shift = np.array([1, 0, 2])[slot]
+    rank = rng.choice(len(MEANS), rows, p=UNEQUAL)
+    arm = (rank + shift) % len(MEANS)
+    log = {"arm": arm, "slot": slot, "propensity": UNEQUAL[rank], "long": rng.random(rows) < MEANS[arm] * SLOTS[slot]}
+    return _covers(log, np.tile(MEANS, (rows, 1)) * SLOTS[slot, None], trial, slot="slot")
+
+
+def covers_with_context(trial: int, rows: int = 3_000) -> dict[str, bool]:
+    rng = np.random.default_rng(trial)
+    side, arm = rng.integers(2, size=rows), rng.choice(len(MEANS), rows, p=UNEQUAL)
+    log = {"arm": arm, "side": side == 1, "propensity": UNEQUAL[arm], "long": rng.random(rows) < BY_SIDE[side, arm]}
+    return _covers(log, BY_SIDE[side], trial, context=["side"])
+
+
+def _covers(log: dict[str, Any], means: np.ndarray, seed: int, **columns: Any) -> dict[str, bool]:
+    """`means` has each arm's true mean in each row. The policy's probabilities are watched as it is replayed."""
+    truths, probabilities = [], _Player.probabilities
+
+    def watched(player: _Player, rows: slice) -> np.ndarray:
+        by_row = probabilities(player, rows)
+        truths.extend((by_row * means[rows]).sum(axis=1))
+        return by_row
+
+    with patch.object(_Player, "probabilities", watched):
+        result = replay(
+            log, ["uniform", "thompson"], arm="arm", long="long", propensity="propensity", seed=seed, **columns
+        )
+    found = zip(result.policies.items(), np.reshape(truths, (len(result.policies), -1)).mean(axis=1), strict=True)
+    return {name: value.interval[0] <= truth <= value.interval[1] for (name, value), truth in found}
+
+
+def _plain(log: tuple[bool, np.ndarray]) -> dict[str, float]:
+    return coverage(["uniform", "thompson"], log[0], TRIALS, 3_000, log[1])
+
+
 if __name__ == "__main__":
-    logs = {"equal": (False, MEANS), "unequal": (True, MEANS), "unequal, rare rewards": (True, MEANS / 10)}
-    found = [coverage(["uniform", "ucb", "thompson"], unequal, 200, 4000, means) for unequal, means in logs.values()]
-    print_table(["estimate", *logs], ([name, *(f"{one[name]:.1%}" for one in found)] for name in found[0]))
+    logs = {"unequal propensities": (True, MEANS), "the same, rare rewards": (True, MEANS / 10)}
+    found = dict(zip(logs, in_parallel(_plain, logs.values()), strict=True))
+    for name, covers in (("slots", covers_in_slots), ("context", covers_with_context)):
+        trials = in_parallel(covers, range(TRIALS))
+        found[name] = {policy: np.mean([trial[policy] for trial in trials]) for policy in trials[0]}
+    print_table(
+        ["logs", "uniform", "thompson"],
+        ([name, f"{it['uniform']:.0%}", f"{it['thompson']:.0%}"] for name, it in found.items()),
+    )

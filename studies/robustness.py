@@ -1,38 +1,38 @@
-"""`thompson` against `wait` in random scenarios: `python -m studies.robustness [SEED]`."""
+"""`thompson` against the best baseline in random scenarios: `python -m studies.robustness [SEED]`."""
 
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from statistics import geometric_mean
 from typing import Any
 
 from afterpull.offline import simulate
 
 from .markdown import print_table
-from .worlds import ARMS, DELAYS, LINKS, varied_worlds
+from .parallel import in_parallel
+from .worlds import ARMS, CHANGES, LINKS, drifting_worlds, varied_worlds
 
-WORLDS, RUNS = 90, 20
+WORLDS, DRIFTING_WORLDS, RUNS = 60, 20, 4
+BASELINES = ["wait", "eager", "short-only", "delay-only"]
 
 
-def regrets(world: dict[str, Any]) -> list[float]:
-    return [result.regret for result in simulate(world, ["thompson", "wait", "uniform"], runs=RUNS).values()]
+def regrets(world: dict[str, Any]) -> dict[str, float]:
+    return {name: result.regret for name, result in simulate(world, ["thompson", *BASELINES], runs=RUNS).items()}
+
+
+def row(family: str, found: list[dict[str, float]]) -> list[object]:
+    to_best = [it["thompson"] / min(it[name] for name in BASELINES) for it in found]
+    to_each = (f"{geometric_mean(it['thompson'] / it[name] for it in found):.2f}" for name in BASELINES)
+    return [family, len(found), *to_each, f"{geometric_mean(to_best):.2f}", f"{max(to_best):.1f}"]
 
 
 if __name__ == "__main__":
-    labels, worlds = zip(*varied_worlds(WORLDS, int(sys.argv[1]) if sys.argv[1:] else 0), strict=True)
-    with ProcessPoolExecutor() as pool:
-        found = list(zip(labels, pool.map(regrets, worlds), strict=True))
-    families = {"all": "", "revenue": "revenue"} | {f"{link} link": f" {link} link" for link in LINKS}
-    families |= {f"delay {delay}": f"delay {delay}" for delay in DELAYS} | {
-        f"{arms} arms": f" {arms} arms" for arms in ARMS
+    seed = int(sys.argv[1]) if sys.argv[1:] else 0
+    labels, worlds = zip(*varied_worlds(WORLDS, seed), *drifting_worlds(DRIFTING_WORLDS, seed), strict=True)
+    results = [(f" {label}", it) for label, it in zip(labels, in_parallel(regrets, worlds), strict=True)]
+    steady, drifting = results[:WORLDS], results[WORLDS:]
+    marks = ["", "revenue", *(f"{link} link" for link in LINKS), "delay by reward", *(f"{it} arms" for it in ARMS[::5])]
+    families = {f"steady, {mark or 'all'}": [it for label, it in steady if f" {mark}" in label] for mark in marks}
+    families |= {
+        f"drifting, {mark or 'all'}": [it for label, it in drifting if mark in label] for mark in ("", *CHANGES)
     }
-    rows = []
-    for family, mark in families.items():
-        ratios = [ours / wait for label, (ours, wait, _) in found if mark in f" {label}"]
-        rows.append(
-            [family, len(ratios), f"{geometric_mean(ratios):.2f}", sum(it > 1 for it in ratios), f"{max(ratios):.2f}"]
-        )
-    print_table(["family", "scenarios", "thompson ÷ wait", "lost", "worst"], rows)
-    worst = sorted(found, key=lambda it: it[1][1] / it[1][0])[:8]
-    print_table(
-        ["worst cases", "thompson", "wait", "uniform"], ([label, *(f"{it:.3g}" for it in one)] for label, one in worst)
-    )
+    columns = ["family", "scenarios", *(f"÷ {name}" for name in BASELINES), "÷ the best of them", "worst"]
+    print_table(columns, (row(family, found) for family, found in families.items() if found))

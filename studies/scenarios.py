@@ -5,18 +5,23 @@ With no policies named it compares `thompson` with the baselines, and redraws th
 
 import sys
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
+
+import numpy as np
 
 from afterpull.offline import Simulation, simulate
 from afterpull.offline.simulating import SCENARIOS
 
+from .calibration import DAY
 from .markdown import print_table
+from .parallel import in_parallel
 from .plots import draw_curves, panels
+from .traffic import shown
 
-HEADLINE = ["thompson", "wait", "eager", "short-only"]
+HEADLINE = ["thompson", "wait", "eager", "short-only", "delay-only"]
+RUNS = 60
+UPLOADED = ("ad-funnel", "clickbait")
 PLOTTED = {
     "ad-funnel": "clicks predict purchases",
     "clickbait": "the most clicked ads do not sell",
@@ -25,9 +30,7 @@ PLOTTED = {
 
 
 def compare(policies: Sequence[str], runs: int) -> dict[str, dict[str, Simulation]]:
-    with ProcessPoolExecutor() as pool:
-        results = pool.map(partial(simulate, policies=policies, runs=runs, exact=True), SCENARIOS)
-        return dict(zip(SCENARIOS, results, strict=True))
+    return dict(zip(SCENARIOS, in_parallel(simulate, SCENARIOS, policies=policies, runs=runs, exact=True), strict=True))
 
 
 def plot(results: Mapping[str, Mapping[str, Simulation]]) -> None:
@@ -43,16 +46,16 @@ if __name__ == "__main__":
         rows = ([name, *(f"{result.regret:.0f}" for result in one.values())] for name, one in found.items())
         print_table(["scenario", *sys.argv[1:]], rows)
     else:
-        found = compare(HEADLINE, runs=100)
-        ratios = {name: one["thompson"].regret / one["wait"].regret for name, one in found.items()}
-        rows = (
-            [
-                name,
-                *(f"{it.regret:.0f} ± {it.interval[1] - it.regret:.0f}" for it in one.values()),
-                f"{ratios[name]:.2f}",
-            ]
-            for name, one in found.items()
-        )
-        print_table(["scenario", *HEADLINE, "thompson ÷ wait"], rows)
-        print(f"\nGeometric mean of the ratios: {geometric_mean(ratios.values()):.3f}")
+        found = compare(HEADLINE, RUNS)
+        regrets = np.array([[result.regret for result in one.values()] for one in found.values()])
+        ratios = regrets[:, :1] / np.column_stack([regrets[:, 1:], regrets[:, 1:].min(axis=1)])
+        rows = [
+            [name, *map(shown, one.values()), f"{it[-1]:.2f}"]
+            for (name, one), it in zip(found.items(), ratios, strict=True)
+        ]
+        rows.append(["thompson ÷ that, geometric mean", "", *(f"{geometric_mean(column):.2f}" for column in ratios.T)])
+        print_table(["scenario", *HEADLINE, "thompson ÷ the best baseline"], rows)
         plot(found)
+        uploaded = in_parallel(simulate, UPLOADED, policies=["thompson"], runs=RUNS, upload_every=DAY)
+        for name, result in zip(UPLOADED, uploaded, strict=True):
+            print(f"{name}, with uploads every {DAY:,} rounds: {shown(result['thompson'])}")

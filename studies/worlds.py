@@ -8,6 +8,8 @@ import numpy as np
 LINKS = ("proportional", "noisy", "clickbait", "unrelated", "inverse")
 DELAYS = ("lognormal", "advertising", "fixed", "by arm", "by reward", "none")
 ARMS = (2, 3, 5, 10, 30, 100)
+CHANGES = ("the leader falls", "the leader's sales fall", "a loser rises", "all rates move", "arms wander")
+_LONGEST_WINDOW = 0.25  # of the run
 
 
 def varied_worlds(count: int, seed: int) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -20,12 +22,14 @@ def varied_worlds(count: int, seed: int) -> Iterator[tuple[str, dict[str, Any]]]
         rounds = 20_000 if rate > 0.5 else 100_000
         short = rate * rng.uniform(0.4, 1, arms)
         long = np.minimum(_long_means(link, short, rng) * rng.choice([0.2, 0.6]), 0.95)
-        typical = rounds * rng.choice([0.01, 0.05, 0.15])
+        typical, delays_per_window = rounds * rng.choice([0.01, 0.05, 0.15]), 30 if delay == "advertising" else 10
+        if zero:  # a window that outlasted the run would leave `wait` nothing to learn from
+            typical = min(typical, rounds * _LONGEST_WINDOW / delays_per_window)
         world = {
             "rounds": rounds,
             "kappa": 0 if revenue else float(rng.choice([0, 0, 0.1])),
             "unreported": "zero" if zero else "ignore",
-            "window": (30 if delay == "advertising" else 10) * typical if zero else None,
+            "window": delays_per_window * typical if zero else None,
             "link": "funnel" if (long <= short).all() and rng.random() < 0.7 else "independent",
             "arms": [
                 {
@@ -39,6 +43,32 @@ def varied_worlds(count: int, seed: int) -> Iterator[tuple[str, dict[str, Any]]]
         }
         label = f"{arms} arms, {link} link, delay {delay}, short rate {rate}, {world['unreported']}"
         yield label + ", revenue" * revenue, world
+
+
+def drifting_worlds(count: int, seed: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    rng = np.random.default_rng([seed, 1])
+    for number, (label, world) in enumerate(varied_worlds(count, seed + 1)):
+        change = CHANGES[(number + number // len(LINKS)) % len(CHANGES)]
+        longs = np.array(
+            [arm["long"]["chance"] if isinstance(arm["long"], dict) else arm["long"] for arm in world["arms"]]
+        )
+        yield f"{label}, {change}", world | {"drift": _drift(change, longs, world["rounds"], rng)}
+
+
+def _drift(change: str, longs: np.ndarray, rounds: int, rng: np.random.Generator) -> list[dict[str, Any]]:
+    if change == "arms wander":
+        walk = np.exp(rng.normal(0, 0.06, (40, len(longs))).cumsum(axis=0)).tolist()
+        return [{"round": at * rounds // 40, "short": factors, "long": factors} for at, factors in enumerate(walk)]
+    factors = np.ones(len(longs))
+    if change == "all rates move":
+        factors *= rng.choice([0.4, 1.4])
+    elif change == "a loser rises":
+        loser = rng.choice(longs.argsort()[:-1])
+        factors[loser] = rng.uniform(1.2, 1.6) * longs.max() / longs[loser]
+    else:
+        factors[longs.argmax()] = rng.uniform(0.2, 0.6)
+    short = None if change == "the leader's sales fall" else factors.tolist()
+    return [{"round": int(rounds * rng.uniform(0.2, 0.6)), "short": short, "long": factors.tolist()}]
 
 
 def _long_means(link: str, short: np.ndarray, rng: np.random.Generator) -> np.ndarray:

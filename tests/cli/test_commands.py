@@ -8,6 +8,7 @@ import pytest
 
 from afterpull.cli import main
 from afterpull.client import Client
+from loadtest import servers
 from tests.harness import afterpull
 
 ARMS = ["[bold]a", "=1+1"]
@@ -87,3 +88,24 @@ def test_serve_leaves_another_programs_database_alone(tmp_path):
     before = path.read_bytes()
     ended = afterpull("serve", "--port", 0, cwd=tmp_path)
     assert ended.returncode == 1 and "afterpull.db" in ended.stderr and path.read_bytes() == before
+
+
+def test_patch_changes_void_and_a_resumed_export(live_service, tmp_path):
+    def run(*arguments):
+        ended = afterpull(*arguments, "--url", live_service.url)
+        assert ended.returncode == 0, ended.stderr
+        return ended.stdout
+
+    def exported():
+        return run("export", "resumed", "-o", tmp_path / "pulls", "--resume", "--format", "jsonl")
+
+    with Client(live_service.url, timeout=30) as client:
+        client.put_experiment("resumed", ["007"], window_seconds=0.5, retention_seconds=600)
+        assert json.loads(run("patch", "resumed", "pinned=007", "explore_floor=0.1"))["pinned"] == "007"
+        client.select_batch("resumed", 3, unit="bot")
+        servers.wait_until(lambda: not client.stats("resumed")["pending"], "the pulls to close")
+    assert "explore_floor" in run("changes", "resumed")
+    assert (exported(), exported()) == ("Exported 3 rows.\n", "Exported 0 rows.\n")
+    assert (run("void", "resumed", "--unit", "bot"), exported()) == ("Voided 3 pulls.\n", "Exported 3 rows.\n")
+    parts = [path.read_text().splitlines() for path in sorted(tmp_path.glob("pulls/*.jsonl"))]
+    assert [[json.loads(line)["void"] for line in part] for part in parts] == [[False] * 3, [True] * 3]

@@ -1,10 +1,13 @@
 import inspect
+import math
 import socket
 import subprocess
 import sys
+import uuid
 from datetime import UTC, datetime
 
 import httpx
+import numpy as np
 import pytest
 
 from afterpull.client import ApiError, AsyncClient, Client, Feedback, Pull, UnavailableError
@@ -80,6 +83,22 @@ async def test_the_whole_life_of_an_experiment(client_for, live_service, name):
     with pytest.raises(ApiError) as refused:
         await client.get_experiment(name)
     assert (refused.value.status, refused.value.kind) == (404, "unknown_experiment")
+
+
+async def test_users_slates_context_and_changes(client_for, live_service, name):
+    client, user = client_for(live_service.url), uuid.uuid4()
+    await client.put_experiment(name, {"a", "b", "c"}, only_if_new=True, explore_floor=0.1)
+    with pytest.raises(ApiError, match="exists already"):
+        await client.put_experiment(name, ["z"], only_if_new=True)
+    assert (await client.patch_experiment(name, sticky_seconds=60, attribution="last_pull"))["explore_floor"] == 0.1
+    slate = await client.select_slate(name, 2, unit=user, context={"age": np.int64(31), "score": math.nan})
+    assert [(it.slot, it.repeat) for it in await client.select_slate(name, 2, unit=user)] == [(0, True), (1, True)]
+    order = {"experiment": name, "unit": user, "event_id": 7, "arm": slate[1].arm}
+    assert (await client.long(reward=1, **order)).pull_id == slate[1].pull_id
+    items = [Feedback("long", reward=it, revision=1, **order) for it in (math.nan, 0.5)]
+    assert [it.status for it in await client.feedback_batch(items)] == ["invalid", "recorded"]
+    assert (await client.preview(name, eligible=("a",)), len(await client.changes(name))) == ({"a": 1}, 1)
+    assert await client.void_pulls(name, unit=user) == 2
 
 
 async def test_a_retry_after_a_lost_answer_counts_once(client_for, live_service, name):

@@ -1,14 +1,16 @@
 import sys
+from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 
 import httpx
 import numpy as np
+import pytest
 
 from afterpull.client import Client
 from afterpull.offline import simulate
 from afterpull.server.settings import Settings
-from examples import traffic
+from examples import carousel, traffic
 from loadtest import servers
 
 EXAMPLES = Path(traffic.__file__).parent
@@ -23,19 +25,30 @@ def test_the_ad_backend_records_a_sale_once_and_outlives_an_outage(tmp_path):
         Client(service.url, timeout=30) as client,
     ):
         ads = [shopper.get("/ad", params={"user": user}).json() for user in range(12)]
+        assert [shopper.get("/ad", params={"user": 0}).json() for _ in range(30)] == [ads[0]] * 30
         assert shopper.get(ads[0]["link"]).is_redirect
-        pull_id = ads[0]["link"].partition("=")[2]
-        order = {"order_id": "1", "pull_id": pull_id, "total": 60, "placed_at": datetime.now(UTC).isoformat()}
-        uploads = [shopper.post("/orders", json=[order]).json() for _ in range(2)]
         servers.wait_until(lambda: any(row["short"] for row in client.pulls("ads")["pulls"]), "the click")
+        now = datetime.now(UTC).isoformat()
+        orders = [{"order_id": number, "user": number, "total": 60, "placed_at": now} for number in range(1001)]
+        uploads = [Counter(shopper.post("/orders", json=orders).json().values()) for _ in range(2)]
+        assert uploads == [{"recorded": 12, "unattributed": 989}, {"duplicate": 12, "unattributed": 989}]
+        assert shopper.post("/orders", json=[orders[0] | {"total": 20, "refunds": 1}]).json() == {"0": "recorded"}
 
-        assert uploads == [{"1": "recorded"}, {"1": "duplicate"}]
         rows = {row["pull_id"]: row for row in client.pulls("ads")["pulls"]}
-        assert (rows[pull_id]["short"], rows[pull_id]["long"], len(rows)) == (1, 60, 12)
+        first = rows[ads[0]["link"].partition("=")[2]]
+        assert (first["short"], first["long"], len(rows), client.stats("ads")["unattributed"]) == (1, 20, 12, 989)
         assert "discount" not in {row["arm"] for row in rows.values()}
+        # The service fits its context model in a process of its own.
+        servers.wait_until(lambda: client.stats("ads")["context"], "a context model")
 
         service.kill()
         assert shopper.get("/ad?user=1").json() == {"headline": "See what is new", "link": "/click?pull_id="}
+
+
+@pytest.mark.slow
+def test_the_carousel_puts_the_best_item_in_the_best_slot(live_service):
+    with Client(live_service.url, timeout=30) as client:
+        assert carousel.run(client, visits=1_200)[1] == "kettle"
 
 
 def test_the_example_config_is_valid():

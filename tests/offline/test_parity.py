@@ -49,3 +49,33 @@ async def test_same_evidence_and_decisions(api, clock, policy, unreported):
     np.testing.assert_array_equal(live.periods.keys, offline.periods.keys)
     np.testing.assert_allclose(live.periods.table, offline.periods.table, atol=1e-9)
     np.testing.assert_allclose(live.periods.arrivals, offline.periods.arrivals)
+
+
+@one_store
+@pytest.mark.parametrize("slots", [[], [0.5, 1]], ids=["single pulls", "slates"])
+async def test_same_context_model_and_decisions(api, clock, slots):
+    """The service's learner is woken when the simulator's has fitted."""
+    delay = {"kind": "geometric", "mean": 15}
+    arms = [{"name": name, "short": 0.5, "long": 0.3, "delay": delay} for name in "abc"]
+    contexts = [
+        {"context": {"side": side, "size": size}, "short": [size, 1, 1 / size]} for side, size in (("l", 2), ("r", 0.5))
+    ]
+    world = {"rounds": 250, "window": 64, "unreported": "zero", "arms": arms, "contexts": contexts, "slots": slots}
+    await api.define("abc", window_seconds=64)
+    simulator, due, published = Simulator(environment_of(world), "thompson", runs=1, seed=0), defaultdict(list), None
+    for now, arms, propensities, posted, visits in simulator.stretches():
+        if simulator.context_model is not published:
+            published = simulator.context_model
+            await api.learn()
+        asked = {"context": visits.contexts[0]}
+        pulls = await api.slate(len(slots), **asked) if slots else [await api.select(**asked)]
+        assert [pull["arm"] for pull in pulls] == ["abc"[arm] for arm in arms[:, 0]]
+        assert [pull["propensity"] for pull in pulls] == pytest.approx(propensities[:, 0], rel=1e-5)
+        for pull, short, long, wait in zip(pulls, *(part[:, 0].tolist() for part in posted), strict=True):
+            due[now].append(("short", pull, short))
+            due[now + wait].append(("long", pull, long))
+        for kind, rewarded, reward in due.pop(now):
+            assert math.isnan(reward) or ok(await api.feedback(kind, rewarded, reward))
+        clock.advance(1)
+    live = (await api.worker.snapshot("ads")).published.model
+    np.testing.assert_allclose(live.weights, published.weights, atol=1e-3)

@@ -1,9 +1,13 @@
+import json
+
 import numpy as np
 import polars as pl
 import pytest
 
 from afterpull.offline import InputError, replay
-from studies.replay_coverage import COLUMNS, MEANS, coverage, generated_log
+from afterpull.offline.features import feature_roles
+from afterpull.offline.reading import Terms, read_log
+from studies.replay_coverage import COLUMNS, MEANS, coverage, covers_in_slots, covers_with_context, generated_log
 
 
 def test_values_match_a_log_small_enough_to_work_out_by_hand():
@@ -76,3 +80,20 @@ def test_it_warns_of_pulls_that_are_too_young():
 def test_options_that_cannot_work_are_explained(options, cause):
     with pytest.raises(InputError, match=cause):
         replay(generated_log(np.random.default_rng(0), 50, unequal=False), ["ucb"], **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("covers", [covers_in_slots, covers_with_context])
+def test_intervals_cover_the_truth_with(covers):
+    assert np.mean([list(covers(trial, rows=1200).values()) for trial in range(12)]) >= 0.85
+
+
+def test_features_are_read_from_a_file_as_numbers_or_as_categories(tmp_path):
+    rows = ["ad;sale;age;zip;member", "a;1;31,5;01000;true", "b;0;;75000;false", "a;0;40;;true"]
+    (path := tmp_path / "log.csv").write_text("\n".join(rows))
+    columns = {"arm": "ad", "long": "sale"} | feature_roles(["age", "zip", "member"])
+    assert [json.loads(it) for it in read_log(path, columns, Terms()).log.contexts] == [
+        {"age": 31.5, "zip": "01000", "member": "true"},
+        {"zip": "75000", "member": "false"},
+        {"age": 40, "member": "true"},
+    ]

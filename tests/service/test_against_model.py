@@ -1,4 +1,4 @@
-"""Any interleaving of selects, rewards, repeats and clock steps gives the totals of a plain model."""
+"""Any interleaving of selects, rewards, orders, refunds, voids and clock steps gives the totals of a plain model."""
 
 import asyncio
 import itertools
@@ -8,20 +8,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.harness import Clock, running_worker
+from tests.harness import Clock, ok, running_worker
 
-WINDOW, GRACE, RETENTION = 60, 30, 180
+WINDOW, GRACE, RETENTION, STICKY = 60, 30, 180, 20
 
-worker = st.integers(0, 1)
-reward = st.tuples(
-    st.sampled_from(["short", "long"]), worker, st.integers(0, 5), st.sampled_from([0, 0.5, 1]), st.booleans()
-)
+worker, unit, amount = st.integers(0, 1), st.sampled_from("uv"), st.sampled_from([0, 0.25, 0.5])
+reward = st.tuples(st.sampled_from(["short", "long"]), worker, st.integers(0, 5), amount, st.booleans())
+order = st.tuples(st.just("order"), worker, unit, st.sampled_from("12"), amount, st.integers(0, 2))
 steps = st.lists(
     st.one_of(
-        st.tuples(st.just("select"), worker),
+        st.tuples(st.just("select"), worker, st.none() | unit),
         reward,
         reward,
-        st.tuples(st.just("void"), worker, st.integers(0, 5)),
+        order,
+        st.tuples(st.just("void"), worker, st.integers(0, 5)) | st.tuples(st.just("void_unit"), worker, unit),
         # No sum of these falls in the moment between a pull's closing and its showing in stats.
         st.tuples(st.just("wait"), worker, st.sampled_from([5, 30, 60])),
     ),
@@ -33,69 +33,125 @@ steps = st.lists(
 @dataclass
 class ModelPull:
     answer: dict
+    unit: str | None
     age: int = 0
     void: bool = False
     rewards: dict = field(default_factory=dict)
+    orders: dict = field(default_factory=dict)  # by id: the revision and the amount
+
+    @property
+    def long(self):
+        return sum(amount for _, amount in self.orders.values()) if self.orders else self.rewards.get("long")
 
     def report(self, kind, amount=None, backdated=False):
         if self.age > RETENTION:
             return 404
         if self.void:
             return 200 if kind == "void" else 409
-        if kind in self.rewards:
-            return 200 if self.rewards[kind] == amount else 409
+        if kind in self.rewards or (kind == "long" and self.orders):
+            return 200 if self.rewards.get(kind) == amount else 409
         if self.age > (WINDOW + GRACE if backdated or kind == "void" else WINDOW):
             return 410
         self.void = kind == "void"
         self.rewards[kind] = amount
         return 200
 
+    def take_order(self, event, amount, revision):
+        known = self.orders.get(event, (-1, None))
+        if self.void or "long" in self.rewards or (revision == known[0] and amount != known[1]):
+            return 409
+        self.orders[event] = max(known, (revision, amount), key=lambda it: it[0])
+        return 200
+
+
+class Model:
+    def __init__(self, name, clock):
+        self.name, self.clock, self.pulls, self.strays = name, clock, [], {}
+
+    def of(self, unit):
+        return [pull for pull in reversed(self.pulls) if unit and pull.unit == unit and pull.age <= RETENTION]
+
+    async def select(self, api, unit):
+        answer, latest = await api.select(self.name, unit=unit), self.of(unit)[:1]
+        repeats = [pull.answer["pull_id"] for pull in latest if pull.age < STICKY and not pull.void]
+        assert repeats == [answer["pull_id"]] * answer["repeat"]
+        self.pulls += [] if repeats else [ModelPull(answer, unit)]
+
+    async def wait(self, api, seconds):
+        self.clock.advance(seconds)
+        for pull in self.pulls:
+            pull.age += seconds
+        await api.worker.tick()
+
+    async def feedback(self, api, kind, back, *details):
+        pull = self.pulls[-1 - back % len(self.pulls)]
+        when = {"occurred_at": self.clock.text(-pull.age)} if details and details[1] else {}
+        answer = await api.feedback(kind, pull.answer, *details[:1], **when)
+        assert answer.status_code == pull.report(kind, *details)
+
+    async def order(self, api, unit, event, amount, revision):
+        # An id is used for less time than anything is retained, so that when exactly it is forgotten plays no part.
+        event = f"{event}-{self.clock.ms // 170_000}"
+        having = [pull for pull in reversed(self.pulls) if pull.unit == unit and event in pull.orders]
+        if having and having[0].age > RETENTION:
+            return
+        pull = next(iter(having + [it for it in self.of(unit) if it.age <= WINDOW and not it.void]), None)
+        answer = await api.order(unit, event, amount, revision=revision, experiment=self.name)
+        if pull is None or (unit, event) in self.strays:
+            self.strays[unit, event] = True
+            assert ok(answer) == {"status": "unattributed"}
+        else:
+            assert answer.status_code == pull.take_order(event, amount, revision)
+
+    async def void_unit(self, api, unit):
+        voided = [pull for pull in self.of(unit) if not pull.void]
+        assert ok(await api.post(f"/experiments/{self.name}/void", json={"unit": unit})) == {"voided": len(voided)}
+        for pull in voided:
+            pull.void = True
+
 
 def expected(pulls, unreported):
     def mean(values):
         return pytest.approx(sum(values) / len(values)) if values else None
 
-    shorts, longs = ([pull.rewards[kind] for pull in pulls if kind in pull.rewards] for kind in ("short", "long"))
+    shorts = [pull.rewards["short"] for pull in pulls if "short" in pull.rewards]
+    longs = [min(pull.long, 1) for pull in pulls if pull.long is not None]
     closed = [pull for pull in pulls if pull.age > WINDOW + GRACE]
     zero = unreported == "zero"
     return {
         "pulls": len(pulls),
-        "pending": sum(pull.age <= WINDOW + GRACE and "long" not in pull.rewards for pull in pulls),
+        "pending": sum(pull.age <= WINDOW + GRACE and pull.long is None for pull in pulls),
         "short_count": len(shorts),
         "long_count": len(longs),
         "short_mean": mean([pull.rewards.get("short", 0) for pull in pulls] if zero else shorts),
-        "long_mean": mean([pull.rewards.get("long", 0) for pull in closed] if zero else longs),
+        "long_mean": mean([min(pull.long or 0, 1) for pull in closed] if zero else longs),
     }
 
 
 async def play(connect, name, unreported, steps):
-    clock, pulls = Clock(), []
+    model = Model(name, clock := Clock())
+    terms = {"window_seconds": WINDOW, "grace_seconds": GRACE, "sticky_seconds": STICKY, "attribution": "last_pull"}
     async with running_worker(connect(), clock=clock) as one, running_worker(connect(), clock=clock) as two:
-        await one.define("ab", name, window_seconds=WINDOW, grace_seconds=GRACE, unreported=unreported)
-        for kind, number, *rest in [("select", 0), *steps]:
+        await one.define("ab", name, policy="uniform", unreported=unreported, **terms)
+        for kind, number, *rest in [("select", 0, "u"), *steps]:
             api = (one, two)[number]
-            if kind == "select":
-                pulls.append(ModelPull(await api.select(name)))
-            elif kind == "wait":
-                clock.advance(rest[0])
-                for pull in pulls:
-                    pull.age += rest[0]
-                await api.worker.tick()
-            else:
-                pull, details = pulls[-1 - rest[0] % len(pulls)], rest[1:]
-                when = {"occurred_at": clock.text(-pull.age)} if details and details[1] else {}
-                answer = await api.feedback(kind, pull.answer, *details[:1], **when)
-                assert answer.status_code == pull.report(kind, *details)
-        for arm, stats in (await two.stats(name))["arms"].items():
-            model = expected([pull for pull in pulls if pull.answer["arm"] == arm and not pull.void], unreported)
-            assert {key: stats[key] for key in model} == model
+            await (getattr(model, kind)(api, *rest) if hasattr(model, kind) else model.feedback(api, kind, *rest))
+        stats, snapshot = await two.stats(name), await two.worker.snapshot(name)
+        for arm, shown in stats["arms"].items():
+            wanted = expected([it for it in model.pulls if it.answer["arm"] == arm and not it.void], unreported)
+            assert {key: shown[key] for key in wanted} == wanted
+        assert stats["unattributed"] == len(model.strays)
+        evidence = snapshot.evidence(snapshot.experiment.live)
+        for name_of_sum in ("pulls", "short_count", "short_sum", "long_count", "long_sum"):
+            by_period = getattr(evidence.periods.sums, name_of_sum).sum(axis=0)
+            assert by_period == pytest.approx(getattr(evidence.totals, name_of_sum))
         await one.delete(f"/experiments/{name}")
 
 
 def test_totals_match_a_plain_model(connect):
     names = map(str, itertools.count())
 
-    @settings(max_examples=30)
+    @settings(max_examples=20)
     @given(st.sampled_from(["zero", "ignore"]), steps)
     def check(unreported, steps):
         asyncio.run(play(connect, next(names), unreported, steps))

@@ -94,7 +94,7 @@ class ContextTable:
         new, room = sorted(seen.difference(self.features)), MOST_FEATURES - len(self.features)
         if len(new) > room:
             new.sort(key=lambda feature: -sum(feature.name in context for context in contexts[:_MOST_LABELS]))
-        self.overflow = new[room].name if len(new) > room else None
+        self.overflow = new[room].name if len(new) > room else self.overflow if new else None
         self.features += new[:room]
         old = np.pad(self.values, [(0, 0), (0, len(new[:room]))], constant_values=np.nan)
         self.values = np.vstack([old, values_of(contexts, self.features)])

@@ -53,7 +53,7 @@ class Examples:
         used, position = np.unique(rows["context"], return_inverse=True)
         rows["context"] = self.table.rows_of([contexts[at] for at in used.tolist()])[position]
         self.rows = np.concatenate([self.rows, rows])
-        if (rows["count"] < 0).any():
+        if (self.rows["count"] < 0).any():
             self.rows = _netted(self.rows)
         self._thin(_CAPACITY)
         while self.table.values.size > _MOST_CELLS:

@@ -11,7 +11,6 @@ from ..arrays import Floats, total
 from ..evidence.evidence import Evidence
 
 _SMALLEST = 1e-30
-_TEMPERING = 1.0  # of the arms' overall worth, where contexts are used
 
 
 @dataclass(frozen=True)
@@ -34,16 +33,10 @@ class Beliefs:
 
     @cached_property
     def _log_draws(self) -> Floats:
-        return np.log(np.maximum(tempered(self.draws, _TEMPERING), _SMALLEST))
+        return np.log(np.maximum(self.draws, _SMALLEST))
 
 
 RewardModel: TypeAlias = Callable[[Evidence, np.random.Generator], Beliefs]
-
-
-def tempered(draws: Floats, spread: float) -> Floats:
-    """Drawn in towards their mean, to this share of their spread."""
-    mean = draws.mean(axis=-1, keepdims=True)
-    return np.asarray(mean + spread * (draws - mean))
 
 
 def share_of_wins(draws: Floats) -> Floats:

@@ -2,37 +2,30 @@
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, Ints
 from ..evidence.contexts import Context
 from ..evidence.evidence import Evidence
 from ..evidence.examples import EXAMPLE, LONG, PULL, SHORT, Examples
-from ..evidence.rules import Rules
 from ..models.context.learning import examples_between_fits, learn
 from ..models.context.model import ContextModel
 from .ledger import Batch
 
 
 class Learner:
-    def __init__(self, rules: Rules, seed: int) -> None:
+    def __init__(self, seed: int) -> None:
         self.model: ContextModel | None = None
         self.examples = Examples()
-        self._rules = rules
         self._rng = np.random.default_rng([seed, 2])
-        self._served = 0
         # The examples that have yet to be added, when each is due, and the contexts that they refer to.
         self._waiting: list[np.ndarray] = []
         self._due: list[Floats] = []
         self._positions: dict[Context, int] = {}
 
-    def record(self, batch: Batch, contexts: list[Context]) -> None:
+    def record(self, batch: Batch, step: Ints, contexts: list[Context]) -> None:
         pulls = np.zeros(len(contexts), EXAMPLE)
         pulls["count"], pulls["arm"], pulls["time"], pulls["slot"] = 1, batch.arms[:, 0], batch.time, batch.slot
-        pulls["step"], pulls["draw"] = (
-            self._rules.step(self._served + np.arange(len(pulls))),
-            self._rng.random(len(pulls)),
-        )
+        pulls["step"], pulls["draw"] = step, self._rng.random(len(pulls))
         pulls["context"] = [self._positions.setdefault(context, len(self._positions)) for context in contexts]
-        self._served += len(pulls)
         at_once = np.zeros(len(pulls))
         for kind, amount, due in (
             (PULL, at_once, at_once),

@@ -84,8 +84,9 @@ class Ledger:
         self._last_to_close = end - rules.open_for
         self._close_by_cohort = close_by_cohort
 
-    def record(self, batch: Batch) -> None:
-        runs = self._runs
+    def record(self, batch: Batch) -> Ints:
+        """Returns each pull's step. Pulls of one instant share theirs."""
+        runs, step = self._runs, self._rules.step(self._served + batch.time.searchsorted(batch.time))
         cell = (batch.arms * runs + np.arange(runs)).ravel()
         short, long, delay = (part.ravel() for part in batch.posted)
         time = batch.time.repeat(runs)
@@ -94,7 +95,7 @@ class Ledger:
         self._add(cell[clicked], short_terms(short[clicked]))
         rows = [row[arriving] for row in (batch.due.ravel(), cell, short, long, delay)]
         if (periods := self._periods) is not None:
-            step, weight = self._rules.step(self._served + np.arange(len(batch.time))), 1 / batch.propensities.ravel()
+            weight = 1 / batch.propensities.ravel()
             blocks = Blocks.of(self._rules, step, batch.time, batch.offer, batch.slot)
             block = periods.locate(blocks, batch.time).repeat(runs)
             periods.add(block, cell, pull_terms(time, weight))
@@ -106,6 +107,7 @@ class Ledger:
         self._served += len(batch.time)
         if len(time) and time[0] <= self._last_to_close:
             self._open.append(_Open(cell, time, short, long))
+        return step
 
     def evidence(self, tick: int, now: float) -> Evidence:
         """What a policy knows at `tick`. The arrays are live views, valid until the next call."""

@@ -79,7 +79,7 @@ class _Player:
         )
         self._ledger = Ledger(self._rules, 1, arms, end=log.time[-1] * self._pace, periods=chosen.reads_periods)
         self._chooser = Chooser(chosen, State.initial(1, arms), np.random.default_rng(seed))
-        self._learner = Learner(self._rules, seed) if log.contexts and chosen.reads_context else None
+        self._learner = Learner(seed) if log.contexts and chosen.reads_context else None
         # Rejection sampling: a row that the log was likely to produce is that much less likely to be kept.
         # The rarest are all kept, or one tiny propensity would throw the whole log away.
         rare = np.quantile(log.propensity, _RARE_PROPENSITIES)
@@ -92,11 +92,12 @@ class _Player:
         if self._learner and self._learner.refit_if_due(rows.start, evidence):
             self._chooser.use(self._learner.model)
         self._chooser.observe(evidence)
-        chances, wanted = self._probabilities(rows)
+        by_row = self.probabilities(rows)
+        chances = by_row[np.arange(len(by_row)), log.arm[rows]]
         kept = rows.start + (self._hurdle[rows] < chances).nonzero()[0]
         if len(kept):
             self._learn_from(kept, chances[kept - rows.start])
-        return chances, wanted
+        return chances, (log.slots[rows] == np.arange(log.slot_count)[:, None]) @ by_row
 
     def _learn_from(self, rows: Ints, chances: Floats) -> None:
         log = self._log
@@ -107,17 +108,17 @@ class _Player:
         posted = posted._replace(long=np.where(due < len(log), posted.long, np.nan))
         offer = np.full(len(rows), ALL_ARMS) if log.subset is None else MIXED_OFFERS + 1 + log.subset[rows]
         arms, slot = log.arm[rows, None], log.slots[rows].astype(np.int64)
-        self._ledger.record(
+        step = self._ledger.record(
             batch := Batch(arms, chances[:, None], posted, due, 0 * due, time * self._pace, offer, slot)
         )
         if self._learner and log.contexts:
-            self._learner.record(batch, [log.contexts[row] for row in rows.tolist()])
+            self._learner.record(batch, step, [log.contexts[row] for row in rows.tolist()])
 
-    def _probabilities(self, rows: slice) -> tuple[Floats, Floats]:
+    def probabilities(self, rows: slice) -> Floats:
+        """(rows, arms): for each row's slot, among its eligible arms, given its context."""
         log, arms = self._log, self._log.arm[rows]
         if log.subset is None and log.slot is None and self._learner is None:
-            probabilities = self._chooser.probabilities()
-            return probabilities[0, arms], probabilities * len(arms)
+            return self._chooser.probabilities().repeat(len(arms), axis=0)
         slots, by_row = log.slots[rows], np.empty((len(arms), len(log.arm_names)))
         kinds = (slots != NO_SLOT) + (0 if log.subset is None else 2 * log.subset[rows])
         for kind in np.unique(kinds).tolist():
@@ -130,4 +131,4 @@ class _Player:
                 by_row[these] = by_slot[np.arange(len(these)) % len(by_slot), slot]
             else:
                 by_row[these] = self._chooser.probabilities(decision)
-        return by_row[np.arange(len(arms)), arms], (slots == np.arange(log.slot_count)[:, None]) @ by_row
+        return by_row

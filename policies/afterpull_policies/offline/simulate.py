@@ -79,7 +79,7 @@ class Simulator:
             periods=periods or self._policy.reads_periods,
             close_by_cohort=self._by_cohort,
         )
-        self._learner = Learner(self._rules, seed) if runs == 1 and learns_contexts(environment, policy) else None
+        self._learner = Learner(seed) if runs == 1 and learns_contexts(environment, policy) else None
         self._has_slates = bool(slots := list(getattr(environment, "slots", ())))
         self.slots: Floats = np.array(slots or [1.0])  # each one's factor
         self._exact = exact
@@ -125,9 +125,11 @@ class Simulator:
         due = np.ceil(known / self._upload_every) * self._upload_every if self._upload_every else known
         lag = np.subtract(due, known, out=np.zeros_like(due), where=np.isfinite(due))
         slot = np.tile(np.arange(slots) + NO_SLOT + self._has_slates, count)
-        self._ledger.record(batch := Batch(arms, propensities, posted, due, lag, time, offer.repeat(slots), slot))
+        step = self._ledger.record(
+            batch := Batch(arms, propensities, posted, due, lag, time, offer.repeat(slots), slot)
+        )
         if self._learner and contexts:
-            self._learner.record(batch, [context for context in contexts for _ in range(slots)])
+            self._learner.record(batch, step, [context for context in contexts for _ in range(slots)])
         self.round += count
         return Stretch(first, arms, propensities, posted, visits)
 

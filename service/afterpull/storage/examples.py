@@ -66,7 +66,12 @@ def add_journal(examples: Examples, journal: Cells) -> int:
 def encode_examples(examples: Examples) -> bytes:
     table = examples.table
     labels = {name: list(levels.values()) for name, levels in table.labels.items()}
-    words = {"features": [tuple(it) for it in table.features], "labels": labels, "seen": examples.seen}
+    words = {
+        "features": [tuple(it) for it in table.features],
+        "labels": labels,
+        "seen": examples.seen,
+        "overflow": table.overflow,
+    }
     arrays = {"rows": examples.rows, "thresholds": examples.thresholds, "keys": table.keys, "values": table.values.T}
     return pack(words, arrays, compress=True)
 
@@ -76,5 +81,7 @@ def decode_examples(stored: bytes | None) -> Examples:
         return Examples()
     words, arrays = unpack(stored)
     labels = {name: {code_of(level): level for level in levels} for name, levels in words["labels"].items()}
-    table = ContextTable(arrays["keys"], [Feature(*it) for it in words["features"]], arrays["values"].T, labels)
+    table = ContextTable(
+        arrays["keys"], [Feature(*it) for it in words["features"]], arrays["values"].T, labels, words["overflow"]
+    )
     return Examples(arrays["rows"], table, arrays["thresholds"], words["seen"])

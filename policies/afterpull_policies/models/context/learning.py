@@ -17,7 +17,7 @@ from .regression import Posterior, Variances, regress
 from .screening import Cells, choose_terms, flaws_of, scales_of
 from .terms import Design
 
-_GROWTH_PER_FIT = 0.06
+_GROWTH_PER_FIT = 0.05
 _FEWEST_NEW, _MOST_NEW = 100, 20_000  # examples between fits
 _STEPS, _STEPS_AFRESH = 2, 5
 _AUDIENCE_PULLS = 5.0  # a step with fewer of an arm's pulls than this mostly takes the arm's overall audience

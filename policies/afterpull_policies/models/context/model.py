@@ -10,14 +10,13 @@ import orjson
 from ...arrays import Floats, Ints
 from ...evidence.audience import Audience
 from ...evidence.contexts import Context, Feature, values_of
-from ..beliefs import tempered
 from .regression import Variances
 from .screening import Flaw
 from .terms import Design
 
 DRAWS = 128
 # With many weights, full posterior draws explore far more than pays: visitors who differ already try arms that differ.
-_TEMPERING = 0.5
+_TEMPERING = 0.4
 
 
 @dataclass(frozen=True)
@@ -51,4 +50,5 @@ class ContextModel:
 
     @cached_property
     def _tempered_draws(self) -> Floats:
-        return tempered(self.draws.astype(np.float32), _TEMPERING).reshape(len(self.draws), -1)
+        mean = self.draws.mean(axis=-1, keepdims=True, dtype=np.float32)
+        return np.asarray(mean + _TEMPERING * (self.draws - mean)).reshape(len(self.draws), -1)
