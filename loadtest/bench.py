@@ -1,82 +1,84 @@
-"""The servers that the speed benchmark compares, and the states in which it measures them."""
+"""The servers that the speed benchmark compares, and the traffic that it sends them."""
 
+import json
+import random
 import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
-
-import httpx
-import numpy as np
 
 from afterpull.client import Client, Feedback
 
 from . import servers
 from .load import KEY, top_rate
+from .released import released_environment
 
 SECONDS = 2
-SELECT = {"experiment": "ads"}
+_MOST_REQUESTS_PER_SECOND = 25_000
+_TRAINING_BATCH = 200
 
 Measure = Callable[[], float]
+Fields = Callable[[random.Random], dict[str, Any]]
+
+
+def arm_names(arms: int) -> list[str]:
+    return [f"arm{number}" for number in range(arms)]
+
+
+def five_features(rng: random.Random) -> dict[str, Any]:
+    categories = {"device": rng.choice("abc"), "country": f"c{rng.randrange(20)}", "member": rng.random() < 0.5}
+    return {"context": categories | {"age": rng.randrange(18, 80), "basket": round(rng.lognormvariate(3, 1), 2)}}
+
+
+def some_of(arms: int, eligible: int, **more: Any) -> Fields:
+    names = arm_names(arms)
+    return lambda rng: {"eligible": rng.sample(names, eligible), **more}
+
+
+def selects(names: Sequence[str], fields: Fields = lambda rng: {}) -> Iterator[dict[str, Any]]:
+    """As the Python client sends them: each has a new request_id, and a unit."""
+    rng = random.Random()
+    for _ in count():
+        ids = {"request_id": uuid.uuid4().hex, "unit": uuid.uuid4().hex}
+        yield {"experiment": rng.choice(names), **ids, **fields(rng)}
 
 
 class Bench:
+    """This checkout and the previous release, each with one worker and a Redis of its own that syncs every write."""
+
     def __init__(self, folder: Path, stack: ExitStack) -> None:
         self.folder = folder
-        self.redis = stack.enter_context(servers.Redis(folder, *servers.DURABLE, "--auto-aof-rewrite-percentage", 0))
+        durable = (*servers.DURABLE, "--auto-aof-rewrite-percentage", 0)
+        self.redis, theirs = (stack.enter_context(servers.Redis(folder, *durable)) for _ in range(2))
         keys = {"AFTERPULL_ADMIN_KEYS": KEY}
         self.service = stack.enter_context(servers.Service(folder, self.redis.url, env=keys))
-        self.embedded = stack.enter_context(servers.Service(folder, f"sqlite:///{folder}/a.db", env=keys))
-        uvicorn = [sys.executable, "-m", "uvicorn", "loadtest.reference:app", "--no-access-log", "--no-proxy-headers"]
-        reference = servers.WebServer([*uvicorn, "--no-server-header"], folder, {"REFERENCE_REDIS": self.redis.url})
-        self.reference = stack.enter_context(reference)
+        self.released = stack.enter_context(servers.Service(folder, theirs.url, env=keys | released_environment(folder)))
+        uvicorn = [sys.executable, "-m", "uvicorn", "loadtest.reference:app", "--lifespan", "off", "--no-access-log"]
+        self.bare = stack.enter_context(servers.WebServer([*uvicorn, "--no-proxy-headers", "--no-server-header"], folder))
 
     @contextmanager
-    def experiment(self, service: servers.Service | None = None, arms: int = 10, **fields: Any) -> Iterator[Client]:
-        """With 5,000 rewarded pulls behind it, so that the policy has work to do."""
-        with Client((service or self.service).url, key=KEY, timeout=60) as client:
-            client.put_experiment("ads", [f"arm{number}" for number in range(arms)], **fields)
-            rng = np.random.default_rng(0)
-            for _ in range(5):
-                pull_ids = make_pulls(service or self.service, 1000)
-                for kind, rate in (("short", 0.2), ("long", 0.05)):
-                    client.feedback_batch(Feedback(kind, pull_id, rng.random() < rate) for pull_id in pull_ids)
-            yield client
-            client.delete_experiment("ads")
+    def trained(
+        self, service: servers.Service, experiments: int = 1, arms: int = 10, pulls: int = 20_000, context: Fields | None = None, **fields: Any
+    ) -> Iterator[list[str]]:
+        """Experiments with that many rewarded pulls behind them, so that the policy has work to do."""
+        names, rng = [f"ads{number}" for number in range(experiments)], random.Random(0)
+        with Client(service.url, key=KEY, timeout=60) as client:
+            for name in names:
+                client.put_experiment(name, arm_names(arms), **fields)
+                for _ in range(pulls // _TRAINING_BATCH):
+                    made = client.select_batch(name, _TRAINING_BATCH, **context(rng) if context else {})
+                    rewards = ((kind, pull) for pull in made for kind, rate in (("short", 0.2), ("long", 0.05)) if rng.random() < rate)
+                    client.feedback_batch(Feedback(kind, pull.pull_id, 1) for kind, pull in rewards)
+            if context:
+                servers.wait_until(lambda: client.stats(names[0])["context"], "the context model")
+            yield names
+            for name in names:
+                client.delete_experiment(name)
 
-    @contextmanager
-    def selecting(self, service: servers.Service | None = None, body: Any = SELECT, **fields: Any) -> Iterator[Measure]:
-        with self.experiment(service, **fields):
-            ids = self.request_ids() if "request_id" in body else None
-            path = "/select/batch" if "count" in body else "/select"
-            yield lambda: top_rate((service or self.service).port, path, body, SECONDS, ids) * body.get("count", 1)
-
-    @contextmanager
-    def rewarding(self, kind: str, service: servers.Service | None = None) -> Iterator[Measure]:
-        """Every request rewards another pull, and pulls come in no order, as purchases do."""
-        service = service or self.service
-
-        def measure() -> float:
-            rate = top_rate(service.port, f"/feedback/{kind}", {"pull_id": "%s", "reward": 1}, SECONDS, values)
-            assert rate * SECONDS < len(pull_ids), "the run wrapped around, and posted duplicates"
-            return rate
-
-        with self.experiment(service):
-            pull_ids = np.random.default_rng(0).permutation(make_pulls(service, SECONDS * 50_000)).tolist()
-            values = self._lines(pull_ids)
-            yield measure
-
-    def request_ids(self) -> Path:
-        return self._lines([uuid.uuid4().hex for _ in range(SECONDS * 60_000)])
-
-    def _lines(self, lines: list[str]) -> Path:
-        (path := self.folder / "values").write_text("\n".join(lines))
-        return path
-
-
-def make_pulls(service: servers.Service, count: int) -> list[str]:
-    """Without the request_id that the client would add."""
-    with httpx.Client(base_url=service.url, headers={"authorization": f"Bearer {KEY}"}, verify=False) as http:
-        answers = (http.post("/select/batch", json=SELECT | {"count": 1000}) for _ in range(count // 1000))
-        return [pull["pull_id"] for answer in answers for pull in answer.json()["pulls"]]
+    def rate(self, server: servers.WebServer, path: str, bodies: Iterable[Any], seconds: int = SECONDS) -> float:
+        lines = zip(range(seconds * _MOST_REQUESTS_PER_SECOND), bodies, strict=False)
+        (file := self.folder / "bodies").write_text("\n".join(json.dumps(body) for _, body in lines))
+        return top_rate(server.port, path, file, seconds)

@@ -5,6 +5,7 @@ import select
 import socket
 import subprocess
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,11 +16,11 @@ CONNECTIONS = 64
 _OPEN_LOOP_CONNECTIONS = 256
 
 
-def top_rate(port: int, path: str, body: object, seconds: int, values: Path | None = None) -> float:
-    """Requests a second. Any answer but a 2xx fails the run."""
+def top_rate(port: int, path: str, bodies: Path, seconds: int) -> float:
+    """Requests per second, with the lines of `bodies` in turn. Any answer but a 2xx fails the run."""
     script = Path(__file__).with_name("post.lua")
     command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "--timeout=10s", "-s", str(script)]
-    command += [f"http://127.0.0.1:{port}{path}", "--", KEY, json.dumps(body), *([str(values)] if values else [])]
+    command += [f"http://127.0.0.1:{port}{path}", "--", KEY, str(bodies)]
     output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     requests, microseconds, failed = map(int, output.splitlines()[-1].split())
     if failed:
@@ -27,25 +28,21 @@ def top_rate(port: int, path: str, body: object, seconds: int, values: Path | No
     return requests / microseconds * 1e6
 
 
-def latencies(port: int, path: str, body: object, rate: float, seconds: int) -> np.ndarray:
+def latencies(port: int, path: str, bodies: Iterator[object], rate: float, seconds: int) -> np.ndarray:
     """Seconds, under Poisson arrivals. Each counts from when the request was due, so a stall is not hidden."""
-    content = json.dumps(body)
-    request = (
-        f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {KEY}\r\n"
-        f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n{content}"
-    ).encode()
     with ExitStack() as stack:
         idle = [
             stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(_OPEN_LOOP_CONNECTIONS)
         ]
         gaps = np.random.default_rng(0).exponential(1 / rate, int(rate * seconds))
+        requests = [_request(path, next(bodies)) for _ in gaps]
         due = (time.perf_counter() + 0.3 + gaps.cumsum())[::-1].tolist()
         waiting: dict[socket.socket, float] = {}
         measured = []
         while due or waiting:
             while due and idle and due[-1] <= time.perf_counter():
                 waiting[connection := idle.pop()] = due.pop()
-                connection.send(request)
+                connection.send(requests.pop())
             pause = max(due[-1] - time.perf_counter(), 0) if due and idle else 10
             for connection in select.select(waiting, [], [], pause)[0]:
                 answer = connection.recv(4096)
@@ -55,3 +52,11 @@ def latencies(port: int, path: str, body: object, rate: float, seconds: int) -> 
                     measured.append(time.perf_counter() - waiting.pop(connection))
                     idle.append(connection)
     return np.array(measured)
+
+
+def _request(path: str, body: object) -> bytes:
+    content = json.dumps(body)
+    return (
+        f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {KEY}\r\n"
+        f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n{content}"
+    ).encode()

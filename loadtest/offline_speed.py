@@ -1,4 +1,4 @@
-"""`simulate` and `replay` beside a loop over River's UCB: `python -m loadtest.offline_speed`."""
+"""`simulate` and `replay` beside a loop over River's UCB: `python -m loadtest.offline_speed [POLICY ...]`."""
 
 import os
 import subprocess
@@ -69,7 +69,7 @@ def command_cost(log: Path) -> list[str]:
 
 if __name__ == "__main__":
     with TemporaryDirectory() as folder:
-        logs = {rows: write_log(Path(folder, f"{rows}.csv"), rows) for rows in (1_000_000, 10_000_000)}
+        logs = {rows: write_log(Path(folder, f"{rows}.csv"), rows) for rows in (1_000_000,)}
         costs = ([f"{rows:,}", *command_cost(log)] for rows, log in logs.items())
         print_table(["rows, thompson and ucb", "seconds", "peak MB"], costs)
         print(f"\nRiver's UCB: {river_rate():,.0f} rounds a second.")
@@ -77,12 +77,12 @@ if __name__ == "__main__":
             [
                 policy,
                 *beside_river(partial(simulate, SCENARIO, [policy], runs=RUNS), RUNS * ROUNDS),
-                beside_river(partial(simulate, SCENARIO, [policy], runs=RUNS, exact=True), RUNS * ROUNDS)[1],
+                beside_river(partial(simulate, SCENARIO, [policy], runs=1), ROUNDS)[1],
                 *beside_river(partial(replay, logs[1_000_000], [policy], kappa=0.5, **COLUMNS), 1_000_000),
             ]
-            for policy in POLICIES
+            for policy in sys.argv[1:] or POLICIES
         )
         print_table(
-            ["policy", "simulate, rounds a second", "× River", "exact, × River", "replay, rows a second", "× River"],
+            ["policy", "simulate, rounds a second", "× River", "one run, × River", "replay, rows a second", "× River"],
             rows,
         )

@@ -1,15 +1,11 @@
--- wrk script. Arguments: a bearer key, a JSON body, and perhaps a file whose lines take the place of %s in turn.
+-- wrk script. Arguments: a bearer key, and a file whose lines are sent in turn as JSON bodies.
 
 function init(args)
-  wrk.method, wrk.body = "POST", args[2]
+  wrk.method = "POST"
   wrk.headers["Content-Type"] = "application/json"
   wrk.headers["Authorization"] = "Bearer " .. args[1]
   local requests, sent = {}, 0
-  if args[3] then
-    for line in io.lines(args[3]) do requests[#requests + 1] = wrk.format(nil, nil, nil, args[2]:format(line)) end
-  else
-    requests[1] = wrk.format()
-  end
+  for line in io.lines(args[2]) do requests[#requests + 1] = wrk.format(nil, nil, nil, line) end
   next_request = function()
     sent = sent + 1
     return requests[(sent - 1) % #requests + 1]

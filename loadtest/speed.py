@@ -1,45 +1,46 @@
-"""afterpull beside an empty FastAPI route and a plain Redis bandit: `python -m loadtest.speed [PART ...]`.
+"""afterpull beside its previous release and a bare ASGI callable: `python -m loadtest.speed [rates|latency|memory]`.
 
-The parts are rates, latency, backlog and memory. It needs wrk and redis-server, and takes about twenty minutes.
+It needs wrk, redis-server and the repository's history, and takes about five minutes.
 """
 
+import random
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from typing import Any
 
+import httpx
 import numpy as np
 
-from afterpull.client import Feedback
-from afterpull_policies.algorithms.catalog import POLICIES
+from afterpull.client import Client, Feedback
 from studies.markdown import print_table
 
 from . import servers
-from .bench import SECONDS, SELECT, Bench, Measure, make_pulls
-from .load import latencies, top_rate
+from .bench import SECONDS, Bench, Fields, Measure, five_features, selects, some_of
+from .load import KEY, latencies
 
-ROUNDS = 5
+ROUNDS = 3
+_PULLS_SIZED = 6_000
 
 Case = Callable[[], AbstractContextManager[Measure]]
 
 
-def beside(yardstick: Measure, cases: dict[str, Case]) -> dict[str, tuple[float, list[float]]]:
-    """Each case's median, and its ratio in each round to the yardstick just before and after it.
+def beside(yardstick: Measure, case: Case) -> tuple[float, list[float]]:
+    """A case's median, and its ratio in each round to the yardstick just before and after it.
 
     A shared machine's speed can halve within a minute, so only neighbouring measurements can be compared.
     """
-
-    def once(case: Case) -> tuple[float, float]:
-        with case() as measure:
-            before, found = yardstick(), measure()
-            return found, 2 * found / (before + yardstick())
-
-    rounds = [{name: once(case) for name, case in cases.items()} for _ in range(ROUNDS)]
-    return {name: (median(it[name][0] for it in rounds), [it[name][1] for it in rounds]) for name in cases}
+    with case() as measure:
+        marks, found = [yardstick()], []
+        for _ in range(ROUNDS):
+            found.append(measure())
+            marks.append(yardstick())
+    return median(found), [2 * rate / (marks[at] + marks[at + 1]) for at, rate in enumerate(found)]
 
 
 def spread(ratios: list[float], digits: int = 2) -> str:
@@ -47,104 +48,72 @@ def spread(ratios: list[float], digits: int = 2) -> str:
 
 
 def rates(bench: Bench) -> None:
-    select, port = bench.selecting, bench.reference.port
-    batches = partial(select, body=SELECT | {"count": 100})
-    found = beside(
-        partial(top_rate, port, "/empty", SELECT, 1),
-        {
-            "plain bandit (baseline)": lambda: nullcontext(partial(top_rate, port, "/select", SELECT, SECONDS)),
-            **{f"select, {policy}": partial(select, policy=policy) for policy in POLICIES},
-            "select, with request_id": partial(select, body=SELECT | {"request_id": "%s"}),
-            "select, 1,000 arms": partial(select, arms=1000),
-            "select, 1,000 arms, ucb": partial(select, arms=1000, policy="ucb"),
-            "short feedback": partial(bench.rewarding, "short"),
-            "long feedback": partial(bench.rewarding, "long"),
-            "select, SQLite": partial(select, bench.embedded),
-            "long feedback, SQLite": partial(bench.rewarding, "long", bench.embedded),
-        },
-    )
-    baseline = median(found["plain bandit (baseline)"][1])
-    rows = ([name, f"{rate:,.0f}", spread(it), f"{median(it) / baseline:.1f}"] for name, (rate, it) in found.items())
-    print_table(["case", "a second", "× ceiling", "× baseline"], rows)
-    rate, ratios = beside(partial(top_rate, bench.service.port, "/select", SELECT, SECONDS), {"": batches})[""]
-    print(f"\nBatches of 100: {rate:,.0f} decisions a second, {spread(ratios, 1)} times single calls.")
+    @contextmanager
+    def selecting(fields: Fields = lambda rng: {}, path: str = "/select", **training: Any) -> Iterator[Measure]:
+        with bench.trained(bench.service, **training) as names:
+            yield partial(bench.rate, bench.service, path, selects(names, fields))
+
+    cases: dict[str, Case] = {
+        "the bare callable": lambda: nullcontext(partial(bench.rate, bench.bare, "/", selects(["ads"]))),
+        "one experiment of 10 arms": selecting,
+        "a context of five features": partial(selecting, five_features, context=five_features),
+        "sticky, with 20,000 users": partial(selecting, lambda rng: {"unit": str(rng.randrange(20_000))}, sticky_seconds=600),
+        "spread over 100 experiments": partial(selecting, experiments=100, pulls=1_000),
+        "10 of 1,000 arms eligible": partial(selecting, some_of(1000, 10), arms=1000),
+        "100 of 1,000 arms eligible": partial(selecting, some_of(1000, 100), arms=1000),
+        "a slate of 4 from those 100": partial(selecting, some_of(1000, 100, slots=4), "/select/slate", arms=1000),
+    }
+    with bench.trained(bench.released) as theirs:
+        yardstick = partial(bench.rate, bench.released, "/select", selects(theirs), 1)
+        found = ((name, *beside(yardstick, case)) for name, case in cases.items())
+        print_table(["requests", "per second", "× the previous release"], ([name, f"{rate:,.0f}", spread(it)] for name, rate, it in found))
 
 
 def latency(bench: Bench) -> None:
-    def at_half_rate(port: int, path: str) -> list[float]:
-        rate = top_rate(port, path, SELECT, 1) / 2
-        return [rate, *1000 * np.percentile(latencies(port, path, SELECT, rate, 2 * SECONDS), [50, 99])]
+    def at_half_rate(server: servers.WebServer, names: list[str]) -> list[float]:
+        rate = bench.rate(server, "/select", selects(names), 1) / 2
+        return [rate, *1000 * np.percentile(latencies(server.port, "/select", selects(names), rate, SECONDS), [50, 99])]
 
-    routes = {"select": (bench.service.port, "/select"), "empty route": (bench.reference.port, "/empty")}
-    with bench.experiment():
-        rounds = np.array([[at_half_rate(*route) for route in routes.values()] for _ in range(3 * ROUNDS)])
-    medians = zip(routes, np.median(rounds, axis=0), strict=True)
+    with bench.trained(bench.service) as names:
+        rounds = np.array([[at_half_rate(it, names) for it in (bench.service, bench.bare)] for _ in range(ROUNDS)])
+    medians = zip(("select", "the bare callable"), np.median(rounds, axis=0), strict=True)
     rows = ([name, f"{rate:,.0f}", f"{p50:.1f}", f"{p99:.1f}"] for name, (rate, p50, p99) in medians)
     print_table(["route", "half its top rate", "p50, ms", "p99, ms"], rows)
-    print(f"\nSelect's p99 is {spread((rounds[:, 0, 2] / rounds[:, 1, 2]).tolist(), 1)} times the empty route's.")
-
-
-def backlog(bench: Bench) -> None:
-    """The yardstick is a second service with a Redis of its own, which the million cannot slow.
-
-    The policy is `ucb`: `thompson` thinks less often as pulls add up, and that would hide a loss.
-    """
-
-    @contextmanager
-    def a_million(expiring: bool) -> Iterator[Measure]:
-        life = 20 if expiring else 3600
-        with bench.experiment(policy="ucb", window_seconds=life, retention_seconds=life):
-            started = time.monotonic()
-            make_pulls(bench.service, 1_000_000)
-            seconds = max(SECONDS, round(time.monotonic() - started) + 1)
-            if expiring:  # they expire as fast as they were made, and the measurement spans all of that
-                time.sleep(max(started + life - SECONDS - time.monotonic(), 0))
-            yield partial(top_rate, bench.service.port, "/select", SELECT, seconds)
-
-    def a_thousand() -> float:
-        with other.experiment(policy="ucb"):
-            make_pulls(other.service, 1000)
-            return top_rate(other.service.port, "/select", SELECT, SECONDS)
-
-    with TemporaryDirectory() as folder, ExitStack() as stack:
-        other = Bench(Path(folder), stack)
-        found = beside(a_thousand, {"pending": partial(a_million, False), "expiring": partial(a_million, True)})
-    rows = ([name, f"{rate:,.0f}", spread(ratios)] for name, (rate, ratios) in found.items())
-    print_table(["a million pulls", "selects a second", "× with a thousand pending"], rows)
 
 
 def memory(bench: Bench) -> None:
-    def used() -> int:
-        servers.wait_until(lambda: not bench.redis.client.info("memory")["lazyfree_pending_objects"], "Redis to free")
-        info = bench.redis.client.info("memory")
-        return int(info["used_memory"] - info["mem_clients_normal"] - info["mem_aof_buffer"])
+    redis, rng = bench.redis.client, random.Random(0)
 
-    def size(*kinds: str, event_id: str | None = None) -> float:
-        with bench.experiment() as client:
-            before = used()
-            for _ in range(100):
-                pull_ids = make_pulls(bench.service, 1000)
-                for kind in kinds:
-                    client.feedback_batch(Feedback(kind, pull_id, 1, event_id=event_id) for pull_id in pull_ids)
-            return (used() - before) / 100_000
+    def used(prefix: str) -> float:
+        keys = redis.scan_iter(f"afterpull:*}}:{prefix}*", 1000)
+        return sum(redis.memory_usage(key, samples=0) for key in keys) / _PULLS_SIZED
 
-    def size_with_request_id() -> float:
-        with bench.experiment() as client:
-            before = used()
-            top_rate(bench.service.port, "/select", SELECT | {"request_id": "%s"}, SECONDS, bench.request_ids())
-            return (used() - before) / (client.stats("ads")["pulls"] - 5000)
+    def sizes(fields: Fields = lambda rng: {}, rewarded: bool = False, event_id: str | None = None, **terms: Any) -> list[str]:
+        with (
+            bench.trained(bench.service, pulls=0, **terms) as names,
+            Client(bench.service.url, key=KEY, timeout=60) as client,
+            httpx.Client(base_url=bench.service.url, headers={"authorization": f"Bearer {KEY}"}) as http,
+        ):
+            slots = fields(rng).get("slots")
+            bodies = islice(selects(names, fields), _PULLS_SIZED // (slots or 1))
+            answers = [http.post("/select/slate" if slots else "/select", json=body).json() for body in bodies]
+            pull_ids = [pull["pull_id"] for answer in answers for pull in answer.get("pulls", [answer])] * rewarded
+            client.feedback_batch(Feedback("short", pull_id, 1) for pull_id in pull_ids)
+            client.feedback_batch(Feedback("long", pull_id, 0.5, event_id=event_id) for pull_id in pull_ids)
+            return [f"{used(prefix):.0f}" for prefix in ("p:", "u:", "q:")]
 
     found = {
-        "no reward": size(),
-        "both rewards": size("short", "long"),
-        "a long reward with a 32-character event_id": size("long", event_id="e" * 32),
-        "no reward, a 32-character request_id": size_with_request_id(),
+        "a unit and both rewards": sizes(rewarded=True),
+        "the same, as an order that is found by its unit": sizes(rewarded=True, event_id="order-441100", attribution="last_click"),
+        "a new unit, sticky": sizes(sticky_seconds=600),
+        "a unit and five features": sizes(five_features),
+        "a unit, in a slate of 4": sizes(lambda rng: {"slots": 4}),
     }
-    print_table(["a retained pull with", "bytes of Redis"], ([name, f"{it:.0f}"] for name, it in found.items()))
+    print_table(["a pull with", "record", "unit index", "request_id"], ([name, *it] for name, it in found.items()))
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (rates, latency, backlog, memory)}
+    parts = {part.__name__: part for part in (rates, latency, memory)}
     with TemporaryDirectory() as scratch, ExitStack() as running:
         shared = Bench(Path(scratch), running)
         for chosen in sys.argv[1:] or parts:
