@@ -50,3 +50,26 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: Pulls are served, but no long reward has been recorded for two days.
+
+      - alert: AfterpullRewardsMissing
+        expr: max by (experiment) (afterpull_warning{code="rewards_stopped"}) == 1
+        for: 15m
+        labels: { severity: page }
+        annotations:
+          summary: Rewards that were due have stopped arriving. Raise grace_seconds before the pulls close.
+
+      - alert: AfterpullArmChanged
+        expr: >-
+          max by (experiment) (afterpull_warning{code="arm_changed"})
+          unless max by (experiment) (afterpull_warning{code="arm_changed"} offset 1d)
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: An arm has changed against the others. Stats say which, and about when.
+
+      - alert: AfterpullContextModelStale
+        expr: max by (experiment) (afterpull_warning{code="fitting_failed"}) == 1
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: The context model cannot be fitted, so the last good one is serving. The log has the cause.

@@ -55,13 +55,23 @@ class Bench:
         self.redis, theirs = (stack.enter_context(servers.Redis(folder, *durable)) for _ in range(2))
         keys = {"AFTERPULL_ADMIN_KEYS": KEY}
         self.service = stack.enter_context(servers.Service(folder, self.redis.url, env=keys))
-        self.released = stack.enter_context(servers.Service(folder, theirs.url, env=keys | released_environment(folder)))
+        self.released = stack.enter_context(
+            servers.Service(folder, theirs.url, env=keys | released_environment(folder))
+        )
         uvicorn = [sys.executable, "-m", "uvicorn", "loadtest.reference:app", "--lifespan", "off", "--no-access-log"]
-        self.bare = stack.enter_context(servers.WebServer([*uvicorn, "--no-proxy-headers", "--no-server-header"], folder))
+        self.bare = stack.enter_context(
+            servers.WebServer([*uvicorn, "--no-proxy-headers", "--no-server-header"], folder)
+        )
 
     @contextmanager
     def trained(
-        self, service: servers.Service, experiments: int = 1, arms: int = 10, pulls: int = 20_000, context: Fields | None = None, **fields: Any
+        self,
+        service: servers.Service,
+        experiments: int = 1,
+        arms: int = 10,
+        pulls: int = 20_000,
+        context: Fields | None = None,
+        **fields: Any,
     ) -> Iterator[list[str]]:
         """Experiments with that many rewarded pulls behind them, so that the policy has work to do."""
         names, rng = [f"ads{number}" for number in range(experiments)], random.Random(0)
@@ -70,7 +80,12 @@ class Bench:
                 client.put_experiment(name, arm_names(arms), **fields)
                 for _ in range(pulls // _TRAINING_BATCH):
                     made = client.select_batch(name, _TRAINING_BATCH, **context(rng) if context else {})
-                    rewards = ((kind, pull) for pull in made for kind, rate in (("short", 0.2), ("long", 0.05)) if rng.random() < rate)
+                    rewards = (
+                        (kind, pull)
+                        for pull in made
+                        for kind, rate in (("short", 0.2), ("long", 0.05))
+                        if rng.random() < rate
+                    )
                     client.feedback_batch(Feedback(kind, pull.pull_id, 1) for kind, pull in rewards)
             if context:
                 servers.wait_until(lambda: client.stats(names[0])["context"], "the context model")

@@ -31,15 +31,24 @@ class Wire(socketserver.ThreadingTCPServer):
     def __init__(self, redis_port: int) -> None:
         super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
         self.url = f"redis://127.0.0.1:{self.server_address[1]}"
-        self._redis_port = redis_port
+        self.redis_port = redis_port
         self._cuts = 0
+
+    @contextmanager
+    def serving(self) -> Iterator["Wire"]:
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+        with self:
+            try:
+                yield self
+            finally:
+                self.shutdown()
 
     def cut_after_commits(self) -> None:
         self._cuts = 5
         servers.wait_until(lambda: self._cuts <= 0, "commits to cut")
 
     def finish_request(self, worker: socket.socket, address: object) -> None:  # type: ignore[override]
-        with suppress(OSError), socket.create_connection(("127.0.0.1", self._redis_port)) as redis:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.redis_port)) as redis:
             committing = False
             while data := (sender := select.select([worker, redis], [], [])[0][0]).recv(1 << 16):
                 if sender is worker:
@@ -80,14 +89,15 @@ def on_redis(folder: Path) -> Iterator[tuple[servers.Service, list[Fault]]]:
         time.sleep(_OUTAGE_SECONDS)
         redis.client.config_set("maxmemory", 0)
 
-    with servers.Redis(folder, *servers.DURABLE) as redis, Wire(redis.port) as wire:
-        threading.Thread(target=wire.serve_forever, daemon=True).start()
-        try:
-            with servers.Service(folder, wire.url, "--workers", 2) as service:
-                faults = [wire.cut_after_commits, kill_redis, redis.client.script_flush, fill_memory]
-                yield service, faults + process_faults(service)
-        finally:
-            wire.shutdown()
+    with (
+        servers.Redis(folder, *servers.DURABLE) as redis,
+        Wire(redis.port).serving() as wire,
+        servers.Service(folder, wire.url, "--workers", 2) as service,
+    ):
+        yield (
+            service,
+            [wire.cut_after_commits, kill_redis, redis.client.script_flush, fill_memory, *process_faults(service)],
+        )
 
 
 @contextmanager

@@ -57,7 +57,9 @@ def rates(bench: Bench) -> None:
         "the bare callable": lambda: nullcontext(partial(bench.rate, bench.bare, "/", selects(["ads"]))),
         "one experiment of 10 arms": selecting,
         "a context of five features": partial(selecting, five_features, context=five_features),
-        "sticky, with 20,000 users": partial(selecting, lambda rng: {"unit": str(rng.randrange(20_000))}, sticky_seconds=600),
+        "sticky, with 20,000 users": partial(
+            selecting, lambda rng: {"unit": str(rng.randrange(20_000))}, sticky_seconds=600
+        ),
         "spread over 100 experiments": partial(selecting, experiments=100, pulls=1_000),
         "10 of 1,000 arms eligible": partial(selecting, some_of(1000, 10), arms=1000),
         "100 of 1,000 arms eligible": partial(selecting, some_of(1000, 100), arms=1000),
@@ -66,7 +68,10 @@ def rates(bench: Bench) -> None:
     with bench.trained(bench.released) as theirs:
         yardstick = partial(bench.rate, bench.released, "/select", selects(theirs), 1)
         found = ((name, *beside(yardstick, case)) for name, case in cases.items())
-        print_table(["requests", "per second", "× the previous release"], ([name, f"{rate:,.0f}", spread(it)] for name, rate, it in found))
+        print_table(
+            ["requests", "per second", "× the previous release"],
+            ([name, f"{rate:,.0f}", spread(it)] for name, rate, it in found),
+        )
 
 
 def latency(bench: Bench) -> None:
@@ -88,7 +93,9 @@ def memory(bench: Bench) -> None:
         keys = redis.scan_iter(f"afterpull:*}}:{prefix}*", 1000)
         return sum(redis.memory_usage(key, samples=0) for key in keys) / _PULLS_SIZED
 
-    def sizes(fields: Fields = lambda rng: {}, rewarded: bool = False, event_id: str | None = None, **terms: Any) -> list[str]:
+    def sizes(
+        fields: Fields = lambda rng: {}, rewarded: bool = False, event_id: str | None = None, **terms: Any
+    ) -> list[str]:
         with (
             bench.trained(bench.service, pulls=0, **terms) as names,
             Client(bench.service.url, key=KEY, timeout=60) as client,
@@ -104,7 +111,9 @@ def memory(bench: Bench) -> None:
 
     found = {
         "a unit and both rewards": sizes(rewarded=True),
-        "the same, as an order that is found by its unit": sizes(rewarded=True, event_id="order-441100", attribution="last_click"),
+        "the same, as an order that is found by its unit": sizes(
+            rewarded=True, event_id="order-441100", attribution="last_click"
+        ),
         "a new unit, sticky": sizes(sticky_seconds=600),
         "a unit and five features": sizes(five_features),
         "a unit, in a slate of 4": sizes(lambda rng: {"slots": 4}),

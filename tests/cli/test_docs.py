@@ -60,8 +60,8 @@ def test_the_offline_example_runs(capsys):
     assert 0.2 < value < 0.3
 
 
-def test_the_api_page_names_every_problem_and_every_field_of_stats():
-    page = (ROOT / "docs/api.md").read_text("utf-8")
+def test_the_manual_names_every_problem_and_every_field_of_stats():
+    page = "".join((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("api", "stats"))
     names = {*KINDS, *Stats.__annotations__, *ArmStats.__annotations__}
 
     assert [name for name in names if f"`{name}" not in page] == []
@@ -75,3 +75,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings]
+
+
+@pytest.mark.parametrize("page", ["users", "slates", "context"])
+def test_the_example_at_the_top_of_a_page_runs(live_service, page):
+    exec(block(f"docs/{page}.md", "import Client").replace("http://127.0.0.1:8000", live_service.url), {})
+
+    with Client(live_service.url, timeout=30) as client:
+        name = re.search(r'put_experiment\("(\w+)"', block(f"docs/{page}.md", "import Client"))[1]
+        assert client.stats(name)["pulls"] > 0

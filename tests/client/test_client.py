@@ -3,6 +3,7 @@ import math
 import socket
 import subprocess
 import sys
+import threading
 import uuid
 from datetime import UTC, datetime
 
@@ -141,6 +142,23 @@ async def test_a_proxys_page_is_an_outage(client_for, status, attempts):
     assert await client.select("ads", fallback="house") == Pull("house")
     assert len(sent) == attempts
     assert len({request.content for request in sent}) == 1
+
+
+async def test_routine_races_and_a_proxys_404_get_the_fallback(client_for, live_service, name, caplog):
+    client = client_for(live_service.url)
+    await client.put_experiment(name, ["a"])
+    for eligible in ([], ["a", "new"]):
+        assert await client.select(name, eligible=eligible, fallback="house") == Pull("house")
+    assert "'new' is not an arm" in caplog.text
+    assert await client_for(answer=lambda request: httpx.Response(404)).select(name, fallback="house") == Pull("house")
+
+
+def test_a_slow_name_lookup_does_not_hold_the_page(monkeypatch):
+    released, finished = threading.Event(), []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: finished.append(released.wait(30)) or [])
+    with Client("http://localhost", timeout=0.05, trust_env=False) as client:
+        assert (client.select("ads", fallback="house"), finished) == (Pull("house"), [])
+    released.set()
 
 
 async def test_a_mistake_is_not_hidden_by_the_fallback(client_for, live_service):

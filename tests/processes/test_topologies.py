@@ -1,9 +1,12 @@
 """Redis Cluster and Sentinel, over TLS and with an ACL user, under load."""
 
+import re
 import subprocess
+from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
+import redis
 from redis.crc import key_slot
 
 from afterpull.storage.keys import space_of
@@ -13,8 +16,8 @@ from tests.harness import afterpull
 
 USER = "app:p%40ss"
 EXPERIMENTS = [f"slot{number}" for number in range(6)]
-# The least that docs/production.md says a user needs.
-ACL = "user app on >p@ss ~afterpull:* +@read +@write +@scripting +@connection +time +info +cluster|slots +command\n"
+[RULES] = re.findall(r"^~afterpull:.*", (Path(__file__).parents[2] / "docs/production.md").read_text("utf-8"), re.M)
+ACL = f"user app on >p@ss {RULES}\n"
 
 
 @pytest.fixture
@@ -97,6 +100,29 @@ def test_sentinel(secure, tmp_path):
 
 def test_a_wrong_password_stops_the_start(program, tmp_path):
     program("redis-server")
-    with servers.Redis(tmp_path, config=ACL) as redis:
-        refused = afterpull("serve", "--store", redis.url.replace("//", "//app:hunter2@"))
+    with servers.Redis(tmp_path, config=ACL) as server:
+        refused = afterpull("serve", "--store", server.url.replace("//", "//app:hunter2@"))
     assert refused.returncode == 1 and "password" in refused.stderr and "hunter2" not in refused.stderr
+
+
+def test_the_documented_acl_allows_nothing_that_reaches_other_keys(program, tmp_path):
+    program("redis-server")
+    with servers.Redis(tmp_path, config=ACL) as server:
+        app = redis.Redis(port=server.port, username="app", password="p@ss", protocol=2)
+        for command in ("FLUSHALL", "FLUSHDB", "KEYS *", "SCAN 0", "SCRIPT FLUSH", "GET other"):
+            with pytest.raises(redis.exceptions.NoPermissionError):
+                app.execute_command(*command.split())
+
+
+@pytest.mark.slow
+def test_the_log_says_why_a_connection_failed(secure, tmp_path):
+    config, login, trust = secure
+    with servers.Redis(tmp_path, config=config, **login) as server:
+        causes = {
+            f"rediss://:hunter2@127.0.0.1:{server.port}": "certificate verify failed",
+            f"rediss://:hunter2@localhost:{server.port}?{trust}&ssl_check_hostname=true": "Hostname mismatch",
+            f"redis://:hunter2@127.0.0.1:{servers.free_port()}": "Errno 111",
+        }
+        for url, cause in causes.items():
+            with servers.Service(tmp_path, url) as service:
+                assert cause in service.log.read_text() and "hunter2" not in service.log.read_text()

@@ -87,10 +87,16 @@ class Chooser:
         return pulls + count > self._due.pulls or rewards > self._due.rewards or evidence.now >= self._due.time
 
     def observe(self, evidence: Evidence, count: int = 1) -> None:
-        if not self.is_stale(evidence, count):
-            return
+        if self.is_stale(evidence, count):
+            self.accept(evidence, self.assess(evidence))
+
+    def assess(self, evidence: Evidence) -> Any:
+        """The costly half of `observe`. It changes nothing here, so it may run on another thread."""
         evidence = replace(evidence, audience=self._context_model.audience) if self._context_model else evidence
-        self._assessment = self.policy.assess(evidence, self._rng)
+        return self.policy.assess(evidence, self._rng)
+
+    def accept(self, evidence: Evidence, assessment: Any) -> None:
+        self._assessment = assessment
         self._floor = evidence.rules.explore_floor
         if self.policy.pulls_between_refits(0, self._arms):
             pulls, rewards = self._progress(evidence)

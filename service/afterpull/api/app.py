@@ -8,8 +8,8 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
 from fastapi.staticfiles import StaticFiles
-from fastapi_swagger import patch_fastapi  # type: ignore[import-untyped]
 from starlette.exceptions import HTTPException
 
 from ..operations.worker import Worker
@@ -19,6 +19,14 @@ from . import decisions, experiments, monitoring
 from .access import Access
 from .gate import Gate
 
+_MODULES = (experiments, decisions, monitoring)
+_INTRODUCTION = """
+Start with `PUT /experiments/{name}`. Then call `POST /select`, and put the `pull_id` that it returns in place of
+the one in the feedback examples.
+
+If the service has keys, press Authorize. A *client* key selects and posts feedback, a *reader* key reads, and an
+*admin* key does everything.
+"""
 _HTTP_KINDS = {404: "not_found", 405: "method_not_allowed"}
 
 
@@ -32,21 +40,20 @@ def create_app(worker: Worker, access: Access) -> Gate:
         title="afterpull",
         summary="A decision service for bandits whose real reward comes late",
         version=version("afterpull"),
+        description=_INTRODUCTION,
         lifespan=lifespan,
         docs_url=None,
+        redirect_slashes=False,  # the gate does it, with an address that holds behind a proxy
         redoc_url=None,
-        swagger_ui_oauth2_redirect_url=None,
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys((Problem, RequestValidationError, HTTPException, Exception), _answer_error),
     )
     app.state.worker, app.state.gauges = worker, Gauges(worker)
-    for module in (decisions, experiments, monitoring):
+    for module in _MODULES:
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=monitoring.WEB / "static"))
     # Swagger's files come from a package, so /docs works with no network.
-    patch_fastapi(
-        app, title="afterpull", redirect_from_root_to_docs=False, swagger_ui_parameters={"validatorUrl": None}
-    )
+    app.mount("/swagger", StaticFiles(packages=[("fastapi_swagger", "resources")]))
     return Gate(app, worker, access)
 
 
@@ -59,6 +66,12 @@ class _Api(FastAPI):
         return document
 
 
+def _allowed(path: str) -> str:
+    routes = [route for module in _MODULES for route in module.router.routes if isinstance(route, APIRoute)]
+    methods = {method for route in routes if route.path_regex.match(path) for method in route.methods or ()} or {"GET"}
+    return ", ".join(sorted(methods | {"HEAD"} if "GET" in methods else methods))
+
+
 async def _answer_error(request: Request, error: Exception) -> Response:
     problem, headers = error if isinstance(error, Problem) else internal(), {}
     if isinstance(error, RequestValidationError):
@@ -66,4 +79,6 @@ async def _answer_error(request: Request, error: Exception) -> Response:
     elif isinstance(error, HTTPException):
         kind = _HTTP_KINDS.get(error.status_code, "bad_request")
         problem, headers = Problem(kind, f"{error.detail}. /docs lists the routes."), dict(error.headers or {})
+        if kind == "method_not_allowed":
+            headers = {"allow": _allowed(request.scope["path"])}
     return JSONResponse(problem.document(), problem.status, problem.headers() | headers, MEDIA_TYPE)

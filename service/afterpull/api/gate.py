@@ -8,6 +8,7 @@ import logging
 from collections.abc import Mapping
 from functools import cache
 from time import perf_counter
+from urllib.parse import quote
 
 import orjson
 from pydantic import ValidationError
@@ -45,7 +46,12 @@ class Gate:
                 except ValidationError as error:
                     raise Problem("invalid", explain(error.errors())) from None
                 status = await _respond(send, 200, await direct.endpoint(request, self._worker))
+            elif path.endswith("/") and path != "/":
+                status = await _redirect_without_slash(scope, send)
             else:
+                _refuse_slash_in_name(scope)
+                # The server still knows that the method is HEAD, and leaves the body out.
+                scope = {**scope, "method": "GET"} if method == "HEAD" else scope
                 status = await self._forward(scope, body, receive, send)
         except Problem as problem:
             status = await _refuse(send, problem)
@@ -85,6 +91,22 @@ async def _read_body(headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
     if received and headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
         raise Problem("unsupported_media_type", "Send the header 'Content-Type: application/json'.")
     return b"".join(parts)
+
+
+def _refuse_slash_in_name(scope: Scope) -> None:
+    if scope["path"].startswith("/experiments/"):
+        is_nested_put = scope["method"] == "PUT" and scope["path"].count("/") > 2
+        if is_nested_put or b"%2f" in scope.get("raw_path", b"").partition(b"?")[0].lower():
+            raise Problem("invalid", "name: an experiment's name cannot have a slash in it.")
+
+
+async def _redirect_without_slash(scope: Scope, send: Send) -> int:
+    """The address is relative, so it keeps the scheme and the prefix that the caller used."""
+    path, query = scope["path"].rstrip("/"), scope["query_string"]
+    address = "../" * (len(scope["path"]) - len(path)) + quote(path.rpartition("/")[2])
+    return await _respond(
+        send, 307, None, b"application/json", (b"location", address.encode() + b"?" * bool(query) + query)
+    )
 
 
 async def _refuse(send: Send, problem: Problem) -> int:

@@ -44,6 +44,11 @@ async def dashboard() -> Response:
     return FileResponse(WEB / "static/dashboard.html", headers={"content-security-policy": _OWN_CONTENT_ONLY})
 
 
+@router.get("/docs", include_in_schema=False)
+async def docs() -> Response:
+    return FileResponse(WEB / "static/docs.html")
+
+
 @router.get("/", include_in_schema=False)
 async def home() -> Response:
     return RedirectResponse("dashboard")

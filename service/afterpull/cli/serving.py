@@ -13,6 +13,7 @@ from typer import Option
 
 from ..schema.problems import InputError, explain
 from ..storage.store import Store, StoreUnavailableError
+from .terminal import warn
 
 _KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's usual 60, so that it closes idle connections first
 
@@ -40,7 +41,9 @@ def serve(
 
     from ..engine.metrics import SHARED_FOLDER
     from ..server.logs import log_config
+    from ..server.protocol import LimitedProtocol
     from ..server.settings import PREFIX, Settings
+    from ..storage.sqlite import has_wal_reset_bug
     from ..storage.urls import store_at
 
     # Workers are processes of their own, and read their settings from the environment.
@@ -53,6 +56,9 @@ def serve(
     settings.experiments()
     asyncio.run(_refuse_unusable(store_at(settings.store.get_secret_value(), settings.deadline), settings.deadline))
 
+    if settings.workers > 1 and settings.store.get_secret_value().startswith("sqlite") and has_wal_reset_bug():
+        warn("This Python's SQLite can, rarely, lose writes when several workers share a file. Use 3.51.3 or later.")
+
     _exit_cleanly_on_sigterm()
     with TemporaryDirectory(prefix="afterpull-") as shared:
         if settings.workers > 1:
@@ -63,6 +69,7 @@ def serve(
             host=settings.host,
             port=settings.port,
             workers=settings.workers,
+            http=LimitedProtocol,
             lifespan="on",
             ws="none",
             log_config=log_config(settings.log_level),

@@ -53,7 +53,13 @@ class Attempts(Generic[Result]):
 
     def result(self, response: httpx.Response) -> Result:
         if not response.is_success:
-            raise _error(response)
+            error = _error(response)
+            # A proxy's own answer is an outage. An item that is out of stock, or not yet an arm, is a routine race.
+            is_routine = error.kind == "unknown" or (error.kind == "invalid" and error.detail.startswith("eligible"))
+            if self._call.fallback is None or not is_routine:
+                raise error
+            self._cause = str(error)
+            return self.give_up()
         try:
             return self._call.read(response.json() if response.content else None)
         except (ValueError, LookupError, TypeError):

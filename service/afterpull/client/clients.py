@@ -4,7 +4,8 @@ import asyncio
 import inspect
 import time
 from collections.abc import Callable, Coroutine, Iterable
-from typing import Any, Concatenate, ParamSpec, Self
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import httpx
 
@@ -12,11 +13,14 @@ from . import calls
 from .attempts import Attempts
 from .batches import batches
 from .calls import Call, Result
+from .forking import PerProcess
 from .results import Feedback, Receipt
 
 Arguments = ParamSpec("Arguments")
+Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+_MOST_HELPERS = 100  # threads, as many as httpx has connections
 
 
 def _sync(describe: Callable[Arguments, Call[Result]]) -> Callable[Concatenate["Client", Arguments], Result]:
@@ -45,8 +49,9 @@ def _as_method(method: Result, describe: Callable[..., Any]) -> Result:
     return method
 
 
-def _headers(key: str | None) -> dict[str, str]:
-    return {"authorization": f"Bearer {key}"} if key else {}
+def _with_key(http: Http, key: str | None) -> Http:
+    http.headers.update({"authorization": f"Bearer {key}"} if key else {})
+    return http
 
 
 def _request(http: httpx.Client | httpx.AsyncClient, call: Call[Any], timeout: float) -> httpx.Request:
@@ -56,7 +61,7 @@ def _request(http: httpx.Client | httpx.AsyncClient, call: Call[Any], timeout: f
 
 
 class Client:
-    """Keep one for the life of the process; threads may share it.
+    """Keep one for good: threads may share it, and so may the processes that fork from it.
 
     `timeout` is in seconds, for each attempt. Further options, such as `verify`, go to `httpx.Client`.
     """
@@ -64,8 +69,8 @@ class Client:
     def __init__(
         self, url: str = DEFAULT_URL, *, key: str | None = None, timeout: float = 1.0, retries: int = 2, **options: Any
     ) -> None:
-        self._http = httpx.Client(base_url=url, **options)
-        self._http.headers.update(_headers(key))
+        self._pool = PerProcess(lambda: _with_key(httpx.Client(base_url=url, **options), key))
+        self._helpers = PerProcess(lambda: ThreadPoolExecutor(_MOST_HELPERS, "afterpull"))
         self._patience = (timeout, retries)
 
     select = _sync(calls.select)
@@ -91,6 +96,7 @@ class Client:
         return [receipt for call in batches(items) for receipt in self._carry_out(call)]
 
     def close(self) -> None:
+        self._helpers.get().shutdown(wait=False, cancel_futures=True)
         self._http.close()
 
     def __enter__(self) -> Self:
@@ -99,6 +105,21 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @property
+    def _http(self) -> httpx.Client:
+        return self._pool.get()
+
+    def _send(self, call: Call[Any], timeout: float) -> httpx.Response:
+        """httpx's time-outs leave out name lookups and start anew with each packet. A waiting page needs a real one."""
+        request = _request(self._http, call, timeout)
+        if call.fallback is None:
+            return self._http.send(request)
+        sending = self._helpers.get().submit(self._http.send, request)
+        try:
+            return sending.result(timeout)
+        finally:
+            sending.cancel()
+
     def _carry_out(self, call: Call[Result]) -> Result:
         if call.path is None:
             return call.read(None)
@@ -106,8 +127,8 @@ class Client:
         for pause, timeout in attempts:
             time.sleep(pause)
             try:
-                response = self._http.send(_request(self._http, call, timeout))
-            except httpx.RequestError as error:
+                response = self._send(call, timeout)
+            except (httpx.RequestError, TimeoutError) as error:
                 attempts.failed(error)
             else:
                 if attempts.is_final(response):
@@ -121,8 +142,7 @@ class AsyncClient:
     def __init__(
         self, url: str = DEFAULT_URL, *, key: str | None = None, timeout: float = 1.0, retries: int = 2, **options: Any
     ) -> None:
-        self._http = httpx.AsyncClient(base_url=url, **options)
-        self._http.headers.update(_headers(key))
+        self._pool = PerProcess(lambda: _with_key(httpx.AsyncClient(base_url=url, **options), key))
         self._patience = (timeout, retries)
 
     select = _async(calls.select)
@@ -155,6 +175,10 @@ class AsyncClient:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
+
+    @property
+    def _http(self) -> httpx.AsyncClient:
+        return self._pool.get()
 
     async def _carry_out(self, call: Call[Result]) -> Result:
         if call.path is None:

@@ -9,6 +9,8 @@ from ..storage.keys import (
     LAST,
     PAGE,
     REQUESTS,
+    RETIRED,
+    ROSTERS,
     STRAYS,
     Address,
     pages_from,
@@ -44,12 +46,23 @@ async def forget_expired(transaction: Transaction, experiment: Experiment) -> bo
             for name, bucket in found[stray].items():
                 change.remove.setdefault(bucket.decode(), []).append(name.partition("/")[2])
         others += strays
+    # An amendment holds a copy of its record for another retention, and that needs its roster too.
+    retired, unused_before_ms = (
+        (await transaction.read({RETIRED: None}))[RETIRED],
+        oldest_kept_ms - 2 * experiment.retention_ms,
+    )
+    if not pages and (
+        unused := [
+            roster for roster, since in retired.items() if int(since) < unused_before_ms - experiment.page_span_ms
+        ]
+    ):
+        change.remove |= {RETIRED: unused, ROSTERS: unused}
     if pages:
         change.put[EXPORT][DROPPED_PAGE] = max(pages[-1].encode(), await draft.get((EXPORT, DROPPED_PAGE)))
     change.drop += pages + others
     if change:
         await transaction.commit(change)
-    return len(pages) == at_once or bool(others)
+    return bool(pages or others)
 
 
 async def _old_amendments(transaction: Transaction, oldest_kept_ms: int) -> list[str]:

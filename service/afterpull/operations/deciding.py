@@ -1,5 +1,8 @@
 """Keeping a worker's chooser in step with the store."""
 
+import asyncio
+from functools import partial
+
 import numpy as np
 
 from afterpull_policies.algorithms.catalog import POLICIES
@@ -14,6 +17,8 @@ from ..storage.model import Published
 from ..storage.snapshot import Snapshot
 from ..storage.store import HEAD, Change
 from .learner import Learner
+
+_FEW_ARMS = 50  # with more, a refit takes long enough to hold other experiments up
 
 
 class Decider:
@@ -38,12 +43,18 @@ class Decider:
         evidence = Evidence(experiment.rules, transaction.cache.totals.of(experiment.live), experiment.age(now_ms))
         if chooser.policy.reads_periods and chooser.is_stale(evidence, count):
             found = await transaction.read_with_totals(snapshot.WANTED)
-            evidence = Snapshot(experiment, self._stored, found, now_ms).evidence(experiment.live)
+            refit = partial(self._refit, Snapshot(experiment, self._stored, found, now_ms))
+            chooser.accept(*(await asyncio.to_thread(refit) if len(experiment.columns) > _FEW_ARMS else refit()))
+        else:
+            chooser.observe(evidence, count)
         if self._stored is not transaction.head.state:
             self._stored = transaction.head.state
             self._state = self._stored.state(experiment)
         chooser.adopt(self._state)
-        chooser.observe(evidence, count)
+
+    def _refit(self, taken: Snapshot) -> tuple[Evidence, object]:
+        evidence = taken.evidence(self._experiment.live)
+        return evidence, self.chooser.assess(evidence)
 
     def save_state(self, change: Change) -> None:
         if self.chooser.state is not self._state:

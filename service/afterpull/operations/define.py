@@ -15,7 +15,7 @@ from ..schema import limits
 from ..schema.definition import KEPT_BY_PUT, PATCHABLE, PUTTABLE, Definition
 from ..schema.problems import Problem, explain, unknown_experiment
 from ..storage.experiment import Experiment
-from ..storage.keys import CHANGES, EXPERIMENT, FENCE, ROSTERS, STATE
+from ..storage.keys import CHANGES, EXPERIMENT, FENCE, RETIRED, ROSTERS, STATE
 from ..storage.roster import encode_roster
 from ..storage.store import ABSENT, COMMITS, HEAD, Change
 
@@ -135,6 +135,8 @@ async def _revise(
         await transaction.read_with_totals({})
         if _has_pulls(transaction):
             raise StaleError
+    if revised.roster != current.roster:
+        change.put[RETIRED][str(current.roster)] = b"%d" % now_ms
     entry = {"time": to_text(now_ms), "key": terms.key, "fields": {it: (old[it], new) for it, new in changes.items()}}
     change.put[CHANGES][f"{revised.version:010d}"] = orjson.dumps(entry)
     change.remove[CHANGES] = [f"{revised.version - limits.CHANGES_KEPT:010d}"]

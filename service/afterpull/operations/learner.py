@@ -54,10 +54,13 @@ class Learner:
     def knows(self, experiment: Experiment) -> bool:
         return self._generation == experiment.generation
 
-    async def refresh(self, experiment: Experiment) -> None:
-        """Take up the latest model."""
+    async def refresh(self, experiment: Experiment, *, with_model: bool = True) -> None:
+        """Take up the latest model, or without it just learn whether a fit is due."""
         space = self._transaction.space
         status = (await space.read({LEARNER: None}))[LEARNER]
+        if not with_model:
+            self._status, self._generation, self.published = status, "", None
+            return
         if not self.knows(experiment) or status.get(_VERSION) != self._status.get(_VERSION):
             found = await space.read({LEARNER: None, CONTEXT: [MODEL]})
             status, stored = found[LEARNER], found[CONTEXT].get(MODEL)

@@ -34,6 +34,7 @@ from .sticky import Sticky
 Items: TypeAlias = list[tuple[Address | None, Feedback]]  # no address, if the item names a unit
 Request: TypeAlias = Selection | Items
 
+_IDLE_MS = 300_000
 _UPKEEP_RETRY_MS = 1_000
 _LONGEST_UPKEEP_INTERVAL_MS = 60_000
 
@@ -47,7 +48,11 @@ class Station:
         self.transaction = transaction
         self.lane = Lane(transaction, deadline, metrics)
         self.queue: GroupQueue[Request] = GroupQueue(self._handle, deadline, metrics)
-        self.learner = Learner(self.lane, fitter)
+        # Long reads take turns in a lane of their own, so that no request waits behind one.
+        self.reading = Lane(Transaction(transaction.space, transaction.clock), deadline, metrics)
+        self.learner = Learner(self.reading, fitter)
+        self._closer_for_reading = upkeep.Closer(self.reading.transaction)
+        self._selected_ms = 0
         self.next_upkeep_ms = 0
         self._rng = rng
         self._closer, self._folder = upkeep.Closer(transaction), upkeep.Folder(transaction)
@@ -55,7 +60,7 @@ class Station:
 
     @property
     def is_idle(self) -> bool:
-        return self.queue.is_idle and self.lane.is_idle and self.learner.fitting is None
+        return self.queue.is_idle and self.lane.is_idle and self.reading.is_idle and self.learner.fitting is None
 
     def require_experiment(self, name: str) -> Experiment:
         if self.transaction.experiment is None:
@@ -64,20 +69,22 @@ class Station:
 
     async def snapshot(self, name: str) -> Snapshot:
         """The experiment as the store has it now, with every acknowledged write."""
-        transaction = self.transaction
+        transaction = self.reading.transaction
 
         async def read() -> Snapshot:
             # A store that is full, or paused for a backup, can still be read.
             with suppress(StoreUnavailableError, Problem):
-                await self._closer.close_due_cohorts()
-            experiment, found = self.require_experiment(name), await transaction.read(snapshot.WANTED)
+                await self._closer_for_reading.close_due_cohorts()
+            if (experiment := transaction.experiment) is None:
+                raise unknown_experiment(name)
+            found = await transaction.read(snapshot.WANTED)
             taken = Snapshot(experiment, transaction.head.state, found, transaction.clock.now_ms())
             if not experiment.contextual:
                 return taken
             await self.learner.refresh(experiment)
             return replace(taken, published=self.learner.published, fitting_failure=self.learner.failure)
 
-        return await self.lane.run(read)
+        return await self.reading.run(read)
 
     async def preview(self, name: str, request: Preview) -> dict[str, float]:
         clock = self.transaction.clock
@@ -88,12 +95,14 @@ class Station:
     async def keep_learning(self) -> None:
         """Take up a newer context model, and start fitting the next if that is due."""
         if (experiment := self.transaction.experiment) and experiment.contextual:
-            await self.learner.refresh(experiment)
+            await self.learner.refresh(experiment, with_model=self._selector is not None)
             self.learner.fit_if_due(experiment)
 
     async def keep_up(self) -> None:
         clock = self.transaction.clock
         self.next_upkeep_ms = clock.now_ms() + _UPKEEP_RETRY_MS
+        if clock.now_ms() - self._selected_ms > _IDLE_MS:
+            self._selector = None  # its draws are most of an experiment's memory
         while await self.lane.run(self._some_upkeep):
             pass
         if experiment := self.transaction.experiment:
@@ -145,6 +154,7 @@ class Station:
         return list(answers)
 
     def _selector_of(self, experiment: Experiment) -> Selector:
+        self._selected_ms = self.transaction.clock.now_ms()
         if self._selector is None or self._selector.experiment is not experiment:
             self._selector = Selector(self.transaction, experiment, self.learner, self._rng)
         return self._selector

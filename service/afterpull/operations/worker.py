@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from itertools import starmap
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -30,7 +31,7 @@ from .void import void_pulls
 Result = TypeVar("Result")
 
 _TICK_SECONDS = 0.5
-_READS_AT_ONCE = 32
+_SPACES_AT_ONCE = 32
 _NO_TERMS = Terms()
 log = logging.getLogger("afterpull")
 
@@ -63,7 +64,8 @@ class Worker:
         self.metrics = Metrics()
         self._deadline = deadline
         self._room = queue_limit
-        self._configured = dict(experiments or {})
+        self._config = dict(experiments or {})
+        self._configured = dict(self._config)  # those that are yet to be created
         self._rng = rng or np.random.default_rng()
         self._fitter = fitter or Fitter()
         self._stations: dict[str, Station] = {}
@@ -78,7 +80,7 @@ class Worker:
             try:
                 await self._open()
             except Problem as problem:
-                log.warning("Starting without the store. %s", problem.detail)
+                log.warning("Starting without the store. %s", _with_cause(problem))
             task = asyncio.create_task(self._tick_forever()) if background else None
             yield self
         finally:
@@ -107,8 +109,12 @@ class Worker:
                 numbers, addressed = by_space.setdefault(space, ([], []))
                 numbers.append(number)
                 addressed.append((address, item))
-        calls = [self._submit(space, addressed, len(addressed)) for space, (_, addressed) in by_space.items()]
-        replies = [await calls[0]] if len(calls) == 1 else await asyncio.gather(*calls)
+        if len(by_space) == 1:
+            replies = [
+                await self._submit(space, addressed, len(addressed)) for space, (_, addressed) in by_space.items()
+            ]
+        else:
+            replies = await self._submit_to_many({space: addressed for space, (_, addressed) in by_space.items()})
         for (numbers, _), reply in zip(by_space.values(), replies, strict=True):
             for number, result in zip(numbers, reply, strict=True):
                 results[number] = result
@@ -146,8 +152,8 @@ class Worker:
 
     async def read_all(self, wanted: Wanted | None = None) -> list[Listed]:
         spaces, found = await self._within_deadline(self.store.spaces()), []
-        for at in range(0, len(spaces), _READS_AT_ONCE):
-            found += await asyncio.gather(*(self._read(one, wanted or {}) for one in spaces[at : at + _READS_AT_ONCE]))
+        for at in range(0, len(spaces), _SPACES_AT_ONCE):
+            found += await asyncio.gather(*(self._read(one, wanted or {}) for one in spaces[at : at + _SPACES_AT_ONCE]))
         return sorted(filter(None, found), key=lambda listed: listed.experiment.name)
 
     async def snapshot(self, name: str) -> Snapshot:
@@ -156,10 +162,18 @@ class Worker:
     async def retained(self, name: str, after: str | None, limit: int, settled: bool) -> Retained:
         """The next pulls that are still on record."""
         station = self._station(space_of(name))
-        return await station.lane.run(lambda: read_retained(station.transaction, name, after, limit, settled))
+        return await station.reading.run(
+            lambda: read_retained(station.reading.transaction, name, after, limit, settled)
+        )
 
     async def check_ready(self) -> None:
-        await self._check_format()
+        """On a cluster, one node that is away leaves the experiments on the others ready."""
+        self._require_open()
+        await self._within_deadline(self.store.probe())
+        with suppress(TimeoutError, StoreUnavailableError):
+            async with asyncio.timeout(self._deadline / 4):
+                self._store_format = await self.store.format() or FORMAT_VERSION
+        self._require_known_format()
         for space in [space for space, station in self._stations.items() if station.lane.is_outdated]:
             await self._read(space, {})
         if self._configured:
@@ -169,16 +183,16 @@ class Worker:
         """One round of upkeep, over the experiments that are due for it."""
         await self._open()
         await self._check_format()
+        await self._within_deadline(self.store.probe())
         await self._within_deadline(self.clock.synchronise(self.store))
         spaces = await self._within_deadline(self.store.spaces())
         for space in self._stations.keys() - spaces:
             await self._retire(space)
         for space in spaces:
             station = self._station(space)
-            if self.clock.now_ms() >= station.next_upkeep_ms:
-                with suppress(Problem):  # one experiment's node being away must not starve the others
+            with suppress(Problem):  # one experiment's node being away must not starve the others
+                if self.clock.now_ms() >= station.next_upkeep_ms:
                     await station.keep_up()
-            with suppress(Problem):
                 await self._within_deadline(station.keep_learning())
 
     async def finish_fitting(self) -> None:
@@ -202,7 +216,7 @@ class Worker:
                 await self.tick()
             except (Problem, UnusableStoreError) as error:
                 if not failing:
-                    log.warning("The store is unavailable. %s", error)
+                    log.warning("The store is unavailable. %s", _with_cause(error))
                 failing = True
             except Exception:
                 log.exception("Upkeep failed")
@@ -228,14 +242,22 @@ class Worker:
         marked = await self._within_deadline(self.store.format())
         self._store_format = marked or FORMAT_VERSION
         self._require_known_format()
+        if marked is None:
+            log.error("The store has lost its data, as a Redis does that restarts without persistence.")
+            await self._within_deadline(self.store.raise_format())
+            self._configured = dict(self._config)
+            await self._open()
+
+    def _require_open(self) -> None:
+        if not self._opened:
+            raise unavailable("it has not been reached since the service started")
 
     def _require_known_format(self) -> None:
         if self._store_format > FORMAT_VERSION:
             raise OutdatedError(f"The store has been upgraded to format {self._store_format}")
 
     def _station(self, space: str) -> Station:
-        if not self._opened:
-            raise unavailable("it has not been reached since the service started")
+        self._require_open()
         self._require_known_format()
         if (station := self._stations.get(space)) is None:
             transaction = Transaction(Space(self.store, space, self.metrics.store_errors.inc), self.clock)
@@ -244,14 +266,34 @@ class Worker:
             )
         return station
 
+    async def _submit_to_many(self, by_space: Mapping[str, Items]) -> list[Any]:
+        """An experiment that cannot take its items fails those alone. Few go at once, as each needs a connection."""
+        turns = asyncio.Semaphore(_SPACES_AT_ONCE)
+
+        async def submit(space: str, items: Items) -> Any:
+            async with turns:
+                return await self._submit(space, items, len(items))
+
+        replies = await asyncio.gather(*starmap(submit, by_space.items()), return_exceptions=True)
+        errors = [reply for reply in replies if isinstance(reply, BaseException)]
+        for error in errors:
+            if len(errors) == len(replies) or not isinstance(error, Problem):
+                raise error
+        return [
+            [reply] * len(items) if isinstance(reply, Problem) else reply
+            for reply, items in zip(replies, by_space.values(), strict=True)
+        ]
+
     async def _submit(self, space: str, request: Request, size: int) -> Any:
-        if size > self._room:
+        queue = self._station(space).queue
+        # An experiment may fill only half of the room that the others leave, so a flood of one shuts no other out.
+        if size > self._room or (queue.size and queue.size + size > self._room):
             raise Problem("overloaded", "This worker's queue is full. Try again shortly, or add workers.")
-        self._room -= size
+        self._room, queue.size = self._room - size, queue.size + size
         try:
-            answer = await self._station(space).queue.submit(request, size)
+            answer = await queue.submit(request, size)
         finally:
-            self._room += size
+            self._room, queue.size = self._room + size, queue.size - size
         if isinstance(answer, Problem):
             raise Problem(answer.kind, answer.detail)
         return answer
@@ -267,3 +309,10 @@ class Worker:
         except (TimeoutError, StoreUnavailableError) as error:
             self.metrics.store_errors.inc()
             raise (unavailable(error) if str(error) else timed_out(self._deadline)) from error
+
+
+def _with_cause(error: Exception) -> str:
+    cause = error.__cause__
+    return (
+        f"{error} The cause: {cause.cause}" if isinstance(cause, StoreUnavailableError) and cause.cause else str(error)
+    )

@@ -1,6 +1,8 @@
 """Every stated limit. docs/api.md lists them for users."""
 
 BODY_BYTES = 1_048_576
+HEADER_BYTES = 65_536
+REQUEST_SECONDS = 30  # to send one
 BATCH_SIZE = 1_000
 NAME_LENGTH = 128
 ID_LENGTH = 256

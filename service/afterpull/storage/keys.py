@@ -21,6 +21,7 @@ DELAYS = "delays"
 PERIODS = "periods"
 JOURNAL = "journal"
 ROSTERS = "rosters"
+RETIRED = "retired"  # when each old roster was replaced
 CHANGES = "changes"
 EXAMPLES = "examples"
 LEARNER, NEW_EXAMPLES = "learner", "new"  # here and below, a bucket and then some of its cells

@@ -3,13 +3,23 @@
 No key has a TTL, so a `volatile-*` eviction policy finds nothing of ours to evict.
 """
 
+import asyncio
 import hashlib
 from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
 import orjson
-from redis.exceptions import AuthenticationError, NoScriptError, RedisClusterException, RedisError, ResponseError
+from redis.asyncio.cluster import RedisCluster
+from redis.exceptions import (
+    AuthenticationError,
+    NoScriptError,
+    ReadOnlyError,
+    RedisClusterException,
+    RedisError,
+    ResponseError,
+)
 
 from .store import (
     FORMAT_VERSION,
@@ -59,6 +69,7 @@ class RedisStore(Store):
 
     def __init__(self, client: Any) -> None:
         self._redis = client
+        self._in_flight: set[asyncio.Future[Any]] = set()
         self._read, self._commit, self._raise = (_Script(client, f"{it}.lua") for it in ("read", "commit", "raise"))
 
     async def open(self) -> list[str]:
@@ -81,7 +92,17 @@ class RedisStore(Store):
         await self._call(self._raise([FORMAT_KEY], [FORMAT_VERSION]))
 
     async def close(self) -> None:
+        for call in list(self._in_flight):
+            call.cancel()
         await self._redis.aclose()
+
+    async def probe(self) -> None:
+        if isinstance(self._redis, RedisCluster):
+            await _first_to_answer(
+                [self._call(self._redis.ping(target_nodes=it)) for it in self._redis.get_primaries()]
+            )
+            return
+        await self._call(self._redis.srem(SPACES_KEY, ""))  # a write that changes nothing, which a replica refuses
 
     async def time(self) -> float:
         seconds, microseconds = await self._call(self._redis.time())
@@ -157,12 +178,47 @@ class RedisStore(Store):
             warnings.append("Redis does not persist each write, so a restart loses rewards. Set appendonly yes.")
         return warnings
 
-    @staticmethod
-    async def _call(command: Awaitable[Any]) -> Any:
+    async def _call(self, command: Awaitable[Any]) -> Any:
+        """redis-py looks for another server only after an error of its own, so no deadline may cancel its call."""
+        call = asyncio.ensure_future(self._translated(command))
+        self._in_flight.add(call)
+        call.add_done_callback(self._forget)
+        return await asyncio.shield(call)
+
+    def _forget(self, call: asyncio.Future[Any]) -> None:
+        self._in_flight.discard(call)
+        if not call.cancelled():
+            call.exception()  # its caller may have left
+
+    async def _translated(self, command: Awaitable[Any]) -> Any:
         try:
             return await command
         except (RedisError, RedisClusterException, OSError) as error:
-            raise StoreUnavailableError(f"Redis: {type(error).__name__}") from error
+            # After a failover behind one address, only new connections reach the new master.
+            if isinstance(error, ReadOnlyError) and (pool := getattr(self._redis, "connection_pool", None)):
+                await pool.disconnect(inuse_connections=False)
+            raise StoreUnavailableError(f"Redis: {type(error).__name__}", _cause(error)) from error
+
+
+def _cause(error: BaseException) -> str:
+    """For the log. An error of the network or of TLS never holds a password; one from Redis could echo a command."""
+    if isinstance(error, OSError):
+        return str(error)
+    inner = error.__cause__ or error.__context__
+    return _cause(inner) if inner else ""
+
+
+async def _first_to_answer(calls: Sequence[Awaitable[Any]]) -> None:
+    tasks = [asyncio.ensure_future(call) for call in calls]
+    try:
+        for task in asyncio.as_completed(tasks):
+            with suppress(StoreUnavailableError):
+                await task
+                return
+        raise StoreUnavailableError("Redis: no node of the cluster answers")
+    finally:
+        for unfinished in tasks:
+            unfinished.cancel()
 
 
 def _parts(values: list[str]) -> list[list[str]]:

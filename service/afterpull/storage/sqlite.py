@@ -165,6 +165,11 @@ class SqliteStore(Store):
                 time.sleep(0.01)
 
 
+def has_wal_reset_bug(version: tuple[int, ...] = sqlite3.sqlite_version_info) -> bool:
+    """A race between two connections' checkpoints: see "The WAL-Reset Bug" in sqlite.org/wal.html."""
+    return version < (3, 51, 3) and not any(fixed <= version < (3, fixed[1] + 1) for fixed in ((3, 44, 6), (3, 50, 7)))
+
+
 def _format(db: sqlite3.Connection) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 

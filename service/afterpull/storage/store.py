@@ -24,7 +24,14 @@ Wanted: TypeAlias = Mapping[str, Sequence[str] | None]  # None asks for the whol
 
 
 class StoreUnavailableError(Exception):
-    """The call failed and may be tried again. A commit may have been applied all the same."""
+    """The call failed and may be tried again. A commit may have been applied all the same.
+
+    Its text is for callers. `cause` is for the log only, since it may name hosts.
+    """
+
+    def __init__(self, summary: str, cause: str = "") -> None:
+        super().__init__(summary)
+        self.cause = cause
 
 
 class UnusableStoreError(Exception):
@@ -88,6 +95,10 @@ class Store(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+    async def probe(self) -> None:
+        """Raises unless the store, or some part of it, can take writes."""
+        await self.spaces()
 
     @abstractmethod
     async def time(self) -> float:

@@ -14,6 +14,7 @@ from .redis import RedisStore
 from .sqlite import SqliteStore
 from .store import Store, UnusableStoreError
 
+_SENTINEL_SECONDS = 0.5
 _FORMS = (
     "sqlite:///PATH, redis://HOST:PORT/DB, redis+cluster://HOST:PORT,HOST:PORT or "
     "redis+sentinel://HOST:PORT,HOST:PORT/MASTER/DB, with rediss for TLS"
@@ -57,7 +58,9 @@ def _redis_client(transport: str, topology: str, rest: str, timeout: float) -> A
         )
     if topology == "sentinel" and master:
         login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
-        sentinel = Sentinel(nodes, sentinel_kwargs=options | login, **options)
+        # A sentinel's answer is small, so a silent one can be given up on soon.
+        brief = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), min(timeout, _SENTINEL_SECONDS))
+        sentinel = Sentinel(nodes, sentinel_kwargs=options | login | brief, **options)
         return sentinel.master_for(master, db=int(database or 0))
     if topology or len(nodes) > 1:
         raise ValueError

@@ -1,0 +1,82 @@
+"""Stores that fall silent, fail over behind one address, or come back empty."""
+
+import signal
+import sys
+import time
+
+import httpx
+import pytest
+
+from afterpull.client import Client
+from loadtest import chaos, servers
+from tests.processes.test_topologies import is_master, slot_of
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs SIGSTOP")]
+RESUMES_WITHIN = 30  # seconds; the fault lasted for minutes, and this leaves room for a slow machine
+
+
+@pytest.fixture(autouse=True)
+def redis(program):
+    program("redis-server")
+
+
+def selects(service, name="ads"):
+    return httpx.post(f"{service.url}/select", json={"experiment": name}, timeout=30).is_success
+
+
+def define(service, *names):
+    with Client(service.url, timeout=30) as client:
+        for name in names:
+            client.put_experiment(name, ["a"])
+            client.select(name)
+    time.sleep(1)  # for the replicas to have it
+
+
+def test_a_silent_master_and_a_silent_sentinel(tmp_path):
+    with servers.sentinel(tmp_path) as (master, replica, watcher), servers.Redis(tmp_path, "--sentinel") as silent:
+        url = f"redis+sentinel://127.0.0.1:{silent.port},127.0.0.1:{watcher.port}/main"
+        with servers.Service(tmp_path, url) as service:
+            define(service, "ads")
+            for node in (master, silent):
+                node.signal(signal.SIGSTOP)
+            servers.wait_until(lambda: is_master(replica), "the failover")
+            servers.wait_until(lambda: selects(service), "service to resume", RESUMES_WITHIN)
+        with servers.Service(tmp_path, url) as fresh:
+            servers.wait_until(lambda: selects(fresh), "a fresh start", RESUMES_WITHIN)
+
+
+def test_a_silent_cluster_master(tmp_path):
+    first, second = (next(f"x{n}" for n in range(99) if slot_of(f"x{n}") * 3 // 16384 == node) for node in (0, 1))
+    with (
+        servers.cluster(tmp_path, "cluster-require-full-coverage no\n") as nodes,
+        servers.Service(tmp_path, f"redis+cluster://127.0.0.1:{nodes[0].port},127.0.0.1:{nodes[1].port}") as service,
+    ):
+        define(service, first, second)
+        nodes[0].signal(signal.SIGSTOP)
+        assert httpx.get(f"{service.url}/readyz", timeout=30).is_success
+        servers.wait_until(lambda: is_master(nodes[3]), "the failover")
+        servers.wait_until(lambda: selects(service, first) and selects(service, second), "service", RESUMES_WITHIN)
+
+
+def test_a_failover_behind_one_address(tmp_path):
+    with servers.sentinel(tmp_path) as (old, new, watcher), chaos.Wire(old.port).serving() as address:
+        watcher.kill()
+        with servers.Service(tmp_path, address.url) as service:
+            define(service, "ads")
+            new.client.replicaof("NO", "ONE")
+            old.client.replicaof("127.0.0.1", new.port)
+            assert httpx.get(f"{service.url}/readyz").status_code == 503
+            servers.wait_until(lambda: "ReadOnlyError" in service.log.read_text(), "the log")
+            address.redis_port = new.port
+            servers.wait_until(lambda: selects(service), "service to resume", RESUMES_WITHIN)
+
+
+def test_a_redis_that_restarts_empty_gets_its_configured_experiments_again(tmp_path):
+    (config := tmp_path / "config.toml").write_text('[experiments.ads]\narms = ["a"]')
+    with servers.Redis(tmp_path) as redis, servers.Service(tmp_path, redis.url, "--config", config) as service:
+        assert selects(service)
+        redis.kill()
+        servers.wait_until(lambda: "unavailable" in service.log.read_text(), "the log")
+        redis.start()
+        servers.wait_until(lambda: selects(service), "the experiment", RESUMES_WITHIN)
+        assert redis.client.get("afterpull:format") == b"2" and "lost its data" in service.log.read_text()
