@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from afterpull.offline import InputError, simulate
+from afterpull.offline import InputError, Rewards, simulate
 from afterpull_policies.evidence.periods import ALL_ARMS, MIXED_OFFERS, NO_SLOT, Blocks, Periods, pull_terms
 from afterpull_policies.evidence.rules import Rules
 from studies.calibration import CHANGING, CONTESTS, contest, current_coverage, share_with_a_winner
@@ -61,6 +61,24 @@ def test_a_step_tells_only_so_many_sets_of_arms_apart():
 def test_thompson_ends_on_the_best_arm_after(factors, best):
     world = contest([0.15, 0.1, 0.06], rounds=40_000, drift=[{"round": 15_000, **factors}])
     assert simulate(world, ["thompson"], runs=8)["thompson"].shares[-10:, best].mean() > 0.85
+
+
+class ConstantLeader:
+    """The best arm's short reward never varies, and those of the others do."""
+
+    rounds, kappa, window, unreported = 10_000, 0.1, None, "ignore"
+    arm_names = tuple("abcde")
+    means = np.array([0.8, 0.7, 0.7, 0.7, 0.7])
+    values = means + kappa * np.array([1, 0.7, 0.7, 0.7, 0.7])
+
+    def pull(self, first_round, arms, rng):
+        short, long = rng.beta(3 * self.means[arms], 3 * (1 - self.means[arms]), (2, *arms.shape))
+        return Rewards(np.where(arms == 0, 1, short), long, np.full(arms.shape, 100.0))
+
+
+def test_a_leader_whose_reward_never_varies_does_not_make_the_others_seem_to_change():
+    shares = simulate(ConstantLeader(), ["thompson"], runs=4)["thompson"].shares
+    assert np.mean(shares[len(shares) // 2 :], axis=0)[0] > 0.98
 
 
 def test_regret_is_counted_against_the_best_arm_of_each_round():

@@ -15,6 +15,7 @@ _FITTING_STEPS = 6
 _SMOOTHING = 0.5  # events; keeps a step finite where an arm has won or lost none
 _LEVEL_PRECISION = 2.0  # a prior: blocks' levels differ by a factor of about two, which is all that links lone arms
 _LEAST_VARIANCE = 0.05  # relative to a Poisson count's, at rates near 1
+_ENOUGH_EVENTS = 30.0  # to show how much an arm's rewards vary
 _SMALLEST = 1e-12
 
 
@@ -34,9 +35,14 @@ class Counts(NamedTuple):
 
 
 def events_per_reward(sums: Floats, sample: Sample) -> Floats:
-    """(runs, 1): the unit in which the rewards in `sums`, as Poisson counts, tell as much as their `sample`."""
-    informative = total(sample.mean * sample.size / np.maximum(1 - sample.mean, _LEAST_VARIANCE))
-    return ratio(informative, np.maximum(total(sums.sum(axis=0)), _SMALLEST))
+    """(runs, 1): the unit in which the rewards in `sums`, as Poisson counts, tell as much as their `sample`.
+
+    A comparison is as noisy as its smaller arm, so arms count alike here. Else a leader whose reward hardly
+    varies would make the noise of all others pass for change.
+    """
+    events = sample.mean * sample.size / np.maximum(1 - sample.mean, _LEAST_VARIANCE)
+    weight = 1 / (events + _ENOUGH_EVENTS)
+    return ratio(total(weight * events), np.maximum(total(weight * sums.sum(axis=0)), _SMALLEST))
 
 
 class Fit(NamedTuple):
