@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints, total
-from ..evidence.periods import Periods
+from ..evidence.periods import Periods, distinct
 from .level import Counts, Fit, fit
 
 CHANGES_PER_LIFE = 0.05  # the prior for one arm over the experiment so far; each change that is found raises it
@@ -28,6 +28,7 @@ _LIKELY = 0.8
 _SEARCHES = 4
 _SEARCHES_FOR_ONE_ARM = 2
 _LARGEST_LOG = 60.0
+_USUAL_EVENTS = 10.0  # a stratum with fewer is mostly taken to be like the rest
 
 
 class Timeline(NamedTuple):
@@ -38,6 +39,7 @@ class Timeline(NamedTuple):
     pulls: Floats  # each period's share of them
     hazard: Floats  # (boundaries, 1, 1): the share of the experiment's life that each stands for
     look_back: Ints  # for each boundary, the first period that counts as just before it
+    stratum_of: Ints  # each block's stratum
 
     @classmethod
     def of(cls, periods: Periods) -> "Timeline":
@@ -47,7 +49,7 @@ class Timeline(NamedTuple):
         before = pulls.cumsum()[:-1]
         hazard = ((pulls[:-1] + pulls[1:]) / 2).astype(np.float32)[:, None, None]
         look_back = np.minimum(before.searchsorted(before - _LOOK_BACK * (1 - before)), np.arange(len(before)))
-        return cls(starts, period_of, pulls, hazard, look_back)
+        return cls(starts, period_of, pulls, hazard, look_back, _strata(periods))
 
     def by_period(self, by_block: Floats) -> Floats:
         return by_block if len(self.starts) == len(by_block) else np.add.reduceat(by_block, self.starts)
@@ -117,7 +119,7 @@ def _changes(
     traffic = timeline.by_period(fitted.expected * fitted.share)
     then, since = (part / (total(part) + 1e-12) for part in (traffic[:-1], _from_here_on(traffic[1:])[:-1]))
     busiest = then.argmax(axis=-1, keepdims=True)
-    jumped, jump, jump_variance = _jumps(counts, busiest, timeline, doubt)
+    jumped, jump, jump_variance = _jumps(_in_any_stratum(counts, fitted, timeline), busiest, timeline, doubt)
     suspicion = _OWN_JUMP_ODDS * jumped * then**2 * (np.arange(then.shape[-1]) == busiest)
     odds = CHANGES_PER_LIFE * 3**search * timeline.hazard * np.maximum(1 - since, 0) + suspicion + 1e-20
     suspected = suspicion / odds
@@ -137,6 +139,23 @@ def _changes(
     if search >= _SEARCHES_FOR_ONE_ARM:
         size *= 1 - 1 / size.shape[-1]
     return change, size, prior_variance * noise / spread
+
+
+def _strata(periods: Periods) -> Ints:
+    blocks = periods.blocks
+    return distinct(np.array([blocks.offer, blocks.slot]))[1]
+
+
+def _in_any_stratum(counts: Counts, fitted: Fit, timeline: Timeline) -> Counts:
+    """With each stratum's usual level allowed for, so that a burst of poorer visitors is no jump in their arm's rate."""
+    if not timeline.stratum_of.any():
+        return counts
+    observed, expected = np.zeros((2, timeline.stratum_of.max() + 1, *fitted.observed.shape[1:]), counts.events.dtype)
+    np.add.at(observed, timeline.stratum_of, fitted.observed)
+    np.add.at(expected, timeline.stratum_of, fitted.expected)
+    expected *= observed.sum(axis=0) / expected.sum(axis=0)
+    level = (observed + _USUAL_EVENTS) / (expected + _USUAL_EVENTS)
+    return counts._replace(exposure=counts.exposure * level[timeline.stratum_of])
 
 
 def _jumps(counts: Counts, arm: Ints, timeline: Timeline, doubt: Floats) -> tuple[Floats, Floats, Floats]:
