@@ -16,7 +16,9 @@ ROUNDS, WINDOW = 400, 128
 
 
 @one_store
-@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize(
+    "policy", [it if it in ("thompson", "ucb") else pytest.param(it, marks=pytest.mark.slow) for it in POLICIES]
+)
 @pytest.mark.parametrize("unreported", ["ignore", "zero"])
 async def test_same_evidence_and_decisions(api, clock, policy, unreported):
     delay = {"kind": "geometric", "mean": 15}
@@ -53,6 +55,7 @@ async def test_same_evidence_and_decisions(api, clock, policy, unreported):
 
 @one_store
 @pytest.mark.parametrize("slots", [[], [0.5, 1]], ids=["single pulls", "slates"])
+@pytest.mark.slow
 async def test_same_context_model_and_decisions(api, clock, slots):
     """The service's learner is woken when the simulator's has fitted."""
     delay = {"kind": "geometric", "mean": 15}

@@ -41,6 +41,7 @@ def test_funnels_beta_rewards_losses_and_delays_of_zeros():
     assert (set(delay[long > 0]), set(delay[long == 0])) == ({9, np.inf}, {2, np.inf})
 
 
+@pytest.mark.slow
 def test_regret_agrees_with_a_separate_implementation():
     published = {
         "uniform": 6000,

@@ -52,6 +52,7 @@ def late_regret_share(world, rounds=20):
     ],
     ids=["a hump on any scale", "an interaction", "a missing value", "a late feature", "70 numbers", "junk"],
 )
+@pytest.mark.slow
 def test_it_learns(features, prefers_first):
     assert late_regret_share(Shoppers(features, prefers_first)) < 0.35
 

@@ -58,6 +58,7 @@ def test_a_step_tells_only_so_many_sets_of_arms_apart():
     ],
     ids=["the leader fades", "the leader's checkout breaks", "a loser rises", "a sale ends"],
 )
+@pytest.mark.slow
 def test_thompson_ends_on_the_best_arm_after(factors, best):
     world = contest([0.15, 0.1, 0.06], rounds=40_000, drift=[{"round": 15_000, **factors}])
     assert simulate(world, ["thompson"], runs=8)["thompson"].shares[-10:, best].mean() > 0.85

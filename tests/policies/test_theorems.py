@@ -13,6 +13,7 @@ def test_the_bounds_with_no_delay_match_values_worked_out_by_hand():
     assert found == pytest.approx([4 * constant * log(1000) + short_term for constant in (40 + 40, 325, 290)])
 
 
+@pytest.mark.slow
 def test_regret_grows_with_delay_and_stays_under_the_bounds():
     worlds = [paper_world(rounds=5_000, delay=delay, means=(0.9, 0.3)) for delay in (0, 1000)]
     prompt, late = (simulate(world, ["se", "pse"], runs=5) for world in worlds)

@@ -15,7 +15,7 @@ async def test_each_role_reaches_its_own_routes_and_no_others(start_worker):
     for template, methods in ok(await api.get("/openapi.json"))["paths"].items():
         for method in methods if template not in OPEN else ():
             path, needed = template.format(name="ads"), {"post": "client", "get": "reader"}.get(method, "admin")
-            needed = "reader" if template.endswith("/preview") else needed  # a POST that changes nothing
+            needed = {"preview": "reader", "void": "admin"}.get(template.removeprefix("/experiments/{name}/"), needed)
             for wrong in ({}, {"authorization": "Bearer " + "x" * 16}, {"authorization": "Basic " + "a" * 16}):
                 refusal(await api.request(method, path, headers=wrong), 401)
             for role, keys in KEYS.items():

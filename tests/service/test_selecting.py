@@ -75,6 +75,7 @@ async def test_removing_the_last_active_arm_revives_the_others(api):
 
 @one_store
 @pytest.mark.parametrize("policy", [name for name in POLICIES if name != "uniform"])
+@pytest.mark.slow
 async def test_a_best_arm_added_after_50000_pulls_is_tried_with_care_and_wins(api, clock, policy):
     rng, rates = np.random.default_rng(0), {"a": 0.2, "b": 0.3, "c": 0.4, "d": 0.2, "new": 0.8}
     terms = {"policy": policy, "unreported": "ignore"}

@@ -147,7 +147,7 @@ def _strata(periods: Periods) -> Ints:
 
 
 def _in_any_stratum(counts: Counts, fitted: Fit, timeline: Timeline) -> Counts:
-    """With each stratum's usual level allowed for, so that a burst of poorer visitors is no jump in their arm's rate."""
+    """Allow for each stratum's usual level, so that a burst of poorer visitors is no jump in their arm's rate."""
     if not timeline.stratum_of.any():
         return counts
     observed, expected = np.zeros((2, timeline.stratum_of.max() + 1, *fitted.observed.shape[1:]), counts.events.dtype)
