@@ -85,7 +85,7 @@ def test_options_that_cannot_work_are_explained(options, cause):
 @pytest.mark.slow
 @pytest.mark.parametrize("covers", [covers_in_slots, covers_with_context])
 def test_intervals_cover_the_truth_with(covers):
-    assert np.mean([list(covers(trial, rows=1200).values()) for trial in range(12)]) >= 0.85
+    assert np.mean([list(covers(trial, rows=200).values()) for trial in range(40)]) >= 0.85
 
 
 def test_features_are_read_from_a_file_as_numbers_or_as_categories(tmp_path):
