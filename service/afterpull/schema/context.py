@@ -8,11 +8,10 @@ from afterpull_policies.evidence.contexts import NO_FEATURES, encode_context
 
 from . import limits
 
+_FEATURE = {"anyOf": [{"type": kind} for kind in ("string", "number", "boolean", "null")]}
 _SCHEMA = {
-    "type": ["object", "null"],
     "description": "What is known of the visitor. Strings and booleans are categories, and numbers are quantities.",
-    "maxProperties": limits.FEATURES,
-    "additionalProperties": {"type": ["string", "number", "boolean", "null"]},
+    "anyOf": [{"type": "object", "maxProperties": limits.FEATURES, "additionalProperties": _FEATURE}, {"type": "null"}],
 }
 
 
