@@ -1,4 +1,4 @@
-"""Any interleaving of selects, rewards, orders, refunds, voids and clock steps gives the totals of a plain model."""
+"""Any order of selects, rewards, refunds, voids, new shards and clock steps gives the totals of a plain model."""
 
 import asyncio
 import itertools
@@ -24,6 +24,7 @@ steps = st.lists(
         st.tuples(st.just("void"), worker, st.integers(0, 5)) | st.tuples(st.just("void_unit"), worker, unit),
         # No sum of these falls in the moment between a pull's closing and its showing in stats.
         st.tuples(st.just("wait"), worker, st.sampled_from([5, 30, 60])),
+        st.tuples(st.just("add_shards"), worker, st.integers(0, 3)),
     ),
     min_size=15,
     max_size=40,
@@ -66,7 +67,7 @@ class ModelPull:
 
 class Model:
     def __init__(self, name, clock):
-        self.name, self.clock, self.pulls, self.strays = name, clock, [], {}
+        self.name, self.clock, self.pulls, self.strays, self.shards = name, clock, [], {}, 1
 
     def of(self, unit):
         return [pull for pull in reversed(self.pulls) if unit and pull.unit == unit and pull.age <= RETENTION]
@@ -76,6 +77,10 @@ class Model:
         repeats = [pull.answer["pull_id"] for pull in latest if pull.age < STICKY and not pull.void]
         assert repeats == [answer["pull_id"]] * answer["repeat"]
         self.pulls += [] if repeats else [ModelPull(answer, unit)]
+
+    async def add_shards(self, api, more):
+        self.shards += more
+        await api.change(self.name, shards=self.shards)
 
     async def wait(self, api, seconds):
         self.clock.advance(seconds)

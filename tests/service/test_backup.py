@@ -23,8 +23,9 @@ async def backed_up(api, path):
     return path
 
 
-async def test_everything_moves_there_and_back_between_stores(api, start_worker, clock, tmp_path):
-    await api.define("abc", policy="se", horizon=100, window_seconds=100)
+@pytest.mark.parametrize("shards", [1, 3])
+async def test_everything_moves_there_and_back_between_stores(api, start_worker, clock, tmp_path, shards):
+    await api.define("abc", shards=shards, policy="se", horizon=100, window_seconds=100)
     await api.define(name="mail")
     await api.play(5, 90, {"a": 0.9, "b": 0.1, "c": 0}.get)
     clock.advance(110)
@@ -45,9 +46,10 @@ async def test_everything_moves_there_and_back_between_stores(api, start_worker,
 
 
 @real_stores
-async def test_a_backup_under_load_is_of_one_instant(start_worker, tmp_path):
+@pytest.mark.parametrize("shards", [1, 3])
+async def test_a_backup_under_load_is_of_one_instant(start_worker, tmp_path, shards):
     api, done = await start_worker(clock=StoreClock()), asyncio.Event()
-    await api.define()
+    await api.define(shards=shards)
     await api.play(8, 1000, lambda arm: None)
 
     async def keep_selecting():

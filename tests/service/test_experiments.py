@@ -21,6 +21,7 @@ async def test_an_experiment_is_created_once_and_shows_its_defaults(api):
         "long_max": 1,
         "cap_rewards": False,
         "horizon": 1_000_000,
+        "shards": 1,
         "window_seconds": 604_800,
         "grace_seconds": 0,
         "retention_seconds": 1_209_600,

@@ -39,7 +39,7 @@ async def test_what_a_later_release_added_is_served_around_and_kept(api, start_w
     holdout = {"arm": "a", "share": 0.1}
     await api.define(holdout=holdout, window_seconds=100)
     pull = await api.select()
-    _, page, secret = address_of(pull["pull_id"])
+    page, secret = address_of(pull["pull_id"]).cell
     await edit_experiment(
         api, lambda it: [part.update(new=1) for part in (it, it["definition"], it["definition"]["holdout"])]
     )

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from afterpull.engine import cache, upkeep
+from afterpull.engine import cache, remains
 from afterpull.engine.attempt import attempt
 from afterpull.engine.clock import StoreClock
 from afterpull.engine.pause import paused
@@ -128,7 +128,7 @@ async def test_a_pull_decided_before_a_deletion_fails_before_the_remains_are_swe
 
     other = await start_worker()
     await api.define()
-    monkeypatch.setattr(upkeep, "sweep_remains", leave)
+    monkeypatch.setattr(remains, "sweep_remains", leave)
     before_commit(api, lambda: other.delete("/experiments/ads"))
     refusal(await api.post("/select", json={"experiment": "ads"}), 404)
 

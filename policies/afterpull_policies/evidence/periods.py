@@ -178,6 +178,16 @@ class Periods:
         for field, amount in terms.items():
             np.add.at(self.table[_FIELD_ROW[field]].reshape(-1), flat, amount)
 
+    def absorb(self, other: "Periods") -> None:
+        """Add the sums of other pulls of the same arms and runs."""
+        block = self.locate(other.blocks, other.spans[0])
+        np.maximum.at(self.spans[1], block, other.spans[1])
+        for position, sums in zip(block.tolist(), other.table.swapaxes(0, 1), strict=True):
+            self.table[:, position] += sums
+        self.arrivals = Arrivals(*np.maximum(self.arrivals, other.arrivals))
+        if other.clusters:
+            self.clusters = Clusters(*np.add(other.clusters, self.clusters or 0))
+
     def note_long(self, run: Ints, occurred: Floats, lag: Floats, rules: Rules) -> None:
         """Move the watermarks up to long rewards that have just been posted, `lag` after they occurred."""
         uploaded = lag > rules.prompt_lag

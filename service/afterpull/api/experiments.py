@@ -58,7 +58,7 @@ def _described(experiment: Experiment) -> Described:
 
 @router.get("", responses=documented({"experiments": [examples.EXPERIMENT]}))
 async def list_experiments(worker: TheWorker) -> Listing:
-    return {"experiments": [_described(listed.experiment) for listed in await worker.read_all()]}
+    return {"experiments": list(map(_described, await worker.read_all()))}
 
 
 @router.put(

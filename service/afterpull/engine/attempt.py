@@ -1,7 +1,8 @@
 """The retry loop around a step."""
 
-from collections.abc import Awaitable, Callable
-from typing import TypeAlias, TypeVar
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeAlias, TypeVar, cast
 
 from .transaction import StaleError, Transaction
 
@@ -24,3 +25,12 @@ async def attempt(transaction: Transaction, work: Work[Result], *, fresh: bool =
         except BaseException:
             transaction.cache.forget()
             raise
+
+
+async def all_of(calls: Iterable[Awaitable[Result]]) -> list[Result]:
+    """At once. If one fails, the others are still waited for, so that none goes on using its transaction."""
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return cast(list[Result], results)

@@ -12,7 +12,6 @@ from ..storage.keys import (
     RETIRED,
     ROSTERS,
     STRAYS,
-    Address,
     pages_from,
     requests_from,
     strays_from,
@@ -38,9 +37,7 @@ async def forget_expired(transaction: Transaction, experiment: Experiment) -> bo
     if experiment.has_indexed_units:
         strays = await space.buckets(STRAYS, strays_from(oldest_kept_ms), 1)
         found = await transaction.read(dict.fromkeys(pages + strays))
-        records = {
-            Address(space.name, page, secret): decode(it) for page in pages for secret, it in found[page].items()
-        }
+        records = {space.address(page, secret): decode(it) for page in pages for secret, it in found[page].items()}
         await UnitIndex(draft).forget(records, oldest_kept_ms)
         for stray in strays:
             for name, bucket in found[stray].items():

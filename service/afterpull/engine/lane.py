@@ -16,6 +16,7 @@ class Lane:
     def __init__(self, transaction: Transaction, deadline: float, metrics: Metrics) -> None:
         self.transaction = transaction
         self.is_outdated = False  # the experiment was last seen in a format that this worker cannot read
+        self.is_away = False  # the store failed its latest work
         self._deadline = deadline
         self._metrics = metrics
         self._turn = asyncio.Lock()
@@ -32,10 +33,20 @@ class Lane:
 
         try:
             async with asyncio.timeout(self._deadline), self._turn:
-                return await attempt(self.transaction, on_upgraded_data, fresh=fresh)
+                result = await attempt(self.transaction, on_upgraded_data, fresh=fresh)
         except OutdatedError:
             self.is_outdated = True
             raise
         except (TimeoutError, StoreUnavailableError) as error:
+            self.is_away = True
             self._metrics.store_errors.inc()
             raise (unavailable(error) if str(error) else timed_out(self._deadline)) from error
+        self.is_away = False
+        return result
+
+    async def refresh(self) -> None:
+        await self.run(_nothing)
+
+
+async def _nothing() -> None:
+    pass

@@ -35,7 +35,6 @@ class GroupQueue(Generic[Request]):
         self._deadline = deadline
         self._metrics = metrics
         self._waiting: deque[_Job] = deque()
-        self.size = 0  # of the requests that are not yet answered; kept by whoever submits them
         self._draining: asyncio.Task[None] | None = None
 
     @property

@@ -1,10 +1,12 @@
-"""One experiment's part of the store, with calls that are tried again while the store is away."""
+"""One shard's part of the store, with calls that are tried again while the store is away."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from ..storage.keys import Address, shard_space
 from ..storage.store import Cells, Change, Committed, Store, StoreUnavailableError, Wanted
+from ..storage.units import decode_place
 
 Result = TypeVar("Result")
 
@@ -14,10 +16,23 @@ _RETRY_PAUSES = (0.0, 0.02, 0.2)
 class Space:
     """A commit may be sent more than once, so it must expect something that it changes."""
 
-    def __init__(self, store: Store, name: str, on_store_error: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, store: Store, home: str, on_store_error: Callable[[], None] = lambda: None, shard: int = 0
+    ) -> None:
         self.store = store
-        self.name = name
+        self.home = home
+        self.shard = shard
+        self.name = shard_space(home, shard)
         self._on_store_error = on_store_error
+
+    def of_shard(self, shard: int) -> "Space":
+        return Space(self.store, self.home, self._on_store_error, shard)
+
+    def address(self, page: str, secret: str) -> Address:
+        return Address(self.home, self.shard, page, secret)
+
+    def address_of(self, place: bytes) -> Address:
+        return decode_place(self.home, self.shard, place)
 
     async def read(self, wanted: Wanted) -> dict[str, Cells]:
         return await self._retried(lambda: self.store.read(self.name, wanted))

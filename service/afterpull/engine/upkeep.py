@@ -1,4 +1,4 @@
-"""What time does to an experiment: cohorts close, the journal is folded, and remains are swept.
+"""What time does to an experiment: cohorts close, the journal is folded, and idle writers go.
 
 Any worker may do any of it at any moment. Each function is work for `attempt`.
 """
@@ -9,7 +9,6 @@ from ..storage.keys import (
     COHORT,
     FENCE,
     JOURNAL,
-    LAST,
     WRITER,
     cohort_bucket,
 )
@@ -88,7 +87,7 @@ class Folder:
     async def _fold(self, experiment: Experiment) -> None:
         self._commits = self._entries = 0  # should another worker fold first, that will do
         found = await self._transaction.read(journal.WANTED)
-        periods = journal.read_periods(experiment, found, self._transaction.clock.now_ms())
+        periods = journal.read_periods(experiment, [found], self._transaction.clock.now_ms())
         await self._transaction.commit(journal.folding(periods, found))
 
 
@@ -105,20 +104,3 @@ async def forget_writers(transaction: Transaction) -> None:
         change = Change(remove={HEAD: list(idle)})
         change.expect[HEAD] |= idle
         await transaction.commit(change)
-
-
-async def sweep_remains(transaction: Transaction) -> bool:
-    """Drop some of what a deleted experiment left, and its head last. Returns whether more may be left."""
-    if transaction.experiment or transaction.head.is_vacant:
-        return False
-    remains = [bucket for bucket in await transaction.space.buckets("", LAST, _BUCKETS_PER_COMMIT) if bucket != HEAD]
-    await transaction.commit(Change(drop=remains or [HEAD]))
-    return bool(remains)
-
-
-async def delist_if_vacant(transaction: Transaction) -> None:
-    if transaction.head.is_vacant:
-        await transaction.space.enlist(False)
-        await transaction.refresh()
-        if not transaction.head.is_vacant:
-            await transaction.space.enlist(True)

@@ -1,6 +1,8 @@
 """Finding the pull that a reward belongs to, when it names only the user."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum, auto
+from typing import NamedTuple
 
 from ..engine.clock import to_ms, to_text
 from ..engine.draft import Cell
@@ -8,23 +10,44 @@ from ..schema import limits
 from ..schema.messages import Feedback, Long, Receipt, Short, Void
 from ..schema.problems import Problem
 from ..storage.keys import TOTALS, UNATTRIBUTED_COUNT, Address, strays_from
-from ..storage.units import CLICK, UNATTRIBUTED, Entry, encode_place, event_cell, log_cell, unit_hash
+from ..storage.units import CLICK, UNATTRIBUTED, Entry, encode_far_place, encode_place, event_cell, log_cell, unit_hash
 from .eligibility import require_arm
 from .feedback import apply_feedback, require_in_range
 from .group import Group
 
 
+class Claim(IntEnum):
+    """What a shard has for a reward, from the weakest claim to the strongest."""
+
+    NONE = auto()
+    PULLED = auto()
+    CLICKED = auto()
+    STRAY = auto()  # the event has come before, and went to no pull
+    KNOWN = auto()  # the event has come before
+
+
+class Lead(NamedTuple):
+    claim: Claim
+    time_ms: int = 0
+    address: Address | None = None
+
+
+class Posted(NamedTuple):
+    item: Feedback
+    address: Address | None  # None if the item names a unit
+    earlier: Sequence[Lead] = ()
+
+
 def cells_wanted(group: Group, item: Short | Long) -> Iterator[Cell]:
-    unit = unit_hash(group.experiment, str(item.unit))
-    yield log_cell(unit)
-    if isinstance(item, Long) and item.event_id:
-        yield event_cell(unit, item.event_id)
+    yield log_cell(unit_hash(group.experiment, str(item.unit)))
+    if event := _event_cell(group, item):
+        yield event
 
 
-async def load_likely(group: Group, items: Iterable[tuple[Address | None, Feedback]]) -> None:
+async def load_likely(group: Group, items: Iterable[Posted]) -> None:
     """In one read, what most of these items will turn out to need. Their first cells must have been loaded."""
     cells: list[Cell] = []
-    for address, item in items:
+    for item, address, _ in items:
         if isinstance(item, Void):
             continue
         if address is None:
@@ -38,26 +61,40 @@ async def load_likely(group: Group, items: Iterable[tuple[Address | None, Feedba
     await group.draft.load(cells)
 
 
-async def attribute(group: Group, item: Short | Long) -> Receipt | Problem:
-    experiment = group.experiment
-    try:
-        _require_valid(group, item)
-    except Problem as problem:
-        return problem
-    unit = unit_hash(experiment, str(item.unit))
-    event = event_cell(unit, item.event_id) if isinstance(item, Long) and item.event_id else None
+async def lead_for(group: Group, item: Short | Long) -> Lead:
+    """Raises a `Problem` if the item is not valid."""
+    _require_valid(group, item)
+    event = _event_cell(group, item)
     known = await group.draft.get(event) if event else b""
     if known == UNATTRIBUTED:
-        return {"status": "unattributed"}
-    address = group.address_of(known) if known else await _latest_pull(group, unit, item)
+        return Lead(Claim.STRAY)
+    return Lead(Claim.KNOWN, 0, group.address_of(known)) if known else await _latest_pull(group, item)
+
+
+async def attribute(group: Group, item: Short | Long, earlier: Sequence[Lead]) -> Receipt | Problem | Address:
+    """`earlier` are the leads of the unit's earlier shards. Returns the pull's address if it is in one of those."""
+    try:
+        own = await lead_for(group, item)
+    except Problem as problem:
+        return problem
+    claim, _, address = max([own, *earlier], key=lambda lead: (lead.claim, lead.time_ms))
     if address is None:
-        _note_stray(group, event)
+        if claim is Claim.NONE:
+            group.draft.change.add[TOTALS][UNATTRIBUTED_COUNT] += 1
+            _remember(group, item, UNATTRIBUTED)
         return {"status": "unattributed"}
+    if address.shard != group.transaction.space.shard:
+        if claim is not Claim.KNOWN:
+            _remember(group, item, encode_far_place(address))
+        return address
     await group.draft.get(address.cell)
-    if known and group.record_at(address) is None:  # its pull has just expired
-        return {"status": "unattributed"}
-    answer = await apply_and_index(group, address, item)
-    return answer if isinstance(answer, Problem) else {**answer, "pull_id": address.pull_id}
+    return receipt_for_unit(await apply_and_index(group, address, item), address)
+
+
+def receipt_for_unit(answer: Receipt | Problem, address: Address) -> Receipt | Problem:
+    if not isinstance(answer, Problem):
+        return {**answer, "pull_id": address.pull_id}
+    return {"status": "unattributed"} if answer.kind == "unknown_pull" else answer  # its pull has just expired
 
 
 async def apply_and_index(group: Group, address: Address, item: Feedback) -> Receipt | Problem:
@@ -87,8 +124,8 @@ def _require_valid(group: Group, item: Short | Long) -> None:
         )
 
 
-async def _latest_pull(group: Group, unit: bytes, item: Short | Long) -> Address | None:
-    experiment = group.experiment
+async def _latest_pull(group: Group, item: Short | Long) -> Lead:
+    experiment, unit = group.experiment, unit_hash(group.experiment, str(item.unit))
     occurred_ms = to_ms(item.occurred_at) if item.occurred_at else group.now_ms
     earliest_ms = occurred_ms - round(experiment.rules.window * 1000)
     arm = None if item.arm is None else experiment.column_of[item.arm]
@@ -101,24 +138,30 @@ async def _latest_pull(group: Group, unit: bytes, item: Short | Long) -> Address
         if earliest_ms <= entry.time_ms <= occurred_ms and arm in (None, entry.arm):
             if by_click:
                 candidates.append(entry)
-            elif entry.slot != CLICK and (address := await _unless_void(group, entry)):
-                return address
+            elif entry.slot != CLICK and (lead := await _unless_void(group, entry)):
+                return lead
     for entry in sorted(candidates, key=lambda entry: (entry.slot != CLICK, -entry.time_ms)):
-        if address := await _unless_void(group, entry):
-            return address
-    return None
+        if lead := await _unless_void(group, entry):
+            return lead
+    return Lead(Claim.NONE)
 
 
-async def _unless_void(group: Group, entry: Entry) -> Address | None:
+async def _unless_void(group: Group, entry: Entry) -> Lead | None:
     address = group.address_of(entry.place)
     await group.draft.get(address.cell)
     record = group.record_at(address)
-    return address if record and not record.outcome.void else None
+    claim = Claim.CLICKED if entry.slot == CLICK else Claim.PULLED
+    return Lead(claim, entry.time_ms, address) if record and not record.outcome.void else None
 
 
-def _note_stray(group: Group, event: Cell | None) -> None:
-    """An order is remembered, so that a retry counts once and its refund cannot go to a later pull."""
-    group.draft.change.add[TOTALS][UNATTRIBUTED_COUNT] += 1
-    if event:
-        group.draft.put(event, UNATTRIBUTED)
+def _event_cell(group: Group, item: Short | Long) -> Cell | None:
+    if isinstance(item, Long) and item.event_id:
+        return event_cell(unit_hash(group.experiment, str(item.unit)), item.event_id)
+    return None
+
+
+def _remember(group: Group, item: Short | Long, place: bytes) -> None:
+    """Of an order with no pull in this shard: so that a retry counts once, and a refund cannot go to a later pull."""
+    if event := _event_cell(group, item):
+        group.draft.put(event, place)
         group.draft.change.put[strays_from(group.now_ms)]["/".join(event)] = event[0].encode()

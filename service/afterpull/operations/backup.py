@@ -1,6 +1,6 @@
 """Moving every experiment, pending pulls included, from a store to a file and from the file to any store.
 
-A backup is gzipped JSON Lines: a header; for each experiment its buckets, the head last; and a trailer.
+A backup is gzipped JSON Lines: a header; each experiment's buckets, with its home's head last; and a trailer.
 """
 
 import gzip
@@ -8,6 +8,7 @@ import shutil
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
+from contextlib import AsyncExitStack
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -15,7 +16,7 @@ from typing import IO, NamedTuple
 
 import orjson
 
-from ..engine import upkeep
+from ..engine import remains
 from ..engine.attempt import attempt
 from ..engine.clock import Clock, StoreClock
 from ..engine.pause import Pause, commit_count, paused
@@ -23,7 +24,7 @@ from ..engine.space import Space
 from ..engine.transaction import Transaction
 from ..schema.problems import InputError
 from ..storage.head import decode_experiment
-from ..storage.keys import EXPERIMENT, LAST, NEXT, PAUSE, REVISION, WRITER
+from ..storage.keys import EXPERIMENT, LAST, NEXT, PAUSE, REVISION, SHARDS, WRITER
 from ..storage.store import COMMITS, FORMAT_VERSION, HEAD, READABLE_FORMATS, Cells, Change, Store
 
 _HEADER = "afterpull_backup"
@@ -34,9 +35,10 @@ _CELLS_PER_COMMIT = 10_000
 
 
 class _Bucket(NamedTuple):
-    space: str
+    home: str
     name: str
     cells: Cells
+    shard: int = 0
 
 
 class Restored(NamedTuple):
@@ -50,13 +52,15 @@ async def back_up(store: Store, out: IO[bytes]) -> list[str]:
     with gzip.open(out, "wb", compresslevel=1) as file:
         file.write(orjson.dumps({_HEADER: FORMAT_VERSION}) + b"\n")
         for space in sorted(await store.spaces()):
-            transaction = Transaction(Space(store, space), clock)
+            home = Transaction(Space(store, space), clock)
             with TemporaryFile() as copy:
-                if not await _copy(transaction, copy, None):
-                    async with paused(transaction) as pause:
-                        await _copy(transaction, copy, pause)
-                if transaction.experiment:
-                    names.append(transaction.experiment.name)
+                if not await _copy(home, copy, []):
+                    async with AsyncExitStack() as stack:
+                        pauses = [await stack.enter_async_context(paused(home))]
+                        pauses += [await stack.enter_async_context(paused(it)) for it in _other_shards(home)]
+                        await _copy(home, copy, pauses)
+                if home.experiment:
+                    names.append(home.experiment.name)
                     copy.seek(0)
                     shutil.copyfileobj(copy, file)
         file.write(_TRAILER)
@@ -65,64 +69,88 @@ async def back_up(store: Store, out: IO[bytes]) -> list[str]:
 
 async def restore(store: Store, path: Path, *, skip_existing: bool = False) -> Restored:
     """The whole file is checked before anything is written, and an experiment appears only when it is whole."""
-    names = {bucket.space: _name_in(bucket) for bucket in _buckets(path) if bucket.name == HEAD}
+    heads = (bucket for bucket in _buckets(path) if bucket.name == HEAD and bucket.shard == 0)
+    experiments = {head.home: decode_experiment(head.cells[EXPERIMENT]) for head in heads}
     clock = await _clock_of(store)
-    transactions = {space: Transaction(Space(store, space), clock) for space in names}
-    for transaction in transactions.values():
-        await transaction.refresh()
-    existing = sorted(names[space] for space, transaction in transactions.items() if transaction.experiment)
+    homes = {space: Transaction(Space(store, space), clock) for space in experiments}
+    for home in homes.values():
+        await home.refresh()
+    existing = sorted(experiments[space].name for space, home in homes.items() if home.experiment)
     if existing and not skip_existing:
         raise InputError(
             f"The store already has {', '.join(map(repr, existing))}. Nothing was restored. "
             "Delete them first, or pass --skip-existing."
         )
     await store.raise_format()
-    for space, buckets in groupby(_buckets(path), key=lambda bucket: bucket.space):
-        if names[space] not in existing:
-            await _fill(transactions[space], buckets)
-    return Restored(sorted(set(names.values()).difference(existing)), existing)
+    for space, buckets in groupby(_buckets(path), key=lambda bucket: bucket.home):
+        if experiments[space].name not in existing:
+            await _fill(homes[space], experiments[space].definition.shards, buckets)
+    return Restored(sorted({it.name for it in experiments.values()}.difference(existing)), existing)
 
 
-async def _copy(transaction: Transaction, copy: IO[bytes], pause: Pause | None) -> bool:
+def _other_shards(home: Transaction) -> list[Transaction]:
+    shards = home.experiment.definition.shards if home.experiment else 1
+    return [Transaction(home.space.of_shard(number), home.clock) for number in range(1, shards)]
+
+
+async def _copy(home: Transaction, copy: IO[bytes], pauses: list[Pause]) -> bool:
     """Returns False, as soon as it notices, if the experiment changed while it was being copied."""
     copy.seek(0)
     copy.truncate()
-    space = transaction.space
-    commits, start = await commit_count(space), ""
-    await transaction.refresh()
-    head = (await space.read({HEAD: None}))[HEAD]
-    while names := await space.buckets(start, LAST, _BUCKETS_PER_READ):
-        buckets = await space.read(dict.fromkeys(names))
-        copy.writelines(_line(space.name, name, cells) for name, cells in buckets.items() if name != HEAD)
-        start = names[-1] + NEXT
-        if pause:
-            await pause.renew_if_due()
-        elif await commit_count(space) != commits:
-            return False
-    lasting = {cell: value for cell, value in head.items() if cell not in _PROTOCOL and not cell.startswith(WRITER)}
-    copy.write(_line(space.name, HEAD, lasting))
-    return await commit_count(space) == commits
+    counts = {home.space: await commit_count(home.space)}
+    await home.refresh()
+    counts = {it.space: await commit_count(it.space) for it in _other_shards(home)} | counts
+    for space, commits in counts.items():
+        head, start = (await space.read({HEAD: None}))[HEAD], ""
+        while names := await space.buckets(start, LAST, _BUCKETS_PER_READ):
+            buckets = await space.read(dict.fromkeys(names))
+            copy.writelines(_line(space, name, cells) for name, cells in buckets.items() if name != HEAD)
+            start = names[-1] + NEXT
+            for pause in pauses:
+                await pause.renew_if_due()
+            if not pauses and await commit_count(space) != commits:
+                return False
+        lasting = {cell: value for cell, value in head.items() if cell not in _PROTOCOL and not cell.startswith(WRITER)}
+        copy.write(_line(space, HEAD, lasting))
+    return all([await commit_count(space) == commits for space, commits in counts.items()])
 
 
-async def _fill(transaction: Transaction, buckets: Iterable[_Bucket]) -> None:
-    while await attempt(transaction, lambda: upkeep.sweep_remains(transaction)):
+async def _fill(home: Transaction, shards: int, buckets: Iterable[_Bucket]) -> None:
+    """The home is paused throughout, and says how many shards there are: so a restore that dies is swept away."""
+    while await attempt(home, lambda: remains.sweep_remains(home)):
         pass
-    await transaction.space.enlist(True)
-    async with paused(transaction) as pause:
-        if created := transaction.experiment:
+    await home.space.enlist(True)
+    async with paused(home) as pause:
+        if created := home.experiment:
             raise InputError(f"{created.name!r} was created while the restore ran. It was left as it is.")
-        change, size = Change(), 0
-        for bucket in buckets:
-            change.put[bucket.name] |= bucket.cells
-            size += len(bucket.cells)
-            if size >= _CELLS_PER_COMMIT or bucket.name == HEAD:
-                await pause.commit(change)
-                change, size = Change(), 0
-    await transaction.space.enlist(True)
+        if shards > 1:
+            (change := Change()).put[HEAD][SHARDS] = b"%d" % shards
+            await pause.commit(change)
+        for number, its_buckets in groupby(buckets, key=lambda bucket: bucket.shard):
+            if number == 0:
+                for change in _changes(its_buckets):
+                    await pause.commit(change)
+                continue
+            async with paused(Transaction(home.space.of_shard(number), home.clock)) as its_pause:
+                for change in _changes(its_buckets):
+                    await its_pause.commit(change)
+                    await pause.renew_if_due()
+    await home.space.enlist(True)
 
 
-def _line(space: str, name: str, cells: Cells) -> bytes:
-    return orjson.dumps([space, name, {field: b64encode(value).decode() for field, value in cells.items()}]) + b"\n"
+def _changes(buckets: Iterable[_Bucket]) -> Iterator[Change]:
+    change, size = Change(), 0
+    for bucket in buckets:
+        change.put[bucket.name] |= bucket.cells
+        size += len(bucket.cells)
+        if size >= _CELLS_PER_COMMIT or bucket.name == HEAD:
+            yield change
+            change, size = Change(), 0
+
+
+def _line(space: Space, name: str, cells: Cells) -> bytes:
+    line = [space.home, name, {field: b64encode(value).decode() for field, value in cells.items()}]
+    return orjson.dumps([*line, space.shard] if space.shard else line) + b"\n"
 
 
 def _buckets(path: Path) -> Iterator[_Bucket]:
@@ -133,8 +161,8 @@ def _buckets(path: Path) -> Iterator[_Bucket]:
             version = orjson.loads(file.readline())[_HEADER]
             for line in file if version in READABLE_FORMATS else ():
                 if line != _TRAILER:
-                    space, name, cells = orjson.loads(line)
-                    yield _Bucket(space, name, {field: b64decode(value) for field, value in cells.items()})
+                    home, name, cells, *shard = orjson.loads(line)
+                    yield _Bucket(home, name, {field: b64decode(value) for field, value in cells.items()}, *shard)
     except (gzip.BadGzipFile, zlib.error, EOFError, ValueError, LookupError, TypeError):
         raise damaged from None
     if version not in READABLE_FORMATS:
@@ -143,10 +171,6 @@ def _buckets(path: Path) -> Iterator[_Bucket]:
         )
     if line != _TRAILER:
         raise damaged
-
-
-def _name_in(head: _Bucket) -> str:
-    return decode_experiment(head.cells[EXPERIMENT]).name
 
 
 async def _clock_of(store: Store) -> Clock:

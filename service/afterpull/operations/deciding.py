@@ -9,59 +9,90 @@ from afterpull_policies.algorithms.catalog import POLICIES
 from afterpull_policies.choosing.chooser import Chooser
 from afterpull_policies.evidence.evidence import Evidence
 
-from ..engine.transaction import Transaction
+from ..engine.shards import Shards
+from ..engine.transaction import StaleError, Transaction
 from ..storage import snapshot
-from ..storage.experiment import Experiment
+from ..storage.experiment import Experiment, StoredState
 from ..storage.keys import STATE
 from ..storage.model import Published
 from ..storage.snapshot import Snapshot
 from ..storage.store import HEAD, Change
+from .group import Group
 from .learner import Learner
 
 _FEW_ARMS = 50  # with more, a refit takes long enough to hold other experiments up
 
 
 class Decider:
-    """One definition's chooser. It decides on recent evidence, and changes the shared state only by a commit."""
+    """One edition's chooser, for all its shards. It decides on recent evidence, and changes the shared state only by
+    a commit in the home.
+    """
 
-    def __init__(
-        self, transaction: Transaction, experiment: Experiment, learner: Learner, rng: np.random.Generator
-    ) -> None:
-        self._transaction = transaction
+    def __init__(self, shards: Shards, experiment: Experiment, learner: Learner, rng: np.random.Generator) -> None:
+        self._shards = shards
+        self._home = shards.home.transaction
         self._experiment = experiment
         self._learner = learner
         self._published: Published | None = None
-        self._stored = transaction.head.state
+        self._stored = self._home.head.state
         self._state = self._stored.state(experiment)
+        self._refitting = asyncio.Lock()
         self.chooser = Chooser(POLICIES[experiment.definition.policy], self._state, rng, experiment.newcomers)
 
-    async def prepare(self, count: int, now_ms: int) -> None:
-        """For `count` more pulls."""
-        transaction, experiment, chooser = self._transaction, self._experiment, self.chooser
+    async def prepare(self, transaction: Transaction, count: int, now_ms: int) -> int:
+        """For `count` more pulls in the shard of `transaction`. Returns their step."""
+        experiment, chooser = self._experiment, self.chooser
         if experiment.contextual and chooser.policy.reads_context:
             await self._take_up_model()
-        evidence = Evidence(experiment.rules, transaction.cache.totals.of(experiment.live), experiment.age(now_ms))
-        if chooser.policy.reads_periods and chooser.is_stale(evidence, count):
-            found = await transaction.read_with_totals(snapshot.WANTED)
-            refit = partial(self._refit, Snapshot(experiment, self._stored, found, now_ms))
-            chooser.accept(*(await asyncio.to_thread(refit) if len(experiment.columns) > _FEW_ARMS else refit()))
-        else:
+        totals = await self._shards.totals(transaction, experiment)
+        evidence = Evidence(experiment.rules, totals.of(experiment.live), experiment.age(now_ms))
+        if not chooser.policy.reads_periods:
             chooser.observe(evidence, count)
-        if self._stored is not transaction.head.state:
-            self._stored = transaction.head.state
+        elif chooser.is_stale(evidence, count):
+            async with self._refitting:
+                if chooser.is_stale(evidence, count):  # unless another shard's group has just refitted
+                    await self._refit(transaction, now_ms)
+        if self._stored is not self._home.head.state:
+            self._stored = self._home.head.state
             self._state = self._stored.state(experiment)
         chooser.adopt(self._state)
+        return int(experiment.rules.step(totals["served"][experiment.arm_columns].sum()))
 
-    def _refit(self, taken: Snapshot) -> tuple[Evidence, object]:
-        evidence = taken.evidence(self._experiment.live)
-        return evidence, self.chooser.assess(evidence)
+    async def save_state(self, group: Group) -> None:
+        """While the home is away, the other shards decide from the state that it was last seen to have."""
+        if self.chooser.state is self._state:
+            return
+        before, after = self._stored, self._stored.holding(self.chooser.state, self._experiment)
+        if group.transaction is self._home:
+            group.draft.change.put[HEAD][STATE] = after.encode()
+        elif not self._shards.home.is_away and not await self._shards.home.run(partial(self._advance, before, after)):
+            raise StaleError
 
-    def save_state(self, change: Change) -> None:
-        if self.chooser.state is not self._state:
-            change.put[HEAD][STATE] = self._stored.holding(self.chooser.state, self._experiment).encode()
+    async def _advance(self, before: StoredState, after: StoredState) -> bool:
+        """Returns whether the home now has that state."""
+        home = self._home
+        if not home.experiment or home.experiment.edition != self._experiment.edition:
+            return False
+        if home.head.state == before != after:
+            change = Change()
+            change.put[HEAD][STATE] = after.encode()
+            await home.commit(change)
+        return home.head.state == after
+
+    async def _refit(self, transaction: Transaction, now_ms: int) -> None:
+        experiment = self._experiment
+        found = await self._shards.read_at_hand(transaction, experiment, snapshot.WANTED)
+        totals = (await self._shards.totals(transaction, experiment)).of(experiment.live)
+
+        def assess() -> object:
+            return self.chooser.assess(Snapshot(experiment, self._stored, found, now_ms).evidence(experiment.live))
+
+        is_small = len(experiment.columns) * len(found) <= _FEW_ARMS
+        assessment = assess() if is_small else await asyncio.to_thread(assess)
+        self.chooser.accept(Evidence(experiment.rules, totals, experiment.age(now_ms)), assessment)
 
     async def _take_up_model(self) -> None:
-        if not self._learner.knows(self._experiment):
+        if not self._learner.knows(self._experiment) and not self._shards.home.is_away:
             await self._learner.refresh(self._experiment)
         if (published := self._learner.published) is not self._published:
             self._published = published

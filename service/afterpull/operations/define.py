@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import orjson
 from pydantic import ValidationError
 
-from ..engine import upkeep
+from ..engine import remains
 from ..engine.clock import to_text
+from ..engine.copies import storing
 from ..engine.transaction import StaleError, Transaction
 from ..schema import limits
 from ..schema.definition import KEPT_BY_PUT, PATCHABLE, PUTTABLE, Definition
 from ..schema.problems import Problem, explain, unknown_experiment
 from ..storage.experiment import Experiment
-from ..storage.keys import CHANGES, EXPERIMENT, FENCE, RETIRED, ROSTERS, STATE
-from ..storage.roster import encode_roster
+from ..storage.keys import CHANGES, EXPERIMENT, SHARDS, STATE
 from ..storage.store import ABSENT, COMMITS, HEAD, Change
 
 log = logging.getLogger("afterpull")
@@ -40,7 +40,7 @@ def definition_of(experiment: Experiment) -> Definition:
 
 
 async def put(transaction: Transaction, name: str, definition: Definition, terms: Terms, revise: bool) -> Defined:
-    while await upkeep.sweep_remains(transaction):
+    while await remains.sweep_remains(transaction):
         pass
     current = transaction.experiment
     _require_conditions(current, terms)
@@ -72,12 +72,12 @@ async def delete(transaction: Transaction, name: str, terms: Terms) -> None:
     log.info("The experiment %r was deleted, with the key %s.", name, terms.key)
 
 
-async def mark_contextual(transaction: Transaction, experiment: Experiment) -> None:
-    """From this commit on, every pull is an example for the context model."""
-    change = Change()
-    change.put[HEAD][EXPERIMENT] = experiment.changed({"contextual": True}).encode()
-    await transaction.commit(change)
-    await transaction.refresh()
+async def mark(transaction: Transaction, *, contextual: bool) -> None:
+    """Note that pulls are about to be made. Once `contextual`, every pull is an example for the context model."""
+    if (current := transaction.experiment) and not (current.started and current.contextual >= contextual):
+        marked = current.changed({"started": True, "contextual": current.contextual or contextual})
+        await transaction.commit(_storing(transaction, marked))
+        await transaction.refresh()
 
 
 async def _create(transaction: Transaction, name: str, definition: Definition, terms: Terms) -> Experiment:
@@ -89,7 +89,7 @@ async def _create(transaction: Transaction, name: str, definition: Definition, t
     experiment = Experiment.new(name, definition.model_dump(), transaction.clock.now_ms(), salt, generation)
     # Listed before, in case this worker dies, and after, in case upkeep saw the space empty in between.
     await space.enlist(True)
-    await transaction.commit(_storing(experiment))
+    await transaction.commit(_storing(transaction, experiment))
     await space.enlist(True)
     log.info("The experiment %r was created, with the key %s.", name, terms.key)
     return experiment
@@ -119,24 +119,23 @@ async def _revise(
         raise Problem("invalid", explain(error.errors())) from None
 
     now_ms, started = transaction.clock.now_ms(), _has_pulls(transaction)
+    if started and changes.get("shards", limits.SHARDS) < current.definition.shards:
+        raise Problem("conflict", f"Cannot lower shards (now {current.definition.shards}): each of them holds pulls.")
     revised = current.revised(changes, now_ms, started)
     if len(revised.columns) > limits.ARMS_EVER:
         raise Problem(
             "invalid", f"arms: an experiment can have {limits.ARMS_EVER} arms over its life. Start a new one."
         )
-    change, state = _storing(revised), transaction.head.state
+    change, state = _storing(transaction, revised), transaction.head.state
     # What one policy or objective has eliminated says nothing of another.
     change.put[HEAD][STATE] = (
         state.restarted() if {"policy", "kappa"} & changes.keys() else state.carried(current, revised)
     ).encode()
     if not started:  # and none may slip in before this commit
         change.expect[HEAD][COMMITS] = (await transaction.space.read({HEAD: [COMMITS]}))[HEAD].get(COMMITS, ABSENT)
-        change.put[HEAD][FENCE] = b"0"
         await transaction.read_with_totals({})
         if _has_pulls(transaction):
             raise StaleError
-    if revised.roster != current.roster:
-        change.put[RETIRED][str(current.roster)] = b"%d" % now_ms
     entry = {"time": to_text(now_ms), "key": terms.key, "fields": {it: (old[it], new) for it, new in changes.items()}}
     change.put[CHANGES][f"{revised.version:010d}"] = orjson.dumps(entry)
     change.remove[CHANGES] = [f"{revised.version - limits.CHANGES_KEPT:010d}"]
@@ -146,13 +145,14 @@ async def _revise(
 
 
 def _has_pulls(transaction: Transaction) -> bool:
-    return bool(transaction.cache.totals["served"].any())
+    experiment = transaction.experiment
+    return bool((experiment and experiment.started) or transaction.cache.totals["served"].any())
 
 
-def _storing(experiment: Experiment) -> Change:
-    change = Change()
-    change.put[HEAD][EXPERIMENT] = experiment.encode()
-    change.put[ROSTERS][str(experiment.roster)] = encode_roster(experiment.live)
+def _storing(home: Transaction, experiment: Experiment) -> Change:
+    change = storing(experiment, home.experiment, home.clock.now_ms())
+    if experiment.definition.shards > home.head.most_shards:
+        change.put[HEAD][SHARDS] = b"%d" % experiment.definition.shards
     return change
 
 

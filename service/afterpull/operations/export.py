@@ -1,10 +1,13 @@
 """Reading an experiment's retained pulls, a bounded number at a time."""
 
+import asyncio
+from itertools import zip_longest
 from typing import NamedTuple
 
 from afterpull_policies.arrays import Ints
 
 from ..engine import upkeep
+from ..engine.attempt import all_of
 from ..engine.transaction import Transaction
 from ..schema import limits
 from ..schema.problems import Problem, unknown_experiment
@@ -24,12 +27,12 @@ from ..storage.keys import (
 )
 from ..storage.record import Record, decode
 from ..storage.roster import decode_roster
-from ..storage.units import decode_place
 
 # A position is a page, then a record's time and secret. A settled cursor has more, in `_SettledCursor`'s order.
-CURSOR = r"^([0-9a-f]{27}[A-Za-z0-9_-]{12}|[0-9a-f]{8}\.[0-9a-f]{1,12}\.[0-9a-f]{1,12}\.[0-9A-Za-z_-]{0,39})$"
+_PASSED = r"[0-9a-f]{1,12}(-[0-9a-f]{1,12}){0,63}"
+CURSOR = r"^([0-9a-f]{27}[A-Za-z0-9_-]{12}|[0-9a-f]{8}\.[0-9a-f]{1,12}\." + _PASSED + r"\.[0-9A-Za-z_-]{0,39})$"
 _PAGE_DIGITS = 16
-_PAGES_PER_READ = 20
+_PAGES_PER_READ = 10
 _PLAIN_ROW_BYTES = 600
 _BYTES_PER_STORED_BYTE = 3  # events and contexts grow so much as they are written out
 
@@ -45,16 +48,17 @@ class Retained(NamedTuple):
 class _SettledCursor(NamedTuple):
     generation: str
     issued_ms: int
-    amendments: int  # how many have been passed
+    amendments: list[int]  # how many have been passed, in each shard
     position: str
 
     @classmethod
     def parse(cls, text: str) -> "_SettledCursor":
         generation, issued_ms, passed, position = text.split(".")
-        return cls(generation, int(issued_ms, 16), int(passed, 16), position)
+        return cls(generation, int(issued_ms, 16), [int(it, 16) for it in passed.split("-")], position)
 
     def __str__(self) -> str:
-        return f"{self.generation}.{self.issued_ms:x}.{self.amendments:x}.{self.position}"
+        passed = "-".join(f"{count:x}" for count in self.amendments)
+        return f"{self.generation}.{self.issued_ms:x}.{passed}.{self.position}"
 
 
 class _Rows:
@@ -85,53 +89,71 @@ class _Rows:
         self.records.append((address.pull_id, record))
 
 
-async def read_retained(transaction: Transaction, name: str, after: str | None, limit: int, settled: bool) -> Retained:
-    """Work for a lane. Pulls come page by page, and in order of time within a page."""
-    if (experiment := transaction.experiment) is None:
+async def read_retained(shards: list[Transaction], name: str, after: str | None, limit: int, settled: bool) -> Retained:
+    """Work for `Shards.read`. Pulls come page by page, whatever their shards, and in order of time within a page."""
+    if (experiment := shards[0].experiment) is None:
         raise unknown_experiment(name)
     if after and ("." in after) != settled:
         raise Problem("invalid", f"after: this cursor is from an export with settled={str(not settled).lower()}.")
-    now_ms, rows = transaction.clock.now_ms(), _Rows(experiment, limit)
+    now_ms, rows = shards[0].clock.now_ms(), _Rows(experiment, limit)
     following: str | None
     if settled:
-        following = str(await _read_settled(transaction, experiment, after, rows))
+        following = str(await _read_settled(shards, experiment, after, rows))
     else:
         oldest_ms = now_ms - experiment.retention_ms
         start = after or _position(pages_from(oldest_ms - experiment.page_span_ms))
-        following = await _read_pages(transaction, start, PAGE + LAST, oldest_ms, rows)
-    stored = await transaction.read({ROSTERS: list({str(record.roster) for _, record in rows.records})})
-    rosters = {int(roster): decode_roster(columns) for roster, columns in stored[ROSTERS].items()}
+        following = await _read_pages(shards, start, PAGE + LAST, oldest_ms, rows)
+    wanted = {ROSTERS: list({str(record.roster) for _, record in rows.records})}
+    stored = await all_of(shard.read(wanted) for shard in shards)
+    rosters = {int(roster): decode_roster(columns) for found in stored for roster, columns in found[ROSTERS].items()}
     return Retained(experiment, rows.records, rosters, following, now_ms)
 
 
-async def _read_pages(transaction: Transaction, after: str, end: str, oldest_ms: int, rows: _Rows) -> str | None:
+async def _read_pages(shards: list[Transaction], after: str, end: str, oldest_ms: int, rows: _Rows) -> str | None:
     """Returns the position of the last row, if more follow it."""
-    start, space = PAGE + after[:_PAGE_DIGITS], transaction.space
-    while pages := await space.buckets(start, end, _PAGES_PER_READ):
-        cells = await transaction.read(dict.fromkeys(pages))
-        for page in pages:
-            records = [
-                (decode(data), Address(space.name, page, secret), len(data)) for secret, data in cells[page].items()
-            ]
-            for record, address, size in sorted(records, key=lambda it: (it[0].time_ms, it[1].secret)):
-                if record.time_ms >= oldest_ms and (position := _position_of(address, record)) > after:
-                    if rows.is_full:
-                        return after
-                    rows.add(address, record, size)
-                    after = position
-        start = pages[-1] + NEXT
+    start = PAGE + after[:_PAGE_DIGITS]
+    while records := await _next_pages(shards, start, end):
+        for position, address, record, size in records:
+            if record.time_ms >= oldest_ms and position > after:
+                if rows.is_full:
+                    return after
+                rows.add(address, record, size)
+                after = position
+        start = address.page + NEXT
     return None
 
 
+async def _next_pages(shards: list[Transaction], start: str, end: str) -> list[tuple[str, Address, Record, int]]:
+    """The records of the first few pages, in order, with their positions and their stored sizes."""
+    listed = await all_of(shard.space.buckets(start, end, _PAGES_PER_READ) for shard in shards)
+    first = set(sorted(page for pages in listed for page in pages)[: max(_PAGES_PER_READ, len(shards))])
+    # A shard may have more pages than it listed, so nothing past the end of a full list is certain to be next.
+    certain = min((pages[-1] for pages in listed if len(pages) == _PAGES_PER_READ), default=end)
+    wanted = [[page for page in pages if page in first and page <= certain] for pages in listed]
+    found = await all_of(shard.read(dict.fromkeys(pages)) for shard, pages in zip(shards, wanted, strict=True))
+    records = []
+    for shard, pages, cells in zip(shards, wanted, found, strict=True):
+        for page in pages:
+            for secret, stored in cells[page].items():
+                address, record = shard.space.address(page, secret), decode(stored)
+                records.append((_position_of(address, record), address, record, len(stored)))
+            await asyncio.sleep(0)  # for other requests
+    if first and not records:  # they have just expired
+        return await _next_pages(shards, start, end)
+    return sorted(records, key=lambda it: it[0])
+
+
 async def _read_settled(
-    transaction: Transaction, experiment: Experiment, after: str | None, rows: _Rows
+    shards: list[Transaction], experiment: Experiment, after: str | None, rows: _Rows
 ) -> _SettledCursor:
     """No pull can join a page behind the fence, and each later change to one is an amendment. So nothing is missed."""
-    now_ms = transaction.clock.now_ms()
-    await upkeep.raise_fence(transaction, experiment.rules.first_open_cohort(experiment.age(now_ms)))
-    marks = (await transaction.read({EXPORT: None}))[EXPORT]
-    count, dropped = int(marks.get(AMENDMENT_COUNT, 0)), marks.get(DROPPED_PAGE, b"").decode()
-    cursor = _SettledCursor.parse(after) if after else _SettledCursor(experiment.generation, now_ms, count, "")
+    now_ms = shards[0].clock.now_ms()
+    first_open = experiment.rules.first_open_cohort(experiment.age(now_ms))
+    await all_of(upkeep.raise_fence(shard, first_open) for shard in shards)
+    marks = [found[EXPORT] for found in await all_of(shard.read({EXPORT: None}) for shard in shards)]
+    counts = [int(it.get(AMENDMENT_COUNT, 0)) for it in marks]
+    dropped = max(it.get(DROPPED_PAGE, b"") for it in marks).decode()
+    cursor = _SettledCursor.parse(after) if after else _SettledCursor(experiment.generation, now_ms, counts, "")
     if cursor.generation != experiment.generation:
         raise _expired("is from an experiment that has been deleted")
     if now_ms - cursor.issued_ms > experiment.retention_ms or (
@@ -139,29 +161,33 @@ async def _read_settled(
     ):
         raise _expired("is older than the retention, so pulls that follow it have been forgotten")
 
-    passed = await _read_amendments(transaction, cursor, count, rows)
-    end_ms = experiment.cohort_start_ms(transaction.head.fence)
+    unread = (range(*ends) for ends in zip_longest(cursor.amendments, counts, fillvalue=0))
+    passed = [
+        await _read_amendments(shard, numbers, cursor.position, rows)
+        for shard, numbers in zip(shards, unread, strict=False)
+    ]
+    end_ms = experiment.cohort_start_ms(min(shard.head.fence for shard in shards))
     # Format 1 let a page run on into the next cohort.
     end = pages_from(end_ms - experiment.page_span_ms * (end_ms <= experiment.upgraded_ms + experiment.page_span_ms))
-    position = await _read_pages(transaction, cursor.position, end, 0, rows)
+    position = await _read_pages(shards, cursor.position, end, 0, rows)
     return _SettledCursor(
         experiment.generation, now_ms, passed, max(cursor.position, _position(end)) if position is None else position
     )
 
 
-async def _read_amendments(transaction: Transaction, cursor: _SettledCursor, count: int, rows: _Rows) -> int:
-    """Returns how many have now been passed. Those of pulls that lie ahead are not needed."""
-    passed = cursor.amendments
-    while cells := [amendments.cell_of(number) for number in range(passed, count)[: _PAGES_PER_READ * PULLS_PER_PAGE]]:
-        found = await transaction.read(dict.fromkeys(bucket for bucket, _ in cells))
+async def _read_amendments(shard: Transaction, unread: range, position: str, rows: _Rows) -> int:
+    """Returns how many have now been passed. Those of pulls that lie ahead of `position` are not needed."""
+    passed = unread.start
+    while cells := [amendments.cell_of(it) for it in range(passed, unread.stop)[: _PAGES_PER_READ * PULLS_PER_PAGE]]:
+        found = await shard.read(dict.fromkeys(bucket for bucket, _ in cells))
         for bucket, name in cells:
             if rows.is_full:
                 return passed
             if name not in found[bucket]:
                 raise _expired("is older than the retention, so refunds that follow it have been forgotten")
             _, place, stored = amendments.decode(found[bucket][name])
-            address, record = decode_place(transaction.space.name, place), decode(stored)
-            if _position_of(address, record) <= cursor.position:
+            address, record = shard.space.address_of(place), decode(stored)
+            if _position_of(address, record) <= position:
                 rows.add(address, record, len(stored))
             passed += 1
     return passed

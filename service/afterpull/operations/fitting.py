@@ -28,7 +28,6 @@ _NICENESS = 10
 
 class Fitted(NamedTuple):
     sample: bytes
-    folded: int  # examples of the journal
     seen: int
     model: bytes | None
     failure: str | None  # a traceback
@@ -36,17 +35,17 @@ class Fitted(NamedTuple):
 
 def fit(snapshot: Snapshot) -> Fitted:
     """The journal is folded even if the model cannot be fitted, or it would grow without end."""
-    examples = decode_examples(snapshot.found[CONTEXT].get(SAMPLE))
-    folded, model, failure = add_journal(examples, snapshot.found[EXAMPLES]), None, None
+    examples, model, failure = decode_examples(snapshot.shards[0][CONTEXT].get(SAMPLE)), None, None
+    add_journal(examples, {name: cell for found in snapshot.shards for name, cell in found[EXAMPLES].items()})
     try:
         model = encode_published(_published(snapshot, examples)) if len(examples.rows) else None
     except Exception:
         failure = traceback.format_exc()
-    return Fitted(encode_examples(examples), folded, examples.seen, model, failure)
+    return Fitted(encode_examples(examples), examples.seen, model, failure)
 
 
 def _published(snapshot: Snapshot, examples: Examples) -> Published:
-    experiment, stored = snapshot.experiment, snapshot.found[CONTEXT].get(MODEL)
+    experiment, stored = snapshot.experiment, snapshot.shards[0][CONTEXT].get(MODEL)
     evidence = snapshot.evidence(np.arange(len(experiment.columns)), without_sides=True)
     model = learn(examples, evidence, decode_published(stored).model if stored else None)
     if not np.isfinite(model.draws).all():

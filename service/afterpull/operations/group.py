@@ -8,7 +8,7 @@ from ..storage.amendments import Amendment
 from ..storage.experiment import Experiment
 from ..storage.keys import AMENDMENT_COUNT, EXPORT, Address
 from ..storage.record import Record, decode, encode
-from ..storage.units import decode_place, encode_place
+from ..storage.units import encode_place
 from .bookkeeping import Bookkeeper
 
 
@@ -26,7 +26,7 @@ class Group:
         self._amendments: list[Amendment] = []
 
     def address_of(self, place: bytes) -> Address:
-        return decode_place(self.transaction.space.name, place)
+        return self.transaction.space.address_of(place)
 
     def record_at(self, address: Address) -> Record | None:
         """The record, which must have been loaded, if it is retained."""

@@ -8,10 +8,13 @@ from contextlib import suppress
 
 from afterpull_policies.models.context.learning import examples_between_fits
 
-from ..engine.lane import Lane
+from ..engine.attempt import all_of
+from ..engine.shards import Shards
+from ..engine.transaction import Transaction
 from ..schema import limits
 from ..schema.problems import Problem
 from ..storage import snapshot
+from ..storage.examples import example_count
 from ..storage.experiment import Experiment
 from ..storage.keys import CONTEXT, EXAMPLES, LEARNER, MODEL, NEW_EXAMPLES, SAMPLE
 from ..storage.model import Published, decode_published
@@ -25,6 +28,7 @@ _LEASE = "lease"  # until when a worker is taken to be fitting
 _SEEN = "seen"
 _DUE = "due"  # from when any new example is worth a fit
 _FAILURE = "failure"
+_FOLDED = "folded"  # the names of the cells of other shards' journals that are in the sample already
 
 _LEASE_MS = 10_000
 _SHORTEST_INTERVAL_MS = 2_000
@@ -37,11 +41,12 @@ class Learner:
     read, or not at all. The lease only spares the other workers from doing the same work.
     """
 
-    def __init__(self, lane: Lane, fitter: Fitter) -> None:
+    def __init__(self, shards: Shards, fitter: Fitter) -> None:
         self.published: Published | None = None
         self.fitting: asyncio.Task[None] | None = None
-        self._lane = lane
-        self._transaction = lane.transaction
+        self._shards = shards
+        self._lane = shards.reading
+        self._transaction = shards.reading.transaction
         self._fitter = fitter
         self._status: Cells = {}
         self._generation = ""
@@ -67,9 +72,14 @@ class Learner:
             self.published = await asyncio.to_thread(decode_published, stored) if stored else None
         self._status, self._generation = status, experiment.generation
 
-    def fit_if_due(self, experiment: Experiment) -> None:
+    async def fit_if_due(self, experiment: Experiment) -> None:
         now_ms = self._transaction.clock.now_ms()
         new, seen, due_ms, lease_ms = (float(self._status.get(it, 0)) for it in (NEW_EXAMPLES, _SEEN, _DUE, _LEASE))
+        others = [self._shards.lane(number) for number in range(1, experiment.definition.shards)]
+        if any(lane.is_away for lane in others):
+            return
+        for found in await all_of(lane.transaction.space.read({LEARNER: [NEW_EXAMPLES]}) for lane in others):
+            new += float(found[LEARNER].get(NEW_EXAMPLES, 0))
         is_due = new > 0 and (now_ms >= due_ms or new >= examples_between_fits(seen))
         if is_due and now_ms >= lease_ms and not self._fitter.is_busy:
             self._fitter.is_busy = True
@@ -88,25 +98,29 @@ class Learner:
 
     async def _fit_with_lease(self, experiment: Experiment) -> None:
         transaction, started = self._transaction, time.monotonic()
-        wanted = {**snapshot.WANTED, LEARNER: None, CONTEXT: None, EXAMPLES: None}
-        found = await self._lane.run(lambda: transaction.read(wanted))
-        if (current := transaction.experiment) is None:
+        if (taken := await self._shards.read(_read_for_fit)) is None:
             return
+        home, *others = taken.shards
+        journals = [found[EXAMPLES] for found in others]
+        folded = set(home[LEARNER].get(_FOLDED, b"").decode().split())
+        for found in others:
+            found[EXAMPLES] = {name: cell for name, cell in found[EXAMPLES].items() if name not in folded}
         change = Change()
         try:
-            fitted = await self._fitter.fit(
-                Snapshot(current, transaction.head.state, found, transaction.clock.now_ms())
-            )
+            fitted = await self._fitter.fit(taken)
         except Exception as error:
             log.exception("The context model of %r could not be fitted", experiment.name)
-            change.put[LEARNER][_FAILURE] = type(error).__name__.encode()
+            change.put[LEARNER][_FAILURE], journals = type(error).__name__.encode(), []
         else:
-            change = _storing(experiment, fitted, found[EXAMPLES])
+            change = _storing(experiment, fitted, home[EXAMPLES])
+            if journals:
+                change.put[LEARNER][_FOLDED] = " ".join(name for journal in journals for name in journal).encode()
             interval_ms = max(_SHORTEST_INTERVAL_MS, _INTERVAL_PER_FIT * 1000 * (time.monotonic() - started))
             change.put[LEARNER][_DUE] = b"%d" % (
                 transaction.clock.now_ms() + min(interval_ms, limits.MODEL_LAG_SECONDS * 1000)
             )
-        await self._commit(experiment, change, _VERSION, found[LEARNER])
+        if await self._commit(experiment, change, _VERSION, home[LEARNER]) and journals:
+            await self._shards.read(lambda readers: all_of(map(_forget, readers[1:], journals)))
 
     async def _commit(self, experiment: Experiment, change: Change, cell: str, status: Cells) -> bool:
         """If that cell is as it was in `status`."""
@@ -123,11 +137,29 @@ class Learner:
         return await self._lane.run(work)
 
 
+async def _read_for_fit(readers: list[Transaction]) -> Snapshot | None:
+    """The home first: if another fit then takes examples from the others, this one's commit fails."""
+    (home, *others), wanted = readers, {**snapshot.WANTED, EXAMPLES: None}
+    found = [await home.read({**wanted, LEARNER: None, CONTEXT: None}), *await all_of(it.read(wanted) for it in others)]
+    return Snapshot(home.experiment, home.head.state, found, home.clock.now_ms()) if home.experiment else None
+
+
+async def _forget(shard: Transaction, journal: Cells) -> None:
+    if journal and (left := (await shard.read({EXAMPLES: list(journal)}))[EXAMPLES]):
+        await shard.commit(_removing(left).expecting(EXAMPLES, left))
+
+
+def _removing(journal: Cells) -> Change:
+    change = Change(remove={EXAMPLES: list(journal)})
+    change.add[LEARNER][NEW_EXAMPLES] = -example_count(journal)
+    return change
+
+
 def _storing(experiment: Experiment, fitted: Fitted, journal: Cells) -> Change:
-    change = Change(remove={EXAMPLES: list(journal), LEARNER: [_LEASE, _FAILURE]})
+    change = _removing(journal)
+    change.remove[LEARNER] = [_LEASE, _FAILURE]
     change.put[CONTEXT][SAMPLE] = fitted.sample
     change.put[LEARNER] = {_VERSION: os.urandom(8).hex().encode(), _SEEN: b"%d" % fitted.seen}
-    change.add[LEARNER][NEW_EXAMPLES] = -fitted.folded
     if fitted.model:
         change.put[CONTEXT][MODEL] = fitted.model
     if fitted.failure:

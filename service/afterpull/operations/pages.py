@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 
 from ..engine.draft import Draft
+from ..engine.space import Space
 from ..storage.experiment import Experiment
 from ..storage.keys import PULLS_PER_PAGE, SECRET_LENGTH, Address, pages_from
 from ..storage.record import Record, encode
@@ -15,7 +16,7 @@ _PAGE_SUFFIX_DIGITS = 5  # random, to tell apart the pages that workers open in 
 class Pages:
     """Files each record under a random secret, on a page that only this worker fills and that lies in one cohort."""
 
-    def __init__(self, space: str, experiment: Experiment) -> None:
+    def __init__(self, space: Space, experiment: Experiment) -> None:
         self._space = space
         self._experiment = experiment
         self._page, self._room = "", 0
@@ -30,7 +31,7 @@ class Pages:
                 self._turn_page(now_ms)
             batch = secrets[start : start + self._room]
             draft.create(self._page, dict(zip(batch, map(encode, records[start : start + len(batch)]), strict=True)))
-            addresses += [Address(self._space, self._page, secret) for secret in batch]
+            addresses += [self._space.address(self._page, secret) for secret in batch]
             self._room -= len(batch)
         return addresses
 

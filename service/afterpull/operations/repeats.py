@@ -46,9 +46,9 @@ class Repeats:
                 self._remember(request, answer)
             return answers
 
-        return await answer_each_once(self._requests, lambda it: it.request_id, self._recall, serve_and_remember)
+        return await answer_each_once(self._requests, lambda it: it.request_id, self.recall, serve_and_remember)
 
-    async def _recall(self, request: Selection) -> Answer | None:
+    async def recall(self, request: Selection) -> Answer | None:
         for cell in self._cells.get(request.request_id or "", ()):
             if memory := self._group.draft[cell]:
                 time_ms, digest, expires_at, rows = orjson.loads(memory)

@@ -10,6 +10,7 @@ from afterpull_policies.choosing.decision import Decision
 from afterpull_policies.evidence.contexts import NO_FEATURES
 
 from ..engine.clock import to_text
+from ..engine.shards import Shards
 from ..engine.transaction import Transaction
 from ..schema.messages import Preview, Pull, Selection
 from ..schema.problems import Problem
@@ -33,21 +34,18 @@ _time_text = lru_cache(maxsize=16)(to_text)
 class Selector:
     """Makes the pulls of one definition. Each is on record, with its true propensity, when its group commits."""
 
-    def __init__(
-        self, transaction: Transaction, experiment: Experiment, learner: Learner, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, shards: Shards, experiment: Experiment, learner: Learner, rng: np.random.Generator) -> None:
         self.experiment = experiment
         self._rng = rng
-        self._decider = Decider(transaction, experiment, learner, rng)
-        self._pages = Pages(transaction.space.name, experiment)
+        self._decider = Decider(shards, experiment, learner, rng)
+        self._pages: dict[int, Pages] = {}
 
     async def select(self, group: Group, requests: Sequence[Selection]) -> list[Answer]:
         """The logs of the requests' units must have been loaded, if the experiment keeps them."""
-        experiment = self.experiment
+        experiment, count = self.experiment, sum(request.count * (request.slots or 1) for request in requests)
         # Should this clock lag the one that closed a cohort, the pull still must not join that cohort.
         now_ms = max(group.now_ms, experiment.cohort_start_ms(group.fence))
-        await self._decider.prepare(sum(request.count * (request.slots or 1) for request in requests), now_ms)
-        step = int(experiment.rules.step(group.transaction.cache.totals["served"][experiment.arm_columns].sum()))
+        step = await self._decider.prepare(group.transaction, count, now_ms)
 
         alike: dict[tuple[int | None, tuple[str, ...]], list[int]] = {}
         for number, request in enumerate(requests):
@@ -68,14 +66,14 @@ class Selector:
         pulls: list[list[Pull]] = [[] for _ in requests]
         for number, address, record in zip(owners, self._file(group, records, now_ms), records, strict=True):
             pulls[number].append(pull_of(experiment, address, record))
-        self._decider.save_state(group.draft.change)
+        await self._decider.save_state(group)
         return [problems.get(number, answer) for number, answer in enumerate(pulls)]
 
-    async def preview(self, request: Preview, now_ms: int) -> dict[str, float]:
+    async def preview(self, home: Transaction, request: Preview) -> dict[str, float]:
         """What a visitor who is not held out would get next."""
         experiment, arms = self.experiment, self.experiment.definition.arms
         eligible, pinned = eligible_mask(experiment, request.eligible), experiment.definition.pinned
-        await self._decider.prepare(1, now_ms)
+        await self._decider.prepare(home, 1, home.clock.now_ms())
         probabilities = self._decider.chooser.probabilities(Decision(eligible, [request.context or NO_FEATURES]))[0]
         if is_offered(experiment, pinned, eligible):
             probabilities = np.array([float(arm == pinned) for arm in arms])
@@ -115,7 +113,10 @@ class Selector:
         return records
 
     def _file(self, group: Group, records: list[Record], now_ms: int) -> list[Address]:
-        addresses = self._pages.file(records, now_ms, group.draft)
+        space = group.transaction.space
+        if space.shard not in self._pages:
+            self._pages[space.shard] = Pages(space, self.experiment)
+        addresses = self._pages[space.shard].file(records, now_ms, group.draft)
         group.bookkeeper.made(addresses, records, now_ms)
         if self.experiment.indexes_units:
             entries: dict[bytes, list[Entry]] = {}

@@ -1,6 +1,7 @@
 """Giving a returning user the same pull."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from ..schema.messages import Pull, Selection
 from ..schema.problems import Problem
@@ -16,24 +17,32 @@ from .select import pull_of
 class Sticky:
     """Guarantees one pull for a unit's racing first selects: they meet in a group, or at the unit's log."""
 
-    def __init__(self, group: Group, serve: Serve) -> None:
+    def __init__(self, group: Group) -> None:
         self._group = group
-        self._serve = serve
         self._since_ms = group.now_ms - round(group.experiment.definition.sticky_seconds * 1000)
 
-    async def answer(self, requests: Sequence[Selection]) -> list[Answer]:
+    async def answer(self, serve: Serve, earlier: Mapping[int, Answer], requests: Sequence[Selection]) -> list[Answer]:
+        """`earlier` has the repeats that units' earlier shards would give, by the `id` of the request."""
+
+        async def recall(request: Selection) -> Answer | None:
+            repeat = await self.repeat(request)
+            return earlier.get(id(request)) if repeat is None else repeat
+
+        await self.load_latest(requests)
+        return await answer_each_once(requests, lambda request: request.unit, recall, partial(self._first, serve))
+
+    async def load_latest(self, requests: Sequence[Selection]) -> None:
         """The units' logs must have been loaded."""
         group = self._group
         logs = (group.units.latest(unit_hash(group.experiment, it.unit)) for it in requests if it.unit)
         await group.draft.load(
             group.address_of(log[-1].place).cell for log in logs if log and log[-1].time_ms > self._since_ms
         )
-        return await answer_each_once(requests, lambda request: request.unit, self._recall, self._first)
 
-    async def _first(self, requests: Sequence[Selection]) -> list[Answer]:
+    async def _first(self, serve: Serve, requests: Sequence[Selection]) -> list[Answer]:
         """A unit's batch is one pull, and then its repeats."""
         singly = [it.model_copy(update={"count": 1}) if it.unit and it.count > 1 else it for it in requests]
-        answers = await self._serve(singly)
+        answers = await serve(singly)
         for request, answer in zip(requests, answers, strict=True):
             if not isinstance(answer, Problem):
                 for pull in answer:
@@ -41,7 +50,8 @@ class Sticky:
                 answer += [{**answer[0], "repeat": True}] * (request.count - len(answer))
         return answers
 
-    async def _recall(self, request: Selection) -> Answer | None:
+    async def repeat(self, request: Selection) -> Answer | None:
+        """None if the unit has no recent pull here, and no pulls if its latest cannot be repeated."""
         group = self._group
         if request.unit is None or not (entries := await self._latest(request.unit, request.slots is not None)):
             return None
@@ -50,7 +60,7 @@ class Sticky:
         found = {address: record for address in addresses if (record := group.record_at(address))}
         try:
             if len(found) < len(addresses) or not self._still_fit(found, request):
-                return None
+                return []
         except Problem as problem:
             return problem
         pulls: list[Pull] = [{**pull_of(group.experiment, *pull), "repeat": True} for pull in found.items()]

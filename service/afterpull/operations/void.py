@@ -8,7 +8,7 @@ from ..engine.lane import Lane
 from ..engine.transaction import Transaction
 from ..schema.messages import BulkVoid
 from ..schema.problems import unknown_experiment
-from ..storage.keys import LAST, NEXT, PAGE, Address, pages_from
+from ..storage.keys import LAST, NEXT, PAGE, pages_from
 from ..storage.units import CLICK, unit_hash
 from .group import Group
 
@@ -21,7 +21,7 @@ class _Progress(NamedTuple):
 
 
 async def void_pulls(lane: Lane, name: str, request: BulkVoid) -> int:
-    """Returns how many were not void already."""
+    """Of one shard. Returns how many were not void already."""
     voided, pages = 0, await lane.run(partial(_pages_of_unit, lane.transaction, name, request))
     start: str | None = PAGE
     while start:
@@ -65,7 +65,7 @@ async def _void_some(
         pages = [page for page in only if page >= start][:_PAGES_PER_COMMIT]
     voided = 0
     for page, secret in await group.draft.load_buckets(pages):
-        record = group.record_at(address := Address(space.name, page, secret))
+        record = group.record_at(address := space.address(page, secret))
         if record is None or record.outcome.void or unit not in (None, record.unit):
             continue
         if first_ms <= record.time_ms and (end_ms is None or record.time_ms < end_ms):

@@ -3,8 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
-from itertools import starmap
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,12 +20,14 @@ from ..storage.head import decode_experiment
 from ..storage.keys import EXPERIMENT, address_of, space_of
 from ..storage.snapshot import Snapshot
 from ..storage.store import FORMAT_VERSION, HEAD, Cells, Store, StoreUnavailableError, UnusableStoreError, Wanted
+from ..storage.sums import TotalsTable
 from . import define
+from .attribution import Posted
 from .define import Defined, Terms
+from .dispatch import Results, each_alone
 from .export import Retained, read_retained
 from .fitting import Fitter
-from .station import Items, Request, Station
-from .void import void_pulls
+from .station import Station
 
 Result = TypeVar("Result")
 
@@ -92,55 +93,52 @@ class Worker:
             await self.store.close()
 
     async def select(self, request: Selection) -> list[Pull]:
-        pulls: list[Pull] = await self._submit(space_of(request.experiment), request, request.count)
-        return pulls
+        station = self._admit(space_of(request.experiment), request.count)
+        try:
+            answer = await station.dispatcher.select(request)
+        finally:
+            self._release(station, request.count)
+        if isinstance(answer, Problem):
+            raise Problem(answer.kind, answer.detail)  # its own, since a whole group may share that one
+        return answer
 
     async def feedback(self, items: Sequence[Feedback]) -> list[Receipt | Problem]:
+        """An experiment that cannot take its items fails those alone."""
         results: list[Any] = [None] * len(items)
-        by_space: dict[str, tuple[list[int], Items]] = {}
+        by_home: dict[str, tuple[list[int], list[Posted]]] = {}
         for number, item in enumerate(items):
             address = None if item.pull_id is None else address_of(item.pull_id)
-            space = (
-                address.space if address else space_of(name) if (name := getattr(item, "experiment", None)) else None
-            )
-            if space is None:
+            home = address.home if address else space_of(name) if (name := getattr(item, "experiment", None)) else None
+            if home is None:
                 results[number] = unknown_pull()
             else:
-                numbers, addressed = by_space.setdefault(space, ([], []))
+                numbers, posted = by_home.setdefault(home, ([], []))
                 numbers.append(number)
-                addressed.append((address, item))
-        if len(by_space) == 1:
-            replies = [
-                await self._submit(space, addressed, len(addressed)) for space, (_, addressed) in by_space.items()
-            ]
-        else:
-            replies = await self._submit_to_many({space: addressed for space, (_, addressed) in by_space.items()})
-        for (numbers, _), reply in zip(by_space.values(), replies, strict=True):
-            for number, result in zip(numbers, reply, strict=True):
-                results[number] = result
+                posted.append(Posted(item, address))
+        turns = asyncio.Semaphore(_SPACES_AT_ONCE) if len(by_home) > _SPACES_AT_ONCE else nullcontext()
+        replies = await each_alone([self._post(home, posted, turns) for home, (_, posted) in by_home.items()])
+        for (numbers, _), reply in zip(by_home.values(), replies, strict=True):
+            for at, number in enumerate(numbers):
+                results[number] = reply if isinstance(reply, Problem) else reply[at]
         return results
 
     async def preview(self, name: str, request: Preview) -> dict[str, float]:
         return await self._station(space_of(name)).preview(name, request)
 
     async def void(self, name: str, request: BulkVoid) -> int:
-        return await void_pulls(self._station(space_of(name)).lane, name, request)
+        return await self._station(space_of(name)).void(name, request)
 
     async def put(self, name: str, definition: Definition, terms: Terms = _NO_TERMS, *, revise: bool = True) -> Defined:
         station = self._station(space_of(name))
-        defined = await station.lane.run(lambda: define.put(station.transaction, name, definition, terms, revise))
-        station.next_upkeep_ms = 0
-        return defined
+        return await station.define(lambda: define.put(station.transaction, name, definition, terms, revise))
 
     async def patch(self, name: str, fields: Mapping[str, Any], terms: Terms) -> Experiment:
         station = self._station(space_of(name))
-        experiment = await station.lane.run(lambda: define.patch(station.transaction, name, fields, terms))
-        station.next_upkeep_ms = 0
-        return experiment
+        return await station.define(lambda: define.patch(station.transaction, name, fields, terms))
 
     async def delete(self, name: str, terms: Terms) -> None:
         station = self._station(space_of(name))
-        await station.lane.run(lambda: define.delete(station.transaction, name, terms))
+        await station.define(lambda: define.delete(station.transaction, name, terms))
         with suppress(Problem):  # upkeep finishes what is left
             await station.keep_up()
 
@@ -150,21 +148,31 @@ class Worker:
             return listed
         raise unknown_experiment(name)
 
-    async def read_all(self, wanted: Wanted | None = None) -> list[Listed]:
+    async def read_all(self) -> list[Experiment]:
         spaces, found = await self._within_deadline(self.store.spaces()), []
         for at in range(0, len(spaces), _SPACES_AT_ONCE):
-            found += await asyncio.gather(*(self._read(one, wanted or {}) for one in spaces[at : at + _SPACES_AT_ONCE]))
-        return sorted(filter(None, found), key=lambda listed: listed.experiment.name)
+            found += await asyncio.gather(*(self._read(one, {}) for one in spaces[at : at + _SPACES_AT_ONCE]))
+        return sorted((listed.experiment for listed in found if listed), key=lambda experiment: experiment.name)
+
+    async def totals(self, name: str) -> tuple[Experiment, TotalsTable]:
+        """Of all its shards, with every acknowledged write."""
+
+        async def add_up(readers: list[Transaction]) -> tuple[Experiment, TotalsTable]:
+            if (experiment := readers[0].experiment) is None:
+                raise unknown_experiment(name)
+            totals = TotalsTable(len(experiment.columns), {})
+            totals.values += sum(reader.cache.totals.values for reader in readers)
+            return experiment, totals
+
+        return await self._station(space_of(name)).shards.read(add_up)
 
     async def snapshot(self, name: str) -> Snapshot:
         return await self._station(space_of(name)).snapshot(name)
 
     async def retained(self, name: str, after: str | None, limit: int, settled: bool) -> Retained:
         """The next pulls that are still on record."""
-        station = self._station(space_of(name))
-        return await station.reading.run(
-            lambda: read_retained(station.reading.transaction, name, after, limit, settled)
-        )
+        shards = self._station(space_of(name)).shards
+        return await shards.read(lambda readers: read_retained(readers, name, after, limit, settled))
 
     async def check_ready(self) -> None:
         """On a cluster, one node that is away leaves the experiments on the others ready."""
@@ -174,7 +182,7 @@ class Worker:
             async with asyncio.timeout(self._deadline / 4):
                 self._store_format = await self.store.format() or FORMAT_VERSION
         self._require_known_format()
-        for space in [space for space, station in self._stations.items() if station.lane.is_outdated]:
+        for space in [space for space, station in self._stations.items() if station.shards.home.is_outdated]:
             await self._read(space, {})
         if self._configured:
             raise unavailable("the configured experiments are not yet created")
@@ -260,43 +268,29 @@ class Worker:
         self._require_open()
         self._require_known_format()
         if (station := self._stations.get(space)) is None:
-            transaction = Transaction(Space(self.store, space, self.metrics.store_errors.inc), self.clock)
-            station = self._stations[space] = Station(
-                transaction, self._rng, self._fitter, self._deadline, self.metrics
-            )
+            home = Space(self.store, space, self.metrics.store_errors.inc)
+            station = Station(home, self.clock, self._rng, self._fitter, self._deadline, self.metrics)
+            self._stations[space] = station
         return station
 
-    async def _submit_to_many(self, by_space: Mapping[str, Items]) -> list[Any]:
-        """An experiment that cannot take its items fails those alone. Few go at once, as each needs a connection."""
-        turns = asyncio.Semaphore(_SPACES_AT_ONCE)
+    async def _post(self, home: str, items: list[Posted], turns: AbstractAsyncContextManager[None]) -> Results:
+        async with turns:
+            station = self._admit(home, len(items))
+            try:
+                return await station.dispatcher.feedback(items)
+            finally:
+                self._release(station, len(items))
 
-        async def submit(space: str, items: Items) -> Any:
-            async with turns:
-                return await self._submit(space, items, len(items))
-
-        replies = await asyncio.gather(*starmap(submit, by_space.items()), return_exceptions=True)
-        errors = [reply for reply in replies if isinstance(reply, BaseException)]
-        for error in errors:
-            if len(errors) == len(replies) or not isinstance(error, Problem):
-                raise error
-        return [
-            [reply] * len(items) if isinstance(reply, Problem) else reply
-            for reply, items in zip(replies, by_space.values(), strict=True)
-        ]
-
-    async def _submit(self, space: str, request: Request, size: int) -> Any:
-        queue = self._station(space).queue
+    def _admit(self, home: str, size: int) -> Station:
+        station = self._station(home)
         # An experiment may fill only half of the room that the others leave, so a flood of one shuts no other out.
-        if size > self._room or (queue.size and queue.size + size > self._room):
+        if size > self._room or (station.waiting and station.waiting + size > self._room):
             raise Problem("overloaded", "This worker's queue is full. Try again shortly, or add workers.")
-        self._room, queue.size = self._room - size, queue.size + size
-        try:
-            answer = await queue.submit(request, size)
-        finally:
-            self._room, queue.size = self._room + size, queue.size - size
-        if isinstance(answer, Problem):
-            raise Problem(answer.kind, answer.detail)
-        return answer
+        self._room, station.waiting = self._room - size, station.waiting + size
+        return station
+
+    def _release(self, station: Station, size: int) -> None:
+        self._room, station.waiting = self._room + size, station.waiting - size
 
     async def _read(self, space: str, wanted: Wanted) -> Listed | None:
         found = await self._within_deadline(self._station(space).transaction.space.read({HEAD: [EXPERIMENT], **wanted}))

@@ -12,7 +12,7 @@ from . import limits
 
 EXPERIMENT_NAME = r"^[^./\x00-\x1f\x7f][^/\x00-\x1f\x7f]*$"  # it must survive as one segment of a URL
 # A PUT that omits one of these leaves it as it is, so a program from before they existed cannot undo them.
-KEPT_BY_PUT = ("sticky_seconds", "attribution", "pinned", "description", "short_label", "long_label")
+KEPT_BY_PUT = ("sticky_seconds", "attribution", "pinned", "shards", "description", "short_label", "long_label")
 PUTTABLE = ("arms", "explore_floor", "holdout", "retention_seconds", *KEPT_BY_PUT)
 PATCHABLE = (*PUTTABLE, "policy", "kappa", "horizon", "cap_rewards", "grace_seconds")
 _DERIVED = ("short_max", "retention_seconds", "unreported")
@@ -63,6 +63,7 @@ class Definition(Strict):
     )
     attribution: Literal["last_pull", "last_click"] | None = Field(None, description="Allows feedback by unit.")
     pinned: ArmName | None = Field(None, description="An arm that gets all traffic where it is eligible.")
+    shards: int = Field(1, ge=1, le=limits.SHARDS, description="Spreads the pulls over a Redis Cluster. It only rises.")
     description: str | None = Field(None, max_length=limits.DESCRIPTION_LENGTH)
     short_label: ArmName | None = Field(None, description="What people call the short reward, such as `clicks`.")
     long_label: ArmName | None = Field(None, description="What people call the long reward, such as `revenue`.")

@@ -14,7 +14,6 @@ from afterpull_policies.evidence.evidence import Evidence
 
 from ..engine.clock import to_text
 from ..schema.stats import ArmStats, DelayStats, HoldoutStats, Interval, Stats
-from ..storage.keys import TOTALS, UNATTRIBUTED_COUNT
 from ..storage.snapshot import Snapshot
 from .analysis import Analysis
 from .context import context_of, slots_of
@@ -37,7 +36,7 @@ def stats_of(analysis: Analysis) -> Stats:
         "delay": _delay(summary.delays),
         "long_per_short": summary.long_per_short and summary.long_per_short * rules.long_max / rules.short_max,
         "holdout": _holdout(analysis.snapshot),
-        "unattributed": round(float(analysis.snapshot.found[TOTALS].get(UNATTRIBUTED_COUNT, 0))),
+        "unattributed": analysis.snapshot.unattributed,
         "context": context_of(analysis),
         "slots": slots_of(analysis),
         "verdict": verdict_of(analysis),

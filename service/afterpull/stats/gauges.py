@@ -10,16 +10,17 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ..operations.worker import Listed, Worker
+from ..operations.dispatch import each_alone
+from ..operations.worker import Worker
 from ..schema.problems import Problem
 from ..storage.experiment import Experiment
-from ..storage.keys import TOTALS
 from ..storage.sums import TotalsTable
 from .analysis import Analysis
 from .warnings import warnings_of
 
 LABELLED_ARMS = 50
 _ANALYSIS_SECONDS = 0.5  # per scrape
+_READ_AT_ONCE = 32
 
 
 class Gauges:
@@ -32,8 +33,12 @@ class Gauges:
     async def render(self) -> bytes:
         experiments = None
         with suppress(Problem):
-            experiments = await self._worker.read_all({TOTALS: None})
-            await self._renew([listed.experiment.name for listed in experiments])
+            names, experiments = [experiment.name for experiment in await self._worker.read_all()], []
+            for at in range(0, len(names), _READ_AT_ONCE):
+                # One with a shard away is left out, since part of a total would pass for a fall.
+                found = await each_alone([self._worker.totals(name) for name in names[at : at + _READ_AT_ONCE]])
+                experiments += [it for it in found if not isinstance(it, Problem)]
+            await self._renew([experiment.name for experiment, _ in experiments])
         return await asyncio.to_thread(generate_latest, _Stored(experiments, dict(self._warnings)))
 
     async def _renew(self, names: list[str]) -> None:
@@ -49,7 +54,7 @@ class Gauges:
 
 
 class _Stored(Collector):
-    def __init__(self, experiments: list[Listed] | None, warnings: dict[str, set[str]]) -> None:
+    def __init__(self, experiments: list[tuple[Experiment, TotalsTable]] | None, warnings: dict[str, set[str]]) -> None:
         """`experiments` is None when the store could not be read."""
         self._experiments = experiments
         self._warnings = warnings
@@ -60,8 +65,8 @@ class _Stored(Collector):
         pulls = CounterMetricFamily("afterpull_pulls", "Pulls served", labels=labels)
         pending = GaugeMetricFamily("afterpull_pending_pulls", "Open pulls with no long reward", labels=labels)
         warning = GaugeMetricFamily("afterpull_warning", "A warning that stats show", labels=["experiment", "code"])
-        for experiment, found in self._experiments or ():
-            totals = TotalsTable(len(experiment.columns), found[TOTALS]).of(np.arange(len(experiment.columns)))
+        for experiment, table in self._experiments or ():
+            totals = table.of(np.arange(len(experiment.columns)))
             for arm, columns in _labelled(experiment):
                 pulls.add_metric([experiment.name, arm], totals.served[0, columns].sum())
                 pending.add_metric([experiment.name, arm], totals.pending[0, columns].sum())

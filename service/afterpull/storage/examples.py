@@ -51,16 +51,18 @@ class NewExamples:
         return {kind: amount for kind, amount in amounts.items() if amount is not None and not record.outcome.void}
 
 
-def add_journal(examples: Examples, journal: Cells) -> int:
-    """Returns how many examples it had."""
+def example_count(journal: Cells) -> int:
+    return sum(_COUNT.unpack_from(cell)[0] for cell in journal.values())
+
+
+def add_journal(examples: Examples, journal: Cells) -> None:
     parts, contexts = [np.zeros(0, EXAMPLE)], list[bytes]()
     for cell in journal.values():
         rows = np.frombuffer(cell, EXAMPLE, _COUNT.unpack_from(cell)[0], _COUNT.size).copy()
         rows["context"] += len(contexts)
         contexts += cell[_COUNT.size + rows.nbytes :].split(b"\n")
         parts.append(rows)
-    examples.add(rows := np.concatenate(parts), contexts)
-    return len(rows)
+    examples.add(np.concatenate(parts), contexts)
 
 
 def encode_examples(examples: Examples) -> bytes:

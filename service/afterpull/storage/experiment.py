@@ -49,6 +49,7 @@ class StoredDefinition(Stored):
     sticky_seconds: float = 0.0
     attribution: Literal["last_pull", "last_click"] | None = None
     pinned: str | None = None
+    shards: int = 1
     description: str | None = None
     short_label: str | None = None
     long_label: str | None = None
@@ -63,6 +64,13 @@ class Sides(NamedTuple):
 
     control: int
     treated: int
+
+
+class Layout(NamedTuple):
+    """How requests find their shard: by their unit where it is indexed, and otherwise by their request id."""
+
+    shards: int
+    by_unit: bool
 
 
 class Experiment(Stored):
@@ -86,6 +94,8 @@ class Experiment(Stored):
     contextual: bool = False  # a select has carried a context
     has_indexed_units: bool = False  # at any time
     indexed_since_ms: int | None = None  # without a break
+    started: bool = False  # a shard may have pulls. While there is only one shard, its totals tell instead
+    old_layouts: list[tuple[Layout, int]] = []  # each with the time at which it ended, oldest first
 
     @classmethod
     def new(cls, name: str, definition: Mapping[str, Any], now_ms: int, salt: str, generation: str) -> "Experiment":
@@ -111,7 +121,19 @@ class Experiment(Stored):
             revised["indexed_since_ms"] = None
         elif not self.indexes_units:
             revised |= {"has_indexed_units": True, "indexed_since_ms": now_ms if started else self.created_ms}
-        return self.changed(revised)
+        result = self.changed(revised | {"started": started})
+        if started and result.layout != self.layout:
+            return result.changed({"old_layouts": [*self.old_layouts, (self.layout, now_ms)]})
+        return result
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.definition.shards, self.indexes_units or self.definition.shards == 1)
+
+    @cached_property
+    def edition(self) -> tuple[str, int]:
+        """Rises with every change, so a shard can tell whether its copy is behind."""
+        return self.generation, self.version + self.contextual + self.started
 
     @property
     def indexes_units(self) -> bool:

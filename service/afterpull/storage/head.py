@@ -8,10 +8,10 @@ from pydantic import ValidationError
 from ..schema.problems import OutdatedError, explain
 from . import format1
 from .experiment import Experiment, StoredState
-from .keys import EXPERIMENT, FENCE, PAUSE, REVISION, STATE
+from .keys import EXPERIMENT, FENCE, PAUSE, REVISION, SHARDS, STATE
 from .store import ABSENT, COMMITS, FORMAT_VERSION, Cells
 
-HEAD_CELLS = (REVISION, COMMITS, EXPERIMENT, STATE, FENCE, PAUSE)
+HEAD_CELLS = (REVISION, COMMITS, EXPERIMENT, STATE, FENCE, PAUSE, SHARDS)
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,10 @@ class Head:
     @property
     def fence(self) -> int:
         return int(self.cells.get(FENCE, 0))
+
+    @property
+    def most_shards(self) -> int:
+        return int(self.cells.get(SHARDS, 1))
 
     @property
     def is_vacant(self) -> bool:

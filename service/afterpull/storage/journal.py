@@ -7,7 +7,7 @@ commit appends its entries to the journal as one cell, and now and then a worker
 import math
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -99,12 +99,15 @@ def entry_count(journal: Cells) -> int:
     return sum(map(len, journal.values())) // _ENTRY.size
 
 
-def read_periods(experiment: Experiment, found: dict[str, Cells], now_ms: int) -> Periods:
-    """The periods of all columns, from the `WANTED` buckets."""
-    periods = _decode(found[PERIODS].get(_TABLE), len(experiment.columns))
+def read_periods(experiment: Experiment, shards: Sequence[dict[str, Cells]], now_ms: int) -> Periods:
+    """The periods of all columns, from the `WANTED` buckets of each shard."""
+    tables = (_decode(found[PERIODS].get(_TABLE), len(experiment.columns)) for found in shards)
+    periods = next(tables)
     periods.merge(experiment.cohort_of(now_ms))
-    if found[JOURNAL]:
-        _add(periods, np.frombuffer(b"".join(found[JOURNAL].values()), _ENTRIES), experiment)
+    for table in tables:
+        periods.absorb(table)
+    if entries := b"".join(cell for found in shards for cell in found[JOURNAL].values()):
+        _add(periods, np.frombuffer(entries, _ENTRIES), experiment)
     return periods
 
 

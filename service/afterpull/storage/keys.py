@@ -1,8 +1,11 @@
 """The names under which an experiment is stored. docs/storage.md describes the format."""
 
+import binascii
 import hashlib
 import re
 import zlib
+from functools import lru_cache
+from itertools import count
 from typing import NamedTuple
 
 from ..schema import limits
@@ -13,6 +16,7 @@ STATE = "state"
 FENCE = "fence"  # the first cohort that is still open
 PAUSE = "hold"  # until when a backup or a restore keeps writers out
 REVISION = "revision"  # changes with any of the above; every commit expects it
+SHARDS = "shards"  # the most that there have been. It outlasts a deletion, until they are all swept
 WRITER = "writer:"
 
 # Buckets. Those with a prefix sort by time.
@@ -29,7 +33,7 @@ CONTEXT, SAMPLE, MODEL = "context", "sample", "model"
 EXPORT, AMENDMENT_COUNT, DROPPED_PAGE = "export", "amendments", "dropped"
 UNATTRIBUTED_COUNT = "unattributed"  # a cell of the totals
 UNITS = "u:"
-STRAYS = "x:"  # the events that went to no pull, so that they can be forgotten in turn
+STRAYS = "x:"  # the events that went to no pull of this shard, so that they can be forgotten in turn
 AMENDMENTS = "a:"
 COHORT = "c:"
 PAGE = "p:"
@@ -42,13 +46,17 @@ REQUEST_BUCKETS = 32  # per ten minutes, so that none is too large to drop or to
 SECRET_LENGTH = 12
 
 _STRAYS_SPAN_MS = 10_000
-_PULL_ID = re.compile(r"([0-9a-f]{12})([0-9a-f]{16})([A-Za-z0-9_-]{12})")
+_PULL_ID = re.compile(r"([0-9a-f]{12})([0-9a-f]{16})([A-Za-z0-9_-]{12})(0[1-9a-f]|[1-3][0-9a-f])?")
+_CLUSTER_SLOTS = 16_384
+_SLOT_TOLERANCE = 32
+_SHARD_BITS = 6
 
 
 class Address(NamedTuple):
     """Where a pull's record is."""
 
-    space: str
+    home: str  # the space of its experiment's first shard
+    shard: int
     page: str
     secret: str
 
@@ -58,16 +66,35 @@ class Address(NamedTuple):
 
     @property
     def pull_id(self) -> str:
-        return self.space + self.page.removeprefix(PAGE) + self.secret
+        return self.home + self.page.removeprefix(PAGE) + self.secret + (f"{self.shard:02x}" if self.shard else "")
 
 
+@lru_cache(maxsize=2 * limits.EXPERIMENTS)
 def space_of(name: str) -> str:
     return hashlib.blake2b(name.encode(errors="replace"), digest_size=6).hexdigest()
 
 
+@lru_cache(maxsize=4_096)
+def shard_space(home: str, shard: int) -> str:
+    """Named so that its slot in a Redis Cluster halves the widest gap between those of the shards before it.
+
+    Random slots would often put half of an experiment on one of three nodes.
+    """
+    if not shard:
+        return home
+    turn = int(f"{shard:0{_SHARD_BITS}b}"[::-1], 2) * _CLUSTER_SLOTS >> _SHARD_BITS
+    wanted = cluster_slot(home) + turn
+    names = (f"{home}.{shard}.{number}" for number in count())
+    return next(name for name in names if (cluster_slot(name) - wanted) % _CLUSTER_SLOTS < _SLOT_TOLERANCE)
+
+
+def cluster_slot(space: str) -> int:
+    return binascii.crc_hqx(space.encode(), 0) % _CLUSTER_SLOTS
+
+
 def address_of(pull_id: str) -> Address | None:
     match = _PULL_ID.fullmatch(pull_id)
-    return Address(match[1], PAGE + match[2], match[3]) if match else None
+    return Address(match[1], int(match[4] or "0", 16), PAGE + match[2], match[3]) if match else None
 
 
 def sum_cell(field: str, *place: int) -> str:

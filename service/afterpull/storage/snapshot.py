@@ -1,5 +1,6 @@
-"""All of an experiment's evidence at one instant."""
+"""All of an experiment's evidence: each shard's at one instant."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +12,7 @@ from afterpull_policies.evidence.periods import Periods
 
 from . import journal
 from .experiment import Experiment, StoredState
-from .keys import DELAYS, TOTALS
+from .keys import DELAYS, TOTALS, UNATTRIBUTED_COUNT
 from .model import Published
 from .store import Cells, Wanted
 from .sums import DelaysTable, TotalsTable
@@ -25,19 +26,27 @@ class Snapshot:
 
     experiment: Experiment
     state: StoredState
-    found: dict[str, Cells]
+    shards: Sequence[dict[str, Cells]]
     now_ms: int
     published: Published | None = None
     fitting_failure: str | None = None
 
     @cached_property
     def periods(self) -> Periods:
-        return journal.read_periods(self.experiment, self.found, self.now_ms)
+        return journal.read_periods(self.experiment, self.shards, self.now_ms)
+
+    @property
+    def unattributed(self) -> int:
+        return round(sum(float(found[TOTALS].get(UNATTRIBUTED_COUNT, 0)) for found in self.shards))
 
     @cached_property
     def _tables(self) -> tuple[TotalsTable, DelaysTable]:
         columns = len(self.experiment.columns)
-        return TotalsTable(columns, self.found[TOTALS]), DelaysTable(columns, self.found[DELAYS])
+        totals, delays = TotalsTable(columns, {}), DelaysTable(columns, {})
+        for found in self.shards:
+            totals.add(found[TOTALS])
+            delays.add(found[DELAYS])
+        return totals, delays
 
     def evidence(self, columns: Ints, *, without_sides: bool = False) -> Evidence:
         """`without_sides` leaves the columns of holdouts empty, since their pulls are in their arms' columns too."""

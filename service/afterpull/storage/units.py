@@ -17,6 +17,7 @@ _BUCKET_DIGITS = 3
 _CHUNKS = struct.Struct("<II")
 _ENTRY = struct.Struct("<B6sH17s")
 _PAGE_BYTES = 8
+_PLACE_BYTES = 17
 
 
 class Entry(NamedTuple):
@@ -55,8 +56,15 @@ def encode_place(address: Address) -> bytes:
     return bytes.fromhex(address.page.removeprefix(PAGE)) + base64.urlsafe_b64decode(address.secret)
 
 
-def decode_place(space: str, place: bytes) -> Address:
-    return Address(space, PAGE + place[:_PAGE_BYTES].hex(), base64.urlsafe_b64encode(place[_PAGE_BYTES:]).decode())
+def encode_far_place(address: Address) -> bytes:
+    """For a shard other than the pull's."""
+    return encode_place(address) + bytes([address.shard])
+
+
+def decode_place(home: str, shard: int, place: bytes) -> Address:
+    """`shard` is the one that holds `place`."""
+    page, secret = place[:_PAGE_BYTES].hex(), base64.urlsafe_b64encode(place[_PAGE_BYTES:_PLACE_BYTES]).decode()
+    return Address(home, place[-1] if len(place) > _PLACE_BYTES else shard, PAGE + page, secret)
 
 
 def encode_log(log: UnitLog) -> bytes:
