@@ -52,7 +52,7 @@ class Wire(socketserver.ThreadingTCPServer):
             committing = False
             while data := (sender := select.select([worker, redis], [], [])[0][0]).recv(1 << 16):
                 if sender is worker:
-                    committing |= b'["put",' in data
+                    committing |= b'"put":' in data
                 elif committing and self._cuts > 0 and data.startswith(b"*"):
                     self._cuts -= 1
                     return

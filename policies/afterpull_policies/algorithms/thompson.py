@@ -4,7 +4,7 @@ import numpy as np
 
 from ..arrays import Bools, Floats, evenly, total
 from ..evidence.evidence import Evidence
-from ..models.beliefs import Beliefs, RewardModel, share_of_wins
+from ..models.beliefs import Beliefs, RewardModel, share_of_wins_among
 from ..models.rewards import believe
 from .policy import Policy, State, refit_interval
 
@@ -31,13 +31,11 @@ class Thompson(Policy[Beliefs]):
 
     def probabilities(self, assessment: Beliefs, state: State, eligible: Bools | None) -> Floats:
         if eligible is None:
-            wins = assessment.probability_best
+            offered, wins = state.active, assessment.probability_best
         else:
-            wins = np.zeros(assessment.draws.shape[:2])
-            wins[:, eligible[0]] = share_of_wins(assessment.draws[:, eligible[0]])
+            offered, wins = eligible, share_of_wins_among(assessment.draws, eligible)
         if assessment.check_share is None:
             return wins
-        offered = state.active if eligible is None else eligible
         checked: Floats = np.maximum(wins, np.minimum(assessment.check_share, evenly(offered)) * offered)
         return checked / total(checked)
 

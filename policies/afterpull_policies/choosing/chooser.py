@@ -24,6 +24,7 @@ from .sweep import Sweep, deal
 PROVEN_AFTER = 1_000
 _NEW_ARM_SHARES = 2.0
 _VISITOR_ARMS_AT_ONCE = 20_000
+_HURRIED_INTERVALS, _HURRIED_GROWTH = 6, 0.12  # a hurried refit is put off by no more than either
 
 
 class Draw(NamedTuple):
@@ -38,8 +39,8 @@ class _Stretch(NamedTuple):
     probabilities: Floats
 
 
-class _Due(NamedTuple):
-    """An assessment is made again when any of these is passed."""
+class Progress(NamedTuple):
+    """How far an experiment has come. Pulls and rewards are those of an average run."""
 
     pulls: float
     rewards: float
@@ -62,7 +63,8 @@ class Chooser:
         self._runs, self._arms = state.active.shape
         self._rows = np.arange(self._runs)[:, None]
         self._sweep = Sweep(self._runs, self._arms)
-        self._due: _Due | None = None
+        self._assessed: Progress | None = None  # None if the assessment cannot be used again
+        self._interval = self._hurried_interval = self._longest_use = 0.0
         self._assessment: Any = None
         self._unproven: Bools | None = None
         self._floor = 0.0
@@ -77,17 +79,31 @@ class Chooser:
     def use(self, context_model: ContextModel | None) -> None:
         """Personalise with this model of the arms, if the policy can."""
         if self.policy.reads_context and context_model is not self._context_model:
-            self._context_model, self._due = context_model, None
+            self._context_model, self._assessed = context_model, None
 
-    def is_stale(self, evidence: Evidence, count: int) -> bool:
-        """Whether `count` more pulls need a new assessment."""
-        if self._due is None:
+    @property
+    def has_context_model(self) -> bool:
+        return self._context_model is not None
+
+    @property
+    def mixes_offers(self) -> bool:
+        """Whether each pull of one `draw` may have its own eligible arms."""
+        return self.policy.fills_slates and self._context_model is None
+
+    def is_stale(self, progress: Progress, count: int, *, hurried: bool = False) -> bool:
+        """Whether `count` more pulls need a new assessment. If the caller is `hurried`, an assessment serves longer."""
+        if (assessed := self._assessed) is None:
             return True
-        pulls, rewards = self._progress(evidence)
-        return pulls + count > self._due.pulls or rewards > self._due.rewards or evidence.now >= self._due.time
+        interval = self._hurried_interval if hurried else self._interval
+        # Steady traffic brings two rewards per pull at most; more is a bulk upload, worth a look at once.
+        return (
+            progress.pulls + count > assessed.pulls + interval
+            or progress.rewards > assessed.rewards + 3 * interval + 10
+            or progress.time >= assessed.time + self._longest_use
+        )
 
     def observe(self, evidence: Evidence, count: int = 1) -> None:
-        if self.is_stale(evidence, count):
+        if self._assessed is None or self.is_stale(self._progress(evidence), count):
             self.accept(evidence, self.assess(evidence))
 
     def assess(self, evidence: Evidence) -> Any:
@@ -99,17 +115,17 @@ class Chooser:
         self._assessment = assessment
         self._floor = evidence.rules.explore_floor
         if self.policy.pulls_between_refits(0, self._arms):
-            pulls, rewards = self._progress(evidence)
-            interval = self.policy.pulls_between_refits(pulls, self._arms)
-            # Steady traffic brings two rewards a pull at most; more is a bulk upload, worth a look at once.
-            self._due = _Due(pulls + interval, rewards + 3 * interval + 10, evidence.now + evidence.rules.cohort_width)
+            self._assessed, self._longest_use = self._progress(evidence), evidence.rules.cohort_width
+            interval = self._interval = self.policy.pulls_between_refits(self._assessed.pulls, self._arms)
+            hurried = min(_HURRIED_INTERVALS * interval, _HURRIED_GROWTH * self._assessed.pulls)
+            self._hurried_interval = max(hurried, interval)
         if self._added_later is not None:
             observed = self.policy.observed(self._assessment)
             unproven = self._added_later & (observed < np.clip(evidence.totals.pulls / 2, 1, PROVEN_AFTER))
             self._unproven = unproven if unproven.any() else None
 
     def probabilities(self, decision: Decision = ANY_ARM) -> Floats:
-        """Each arm's probability of being drawn next, floor included: for each run, or else each context."""
+        """Each arm's probability of being drawn next, floor included: for each run, context or offer."""
         eligible = decision.eligible
         if not self.personalises(decision):
             return self._floored(self._propose(self._assessment, eligible), eligible)
@@ -119,7 +135,7 @@ class Chooser:
     def draw(self, count: int = 1, decision: Decision = ANY_ARM) -> Draw:
         """The next `count` pulls of each run, all from the same evidence."""
         eligible = decision.eligible
-        if self.personalises(decision):
+        if self.personalises(decision) or (eligible is not None and len(eligible) > self._runs):
             probabilities = self.probabilities(decision)
             arms = self._sample(probabilities, 1)
             return Draw(arms.T, np.take_along_axis(probabilities, arms, axis=1).T)
@@ -161,9 +177,10 @@ class Chooser:
         unproven = None if self._unproven is None else self._unproven[0]
         return slates_of(self.policy.beliefs(assessment), offered, decision, unproven, self._floor, self._runs)
 
-    def _progress(self, evidence: Evidence) -> tuple[float, float]:
+    def _progress(self, evidence: Evidence) -> Progress:
         totals = evidence.totals
-        return totals.served.sum() / self._runs, (totals.short_count + totals.long_count).sum() / self._runs
+        pulls, rewards = totals.served.sum(), (totals.short_count + totals.long_count).sum()
+        return Progress(pulls / self._runs, rewards / self._runs, evidence.now)
 
     def _stretches(self, count: int, eligible: Bools | None) -> list[_Stretch]:
         if self._unproven is None:
@@ -205,6 +222,9 @@ class Chooser:
 
     def _sample(self, probabilities: Floats, count: int) -> Ints:
         cumulative = probabilities.cumsum(axis=-1)
+        if len(cumulative) == 1:
+            arms: Ints = cumulative[0].searchsorted(self._rng.random((1, count)) * cumulative[0, -1], side="right")
+            return arms
         spots = self._rng.random((len(cumulative), count)) * cumulative[:, -1:]
         # Shifting each row by its number lets one search serve them all.
         rows = np.arange(len(cumulative))[:, None]

@@ -7,10 +7,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..arrays import Floats, total
+from ..arrays import Bools, Floats, total
 from ..evidence.evidence import Evidence
 
 _SMALLEST = 1e-30
+_OFFERED_ARMS_AT_ONCE = 200  # their draws fit in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -42,3 +43,18 @@ RewardModel: TypeAlias = Callable[[Evidence, np.random.Generator], Beliefs]
 def share_of_wins(draws: Floats) -> Floats:
     wins: Floats = (draws == draws.max(axis=1, keepdims=True)).sum(axis=-1, dtype=np.uint16).astype(float)
     return wins / total(wins)
+
+
+def share_of_wins_among(draws: Floats, eligible: Bools) -> Floats:
+    """For one offer in each run, or for several offers in one run. Only the draws of offered arms are looked at."""
+    wins, sizes = np.zeros((max(len(draws), len(eligible)), eligible.shape[1])), eligible.sum(axis=-1)
+    if len(eligible) == 1:
+        wins[:, eligible[0]] = share_of_wins(draws[:, eligible[0]])
+        return wins
+    for size in set(sizes.tolist()):
+        alike = np.flatnonzero(sizes == size)
+        for start in range(0, len(alike), at_once := _OFFERED_ARMS_AT_ONCE // size + 1):
+            offers = alike[start : start + at_once]
+            arms = eligible[offers].nonzero()[1].reshape(-1, size)
+            wins[offers[:, None], arms] = share_of_wins(draws[0, arms])
+    return wins

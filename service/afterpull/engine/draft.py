@@ -32,6 +32,10 @@ class Draft:
             found, self.has_read = await self._transaction.read(wanted), True
             self._stored |= {(bucket, name): value for bucket in wanted for name, value in found[bucket].items()}
 
+    def assume_absent(self, cells: Iterable[Cell]) -> None:
+        """In place of `load`. If such a cell is relied on and does exist, the commit fails."""
+        self._stored |= dict.fromkeys(cells, ABSENT)
+
     async def load_buckets(self, buckets: list[str]) -> list[Cell]:
         """Returns their cells."""
         found, self.has_read = await self._transaction.read(dict.fromkeys(buckets)), True

@@ -2,73 +2,93 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import NamedTuple
 
 import numpy as np
 
-from afterpull_policies.arrays import Bools, Floats, Ints
 from afterpull_policies.choosing.chooser import Chooser
 from afterpull_policies.choosing.decision import Decision
+from afterpull_policies.evidence.contexts import NO_FEATURES
 
 from ..schema.messages import Selection
 from ..storage.experiment import Experiment
 from ..storage.record import NO_SIDE
-from .eligibility import is_offered
+from .eligibility import Offer, is_offered, mask_of
 
 _HOLDOUT_DRAW_BYTES = 6
+_ANY_OFFER = "any"
 
 
-class Assignment(NamedTuple):
-    """Arrays have a row for each pull or slate. The first two have a column for each slot."""
+@dataclass(slots=True)
+class Visit:
+    """One pull or slate of a request. `assign` fills in what it gets."""
 
-    arms: Ints  # positions in the definition
-    propensities: Floats
-    held: Bools
-    sides: Ints
-    pinned: bool
-    personalised: bool
-
-
-def assign(
-    experiment: Experiment,
-    chooser: Chooser,
-    requests: Sequence[Selection],
-    decision: Decision,
-    rng: np.random.Generator,
-) -> Assignment:
-    """`requests` has an entry for each pull or slate. All name the same eligible arms."""
-    definition, eligible, count = experiment.definition, decision.eligible, len(requests)
-    slots = min(decision.slots or 1, len(experiment.live) if eligible is None else int(eligible.sum()))
-    arms, propensities = np.zeros((count, slots), np.intp), np.ones((count, slots))
-    held, sides = np.zeros(count, bool), np.full(count, NO_SIDE)
-    if (holdout := definition.holdout) and experiment.sides and is_offered(experiment, holdout.arm, eligible):
-        held = _holdout_draws(experiment, requests, rng) < holdout.share
-        sides = np.where(held, *experiment.sides)
-        arms[held] = _control_slate(experiment, holdout.arm, requests[0].eligible, slots)
-    treated = np.flatnonzero(~held)
-
-    if pinned := is_offered(experiment, definition.pinned, eligible):
-        arms[treated, 0] = position = experiment.position_of[str(definition.pinned)]
-        others = (np.arange(len(experiment.live))[None] != position) & (True if eligible is None else eligible)
-        decision = decision._replace(eligible=others, taken=1)
-    if len(treated) and slots > decision.taken:
-        contexts = decision.contexts and [decision.contexts[row] for row in treated.tolist()]
-        decision = decision._replace(contexts=contexts, slots=decision.slots and slots - decision.taken)
-        draw = (chooser.draw_slates if decision.slots else chooser.draw)(len(treated), decision)
-        for whole, drawn in zip((arms, propensities), draw, strict=True):
-            whole[treated, decision.taken :] = drawn.reshape(len(treated), -1)
-    return Assignment(arms, propensities, held, sides, pinned, chooser.personalises(decision))
+    request: Selection
+    offer: Offer
+    arms: list[int] = field(default_factory=list)  # for each slot, a position in the definition
+    propensities: list[float] = field(default_factory=list)
+    held: bool = False
+    side: int = NO_SIDE
+    pinned: bool = False
+    personalised: bool = False
 
 
-def _holdout_draws(experiment: Experiment, requests: Sequence[Selection], rng: np.random.Generator) -> Floats:
+def assign(experiment: Experiment, chooser: Chooser, visits: Sequence[Visit], rng: np.random.Generator) -> None:
+    definition, mixes_offers = experiment.definition, chooser.mixes_offers
+    alike: dict[object, list[Visit]] = {}
+    for visit in visits:
+        slots, offer = visit.request.slots, visit.offer
+        visit.personalised = experiment.contextual and chooser.has_context_model
+        if definition.holdout or definition.pinned:
+            _fix(experiment, visit, rng)
+        if len(visit.arms) < _length(experiment, visit):
+            offered = offer and (_ANY_OFFER if mixes_offers and not slots else tuple(offer))
+            alike.setdefault((slots, offered, len(visit.arms)), []).append(visit)
+    for undecided in alike.values():
+        _draw(experiment, chooser, undecided)
+
+
+def _length(experiment: Experiment, visit: Visit) -> int:
+    return min(visit.request.slots, len(visit.offer or experiment.live)) if visit.request.slots else 1
+
+
+def _fix(experiment: Experiment, visit: Visit, rng: np.random.Generator) -> None:
+    """Fill the slots that the policy has no say in."""
+    holdout, pinned = experiment.definition.holdout, experiment.definition.pinned
+    visit.pinned = is_offered(experiment, pinned, visit.offer)
+    if visit.pinned:
+        visit.arms = [experiment.position_of[str(pinned)]]
+    if holdout and experiment.sides and is_offered(experiment, holdout.arm, visit.offer):
+        visit.held = _holdout_draw(experiment, visit.request.unit, rng) < holdout.share
+        visit.side = experiment.sides.control if visit.held else experiment.sides.treated
+        if visit.held:
+            visit.arms = _control_slate(experiment, holdout.arm, visit.request.eligible, _length(experiment, visit))
+    visit.propensities = [1.0] * len(visit.arms)
+
+
+def _draw(experiment: Experiment, chooser: Chooser, visits: list[Visit]) -> None:
+    """The visits have the same slots left to fill, and the same offer unless the chooser mixes offers."""
+    first, offers = visits[0], [visit.offer for visit in visits]
+    eligible = mask_of(experiment, offers[:1] if offers.count(first.offer) == len(offers) else offers)
+    if first.arms:
+        eligible = (np.arange(len(experiment.live))[None] != first.arms[0]) & (True if eligible is None else eligible)
+    # Once contexts are in use, a pull without one is an example too: of a visitor of whom nothing is known.
+    contexts = [visit.request.context or NO_FEATURES for visit in visits] if experiment.contextual else None
+    slots = first.request.slots and _length(experiment, first) - len(first.arms)
+    decision = Decision(eligible, contexts, slots, taken=len(first.arms))
+    draw = (chooser.draw_slates if slots else chooser.draw)(len(visits), decision)
+    for visit, arms, propensities in zip(visits, *(it.reshape(len(visits), -1).tolist() for it in draw), strict=True):
+        visit.arms += arms
+        visit.propensities += propensities
+
+
+def _holdout_draw(experiment: Experiment, unit: str | None, rng: np.random.Generator) -> float:
     """A unit's draw from [0, 1) never changes, so a larger share keeps those who are already held out."""
-    draws, salt = rng.random(len(requests)), experiment.salt.encode()
-    for row, request in enumerate(requests):
-        if request.unit is not None:
-            digest = hashlib.blake2b(request.unit.encode(), key=salt, digest_size=_HOLDOUT_DRAW_BYTES).digest()
-            draws[row] = int.from_bytes(digest) / 256**_HOLDOUT_DRAW_BYTES
-    return draws
+    if unit is None:
+        return rng.random()
+    digest = hashlib.blake2b(unit.encode(), key=experiment.salt.encode(), digest_size=_HOLDOUT_DRAW_BYTES).digest()
+    return float(int.from_bytes(digest) / 256**_HOLDOUT_DRAW_BYTES)
 
 
 def _control_slate(experiment: Experiment, control: str, eligible: Sequence[str] | None, slots: int) -> list[int]:

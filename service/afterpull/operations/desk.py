@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
+from afterpull_policies.algorithms.catalog import POLICIES
+
 from ..engine import remains, upkeep
 from ..engine.copies import follow
 from ..engine.expiry import forget_expired
 from ..engine.metrics import Metrics
 from ..engine.queue import GroupQueue
 from ..engine.shards import Shards
+from ..engine.transaction import StaleError
 from ..schema.messages import Long, Receipt, Selection, Short, Void
 from ..schema.problems import Problem, unknown_experiment, unknown_pull
 from ..storage.experiment import Experiment
@@ -26,6 +29,7 @@ from .sticky import Sticky
 Edition: TypeAlias = tuple[str, int] | None  # under which a request was routed; None while there is one shard
 
 MISROUTED = object()  # the answer to a request that was routed under another edition than the shard's
+_WARY_GROUPS = 100
 
 
 class Selecting(NamedTuple):
@@ -75,6 +79,7 @@ class Desk:
         self._transaction = self.lane.transaction
         self._selector_of = selector_of
         self._closer, self._folder = upkeep.Closer(self._transaction), upkeep.Folder(self._transaction)
+        self._wary_groups = 0  # that are yet to look their request ids up, since one may have been a repeat
 
     async def keep_up(self) -> None:
         while await self.lane.run(self._some_upkeep):
@@ -119,8 +124,13 @@ class Desk:
 
         edition, group = edition_of(experiment), Group(transaction, experiment)
         routed = [job for job in jobs if job.edition == edition or _needs_no_route(job)]
-        answers = dict(zip(map(id, routed), await self._answer(group, routed), strict=True))
-        await group.commit()
+        try:
+            answers = dict(zip(map(id, routed), await self._answer(group, routed), strict=True))
+            await group.commit()
+        except StaleError:
+            self._wary_groups = _WARY_GROUPS
+            raise
+        self._wary_groups = max(self._wary_groups - 1, 0)
         self._folder.note(group.draft.change)
         return [answers.get(id(job), MISROUTED) for job in jobs]
 
@@ -128,6 +138,9 @@ class Desk:
         selecting = [job for job in jobs if isinstance(job, Selecting)]
         selections = [job.request for job in selecting]
         repeats = Repeats(group, selections)
+        # A sweep would lose the pulls of a group that has to start again.
+        if not (self._wary_groups or POLICIES[group.experiment.definition.policy].sweeps):
+            repeats.assume_new()
         await _load(group, repeats, selections, [it for job in jobs if isinstance(job, Posting) for it in job.items])
         answers: list[Answer] = []
         if selections:

@@ -1,6 +1,7 @@
 """Which arms a request may get."""
 
 from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -9,20 +10,31 @@ from afterpull_policies.arrays import Bools
 from ..schema.problems import Problem
 from ..storage.experiment import Experiment
 
+Offer: TypeAlias = list[int] | None  # ascending positions in the definition; None for all arms
 
-def eligible_mask(experiment: Experiment, subset: Sequence[str] | None) -> Bools | None:
+
+def offer_of(experiment: Experiment, subset: Sequence[str] | None) -> Offer:
     """A removed arm is passed over, since a backend may learn of a removal late."""
     if not subset:
         return None
-    positions = list(map(experiment.position_of.get, subset))
+    positions: set[Any] = set(map(experiment.position_of.get, subset))
     if None in positions:
         for arm in subset:
             require_arm(experiment, arm, "eligible")
-        if not (positions := [position for position in positions if position is not None]):
+        positions.remove(None)
+        if not positions:
             raise Problem("invalid", "eligible: all of these arms have been removed. Name at least one live arm.")
-    mask = np.zeros(len(experiment.live), dtype=bool)
-    mask[np.array(positions)] = True
-    return mask[None]
+    return sorted(positions)
+
+
+def mask_of(experiment: Experiment, offers: Sequence[Offer]) -> Bools | None:
+    """A row for each offer. Either all of them are None, or none is."""
+    if offers[0] is None:
+        return None
+    arms = len(experiment.live)
+    mask = np.zeros(len(offers) * arms, dtype=bool)
+    mask[[row * arms + position for row, offer in enumerate(offers) for position in offer or ()]] = True
+    return mask.reshape(-1, arms)
 
 
 def require_arm(experiment: Experiment, arm: str, field: str) -> int:
@@ -32,5 +44,5 @@ def require_arm(experiment: Experiment, arm: str, field: str) -> int:
     return experiment.column_of[arm]
 
 
-def is_offered(experiment: Experiment, arm: str | None, eligible: Bools | None) -> bool:
-    return arm in experiment.position_of and (eligible is None or bool(eligible[0, experiment.position_of[str(arm)]]))
+def is_offered(experiment: Experiment, arm: str | None, offer: Offer) -> bool:
+    return arm in experiment.position_of and (offer is None or experiment.position_of[str(arm)] in offer)

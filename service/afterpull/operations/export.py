@@ -26,7 +26,7 @@ from ..storage.keys import (
     pages_from,
 )
 from ..storage.record import Record, decode
-from ..storage.roster import decode_roster
+from ..storage.roster import decode_roster, eligible_count
 
 # A position is a page, then a record's time and secret. A settled cursor has more, in `_SettledCursor`'s order.
 _PASSED = r"[0-9a-f]{1,12}(-[0-9a-f]{1,12}){0,63}"
@@ -78,9 +78,7 @@ class _Rows:
         return len(self.records) >= self._limit or self._room <= 0
 
     def add(self, address: Address, record: Record, stored_bytes: int) -> None:
-        named = int.from_bytes(record.eligible).bit_count() or len(self._experiment.column_of) * bool(
-            self._experiment.roster
-        )
+        named = eligible_count(record.eligible) or len(self._experiment.column_of) * bool(self._experiment.roster)
         self._room -= (
             _PLAIN_ROW_BYTES
             + _BYTES_PER_STORED_BYTE * (stored_bytes - len(record.eligible))

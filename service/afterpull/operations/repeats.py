@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, cast
 import orjson
 
 from ..engine.draft import Cell
+from ..engine.transaction import StaleError
 from ..schema import limits
 from ..schema.messages import Pull, Selection
 from ..schema.problems import Problem
@@ -27,13 +28,19 @@ class Repeats:
     def __init__(self, group: Group, requests: Sequence[Selection]) -> None:
         self._group = group
         self._requests = requests
+        self._is_assuming = False
         spans = [requests_from(group.now_ms, later) for later in (0, 1, -1)]
         suffixes = {it.request_id: request_suffix(it.request_id) for it in requests if it.request_id}
         self._cells = {name: [(span + suffix, name) for span in spans] for name, suffix in suffixes.items()}
 
     @property
     def wanted(self) -> list[Cell]:
-        return [cell for cells in self._cells.values() for cell in cells]
+        return [] if self._is_assuming else [cell for cells in self._cells.values() for cell in cells]
+
+    def assume_new(self) -> None:
+        """Spare a read, as nearly every request id is new. One that is not makes the group start again."""
+        self._group.draft.assume_absent(self.wanted)
+        self._is_assuming = True
 
     async def answer(self, serve: Serve) -> list[Answer]:
         """Have `serve` answer the requests that are new. The `wanted` cells must have been loaded."""
@@ -59,7 +66,10 @@ class Repeats:
         return None
 
     def _remember(self, request: Selection, answer: Answer) -> None:
-        if request.request_id and not isinstance(answer, Problem):
+        if isinstance(answer, Problem):
+            if request.request_id and self._is_assuming:
+                raise StaleError  # it may have had an answer before, and no commit would find that out
+        elif request.request_id:
             draft, (present, *others) = self._group.draft, self._cells[request.request_id]
             digest = _digest(request, self._group.experiment.salt)
             memory = (self._group.now_ms, digest, answer[0]["expires_at"], list(map(_row, answer)))

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import islice
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from afterpull_policies.choosing.decision import Decision
 from afterpull_policies.evidence.contexts import NO_FEATURES
 
 from ..engine.clock import to_text
-from ..engine.shards import Shards
 from ..engine.transaction import Transaction
 from ..schema.messages import Preview, Pull, Selection
 from ..schema.problems import Problem
@@ -19,11 +19,10 @@ from ..storage.keys import Address
 from ..storage.record import Record
 from ..storage.roster import encode_eligible
 from ..storage.units import SINGLE, Entry, encode_place, unit_hash
-from .assigning import assign
+from .assigning import Visit, assign
 from .deciding import Decider
-from .eligibility import eligible_mask, is_offered
+from .eligibility import is_offered, mask_of, offer_of
 from .group import Group
-from .learner import Learner
 from .pages import Pages
 from .repeats import Answer
 
@@ -34,10 +33,10 @@ _time_text = lru_cache(maxsize=16)(to_text)
 class Selector:
     """Makes the pulls of one definition. Each is on record, with its true propensity, when its group commits."""
 
-    def __init__(self, shards: Shards, experiment: Experiment, learner: Learner, rng: np.random.Generator) -> None:
-        self.experiment = experiment
+    def __init__(self, decider: Decider, rng: np.random.Generator) -> None:
+        self.experiment = decider.experiment
         self._rng = rng
-        self._decider = Decider(shards, experiment, learner, rng)
+        self._decider = decider
         self._pages: dict[int, Pages] = {}
 
     async def select(self, group: Group, requests: Sequence[Selection]) -> list[Answer]:
@@ -47,34 +46,21 @@ class Selector:
         now_ms = max(group.now_ms, experiment.cohort_start_ms(group.fence))
         step = await self._decider.prepare(group.transaction, count, now_ms)
 
-        alike: dict[tuple[int | None, tuple[str, ...]], list[int]] = {}
-        for number, request in enumerate(requests):
-            alike.setdefault((request.slots, tuple(request.eligible or ())), []).append(number)
-        problems: dict[int, Problem] = {}
-        records: list[Record] = []
-        owners: list[int] = []
-        for numbers in alike.values():
-            rows = [number for number in numbers for _ in range(requests[number].count)]
-            try:
-                made = self._records([requests[number] for number in rows], now_ms, step)
-            except Problem as problem:
-                problems |= dict.fromkeys(numbers, problem)
-            else:
-                records += made
-                owners += [number for number in rows for _ in range(len(made) // len(rows))]
-
-        pulls: list[list[Pull]] = [[] for _ in requests]
-        for number, address, record in zip(owners, self._file(group, records, now_ms), records, strict=True):
-            pulls[number].append(pull_of(experiment, address, record))
+        visits = [self._visits(request) for request in requests]
+        served = [visit for its in visits if not isinstance(its, Problem) for visit in its]
+        assign(experiment, self._decider.chooser, served, self._rng)
+        records = self._records(served, now_ms, step)
+        pulls = map(partial(pull_of, experiment), self._file(group, records, now_ms), records)
         await self._decider.save_state(group)
-        return [problems.get(number, answer) for number, answer in enumerate(pulls)]
+        return [its if isinstance(its, Problem) else list(islice(pulls, len(its) * len(its[0].arms))) for its in visits]
 
     async def preview(self, home: Transaction, request: Preview) -> dict[str, float]:
         """What a visitor who is not held out would get next."""
         experiment, arms = self.experiment, self.experiment.definition.arms
-        eligible, pinned = eligible_mask(experiment, request.eligible), experiment.definition.pinned
+        eligible, pinned = offer_of(experiment, request.eligible), experiment.definition.pinned
         await self._decider.prepare(home, 1, home.clock.now_ms())
-        probabilities = self._decider.chooser.probabilities(Decision(eligible, [request.context or NO_FEATURES]))[0]
+        decision = Decision(mask_of(experiment, [eligible]), [request.context or NO_FEATURES])
+        probabilities = self._decider.chooser.probabilities(decision)[0]
         if is_offered(experiment, pinned, eligible):
             probabilities = np.array([float(arm == pinned) for arm in arms])
         return {
@@ -83,33 +69,29 @@ class Selector:
             if is_offered(experiment, arm, eligible)
         }
 
-    def _records(self, requests: list[Selection], now_ms: int, step: int) -> list[Record]:
-        """`requests` has an entry for each pull or slate. All name the same eligible arms and slots."""
-        experiment, chooser, slots = self.experiment, self._decider.chooser, requests[0].slots
-        if slots and not chooser.policy.fills_slates:
-            raise Problem(
-                "invalid", f"The policy {experiment.definition.policy} cannot fill slates. Use thompson or uniform."
-            )
-        # Once contexts are in use, a pull without one is an example too: of a visitor of whom nothing is known.
-        contexts = [request.context or NO_FEATURES for request in requests] if experiment.contextual else None
-        decision = Decision(eligible_mask(experiment, requests[0].eligible), contexts, slots)
-        arms, propensities, held, sides, pinned, personalised = assign(
-            experiment, chooser, requests, decision, self._rng
-        )
-        roster, eligible, records = experiment.roster, encode_eligible(decision.eligible), []
-        columns, chances, sides_of, is_held = (
-            experiment.live[arms].tolist(),
-            propensities.tolist(),
-            sides.tolist(),
-            held.tolist(),
-        )
-        for row, request in enumerate(requests):
-            unit = unit_hash(experiment, request.unit) if request.unit else b""
-            slate_id, context = os.urandom(_SLATE_ID_BYTES) if slots else b"", contexts[row] if contexts else b""
-            for slot, arm in enumerate(columns[row]):
+    def _visits(self, request: Selection) -> list[Visit] | Problem:
+        if request.slots and not self._decider.chooser.policy.fills_slates:
+            policy = self.experiment.definition.policy
+            return Problem("invalid", f"The policy {policy} cannot fill slates. Use thompson or uniform.")
+        try:
+            offer = offer_of(self.experiment, request.eligible)
+        except Problem as problem:
+            return problem
+        return [Visit(request, offer) for _ in range(request.count)]
+
+    def _records(self, visits: list[Visit], now_ms: int, step: int) -> list[Record]:
+        experiment, records, request = self.experiment, [], None
+        for visit in visits:
+            if visit.request is not request:
+                request, eligible = visit.request, encode_eligible(visit.offer)
+                unit = unit_hash(experiment, request.unit) if request.unit else b""
+                context = request.context or NO_FEATURES if experiment.contextual else b""
+            slate_id = os.urandom(_SLATE_ID_BYTES) if visit.request.slots else b""
+            for slot, position in enumerate(visit.arms):
+                where = (int(experiment.live.item(position)), visit.side, experiment.roster)
+                how = (visit.propensities[slot], visit.held, visit.pinned, visit.personalised)
                 slate = slate_id and bytes([slot]) + slate_id
-                how = (chances[row][slot], is_held[row], pinned, personalised)
-                records.append(Record(now_ms, step, arm, sides_of[row], roster, *how, eligible, unit, slate, context))
+                records.append(Record(now_ms, step, *where, *how, eligible, unit, slate, context))
         return records
 
     def _file(self, group: Group, records: list[Record], now_ms: int) -> list[Address]:

@@ -15,6 +15,8 @@ from ..schema.problems import Problem, unknown_experiment
 from ..storage import snapshot
 from ..storage.experiment import Experiment
 from ..storage.snapshot import Snapshot
+from .backlog import Backlog
+from .deciding import Decider
 from .desk import Desk
 from .dispatch import Dispatcher
 from .fitting import Fitter
@@ -31,22 +33,29 @@ class Station:
     """Has a desk for each shard. The desks share one selector and one learner."""
 
     def __init__(
-        self, home: Space, clock: Clock, rng: np.random.Generator, fitter: Fitter, deadline: float, metrics: Metrics
+        self,
+        home: Space,
+        clock: Clock,
+        rng: np.random.Generator,
+        fitter: Fitter,
+        backlog: Backlog,
+        deadline: float,
+        metrics: Metrics,
     ) -> None:
         self.shards = Shards(home, clock, deadline, metrics)
         self.transaction = self.shards.home.transaction
         self.learner = Learner(self.shards, fitter)
         self.dispatcher = Dispatcher(self.shards, self._desk)
-        self.waiting = 0  # pulls and items that are not yet answered; kept by whoever submits them
         self.next_upkeep_ms = 0
         self._clock, self._rng, self._deadline, self._metrics = clock, rng, deadline, metrics
+        self._backlog = backlog
         self._desks: dict[int, Desk] = {}
         self._selector: Selector | None = None
         self._selected_ms = 0
 
     @property
     def is_idle(self) -> bool:
-        return not self.waiting and self.shards.is_idle and self.learner.fitting is None
+        return self.shards.is_idle and self.learner.fitting is None
 
     async def define(self, work: Work[Result]) -> Result:
         """Change the definition in the home, and then in every other shard."""
@@ -113,5 +122,6 @@ class Station:
     def _selector_of(self, experiment: Experiment) -> Selector:
         self._selected_ms = self._clock.now_ms()
         if self._selector is None or self._selector.experiment.edition != experiment.edition:
-            self._selector = Selector(self.shards, experiment, self.learner, self._rng)
+            decider = Decider(self.shards, experiment, self.learner, self._backlog, self._rng)
+            self._selector = Selector(decider, self._rng)
         return self._selector

@@ -8,7 +8,7 @@ from ..schema.problems import Problem
 from ..storage.keys import Address
 from ..storage.record import Record
 from ..storage.units import CLICK, SINGLE, Entry, unit_hash
-from .eligibility import eligible_mask, is_offered
+from .eligibility import is_offered, offer_of
 from .group import Group
 from .repeats import Answer, Serve, answer_each_once
 from .select import pull_of
@@ -82,9 +82,9 @@ class Sticky:
 
     def _still_fit(self, found: dict[Address, Record], request: Selection) -> bool:
         group, experiment, records = self._group, self._group.experiment, list(found.values())
-        eligible, pinned = eligible_mask(experiment, request.eligible), experiment.definition.pinned
+        eligible, pinned = offer_of(experiment, request.eligible), experiment.definition.pinned
         arms = [experiment.columns[record.arm] for record in records]
-        offered = len(experiment.live) if eligible is None else int(eligible.sum())
+        offered = len(experiment.live) if eligible is None else len(eligible)
         return (
             len(records) == min(request.slots or 1, offered)
             and all(is_offered(experiment, arm, eligible) for arm in arms)

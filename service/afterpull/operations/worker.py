@@ -23,6 +23,7 @@ from ..storage.store import FORMAT_VERSION, HEAD, Cells, Store, StoreUnavailable
 from ..storage.sums import TotalsTable
 from . import define
 from .attribution import Posted
+from .backlog import Backlog
 from .define import Defined, Terms
 from .dispatch import Results, each_alone
 from .export import Retained, read_retained
@@ -64,7 +65,7 @@ class Worker:
         self.clock = clock or StoreClock()
         self.metrics = Metrics()
         self._deadline = deadline
-        self._room = queue_limit
+        self._backlog = Backlog(queue_limit)
         self._config = dict(experiments or {})
         self._configured = dict(self._config)  # those that are yet to be created
         self._rng = rng or np.random.default_rng()
@@ -93,11 +94,12 @@ class Worker:
             await self.store.close()
 
     async def select(self, request: Selection) -> list[Pull]:
-        station = self._admit(space_of(request.experiment), request.count)
+        station = self._station(home := space_of(request.experiment))
+        self._backlog.admit(home, request.count)
         try:
             answer = await station.dispatcher.select(request)
         finally:
-            self._release(station, request.count)
+            self._backlog.release(home, request.count)
         if isinstance(answer, Problem):
             raise Problem(answer.kind, answer.detail)  # its own, since a whole group may share that one
         return answer
@@ -213,7 +215,7 @@ class Worker:
         station = self._stations[space]
         if station.transaction.experiment and await self._read(space, {}):
             await self._within_deadline(station.transaction.space.enlist(True))  # a worker died while delisting it
-        elif station.is_idle:
+        elif station.is_idle and space not in self._backlog:
             del self._stations[space]
 
     async def _tick_forever(self) -> None:
@@ -269,28 +271,18 @@ class Worker:
         self._require_known_format()
         if (station := self._stations.get(space)) is None:
             home = Space(self.store, space, self.metrics.store_errors.inc)
-            station = Station(home, self.clock, self._rng, self._fitter, self._deadline, self.metrics)
+            station = Station(home, self.clock, self._rng, self._fitter, self._backlog, self._deadline, self.metrics)
             self._stations[space] = station
         return station
 
     async def _post(self, home: str, items: list[Posted], turns: AbstractAsyncContextManager[None]) -> Results:
         async with turns:
-            station = self._admit(home, len(items))
+            station = self._station(home)
+            self._backlog.admit(home, len(items))
             try:
                 return await station.dispatcher.feedback(items)
             finally:
-                self._release(station, len(items))
-
-    def _admit(self, home: str, size: int) -> Station:
-        station = self._station(home)
-        # An experiment may fill only half of the room that the others leave, so a flood of one shuts no other out.
-        if size > self._room or (station.waiting and station.waiting + size > self._room):
-            raise Problem("overloaded", "This worker's queue is full. Try again shortly, or add workers.")
-        self._room, station.waiting = self._room - size, station.waiting + size
-        return station
-
-    def _release(self, station: Station, size: int) -> None:
-        self._room, station.waiting = self._room + size, station.waiting - size
+                self._backlog.release(home, len(items))
 
     async def _read(self, space: str, wanted: Wanted) -> Listed | None:
         found = await self._within_deadline(self._station(space).transaction.space.read({HEAD: [EXPERIMENT], **wanted}))

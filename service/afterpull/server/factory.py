@@ -2,6 +2,8 @@
 
 import gc
 
+from threadpoolctl import threadpool_limits
+
 from ..api.access import Access
 from ..api.app import create_app
 from ..api.gate import Gate
@@ -21,6 +23,7 @@ def from_environment() -> Gate:
         experiments=settings.experiments(),
     )
     app = create_app(worker, Access(settings.keys(), any_host=settings.no_auth))
+    threadpool_limits(1)  # the matrices are small, and idle threads would spin on the cores of other workers
     # A full collection of all that was imported would stall every waiting request for a tenth of a second.
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)

@@ -1,13 +1,40 @@
-"""HTTP/1.1 with the two limits that uvicorn's parser lacks."""
+"""HTTP/1.1 with the two limits that uvicorn's parser lacks, and one packet for each small answer."""
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ..schema import limits
 
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+
+
+class _JoiningTransport:
+    """uvicorn writes a response's head and its body apart. Sent together, they take one system call."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self.is_closing = transport.is_closing
+        self._transport = transport
+        self._head = b""
+
+    def write(self, data: bytes) -> None:
+        if self._head or not data.startswith(b"HTTP/1.1 200"):
+            data, self._head = self._head + data, b""
+            self._transport.write(data)
+        else:
+            self._head = data
+
+    def flush(self) -> None:
+        if self._head:
+            self.write(b"")
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 class LimitedProtocol(HttpToolsProtocol):
@@ -21,7 +48,8 @@ class LimitedProtocol(HttpToolsProtocol):
     _timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
+        self._joining = _JoiningTransport(transport)
+        super().connection_made(cast(asyncio.Transport, self._joining))
         self._start_timer(self.config.timeout_keep_alive)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -53,6 +81,10 @@ class LimitedProtocol(HttpToolsProtocol):
         self._head_bytes, self._is_half_sent = 0, False
         self._stop_timer()
         super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self._joining.flush()  # the answer to HEAD has no body
+        super().on_response_complete()
 
     def _start_timer(self, seconds: float) -> None:
         self._timer = self.loop.call_later(seconds, self.transport.close)

@@ -1,42 +1,46 @@
 -- Apply a change if every expectation holds.
--- KEYS  the space's index of buckets, its head, then the other buckets
--- ARGV  the count of commits last seen; the key to fetch if that is stale, or 0;
---       the steps as JSON, each [verb, key, bucket name, fields, numbers], with expectations first;
---       all the values, end to end. A number is an amount to add, or else the size of the next value.
+-- KEYS  the space's index of buckets, then every bucket that the change names
+-- ARGV  the change as JSON, with the size of each value in its place; then all the values, end to end
 -- Returns false, or {commits before} and perhaps the fetched bucket.
 -- Redis never rolls a script back, and at maxmemory only a script's first write can be refused.
 
-local index, seen, fetch, values = KEYS[1], tonumber(ARGV[1]), KEYS[tonumber(ARGV[2])], ARGV[4]
-local commits = tonumber(redis.call('HGET', KEYS[2], 'commits') or 0)
+local change, index = cjson.decode(ARGV[1]), KEYS[1]
+local space = string.sub(index, 1, #index - #'index')
+local commits = tonumber(redis.call('HGET', space .. 'head', 'commits') or 0)
 
 local taken = 0
 local function take(size)
   taken = taken + size
-  return string.sub(values, taken - size + 1, taken)
+  return string.sub(ARGV[2], taken - size + 1, taken)
 end
 
-for _, step in ipairs(cjson.decode(ARGV[3])) do
-  local verb, key, name, fields, numbers = step[1], KEYS[step[2]], step[3], step[4], step[5]
-  if verb == 'expect' then
-    for i, found in ipairs(redis.call('HMGET', key, unpack(fields))) do
-      if (found or '') ~= take(numbers[i]) then return false end
-    end
-  elseif verb == 'drop' then
-    redis.call('UNLINK', key)
-    redis.call('ZREM', index, name)
-  elseif verb == 'remove' then
-    redis.call('HDEL', key, unpack(fields))
-    if redis.call('EXISTS', key) == 0 then redis.call('ZREM', index, name) end
-  else
-    local cells, old = {}, verb == 'add' and redis.call('HMGET', key, unpack(fields))
-    for i, field in ipairs(fields) do
-      cells[2 * i - 1] = field
-      cells[2 * i] = old and string.format('%.17g', tonumber(old[i] or 0) + numbers[i]) or take(numbers[i])
-    end
-    -- A bucket can be new only if all these fields are.
-    if redis.call('HSET', key, unpack(cells)) == #fields then redis.call('ZADD', index, 0, name) end
+local function store(bucket, fields, values)
+  if set(space .. bucket, fields, values) then redis.call('ZADD', index, 0, bucket) end
+end
+
+for _, step in ipairs(change.expect) do
+  for i, found in ipairs(get(space .. step[1], step[2])) do
+    if (found or '') ~= take(step[3][i]) then return false end
   end
 end
+for _, bucket in ipairs(change.drop) do
+  redis.call('UNLINK', space .. bucket)
+  redis.call('ZREM', index, bucket)
+end
+for _, step in ipairs(change.remove) do
+  remove(space .. step[1], step[2])
+  if redis.call('EXISTS', space .. step[1]) == 0 then redis.call('ZREM', index, step[1]) end
+end
+for _, step in ipairs(change.put) do
+  local values = {}
+  for i, size in ipairs(step[3]) do values[i] = take(size) end
+  store(step[1], step[2], values)
+end
+for _, step in ipairs(change.add) do
+  local sums = get(space .. step[1], step[2])
+  for i, amount in ipairs(step[3]) do sums[i] = string.format('%.17g', tonumber(sums[i] or 0) + amount) end
+  store(step[1], step[2], sums)
+end
 
-if fetch and commits ~= seen then return {commits, redis.call('HGETALL', fetch)} end
+if change.fetch ~= '' and commits ~= change.seen then return {commits, get_all(space .. change.fetch)} end
 return {commits}

@@ -5,10 +5,6 @@
 
 local replies = {}
 for bucket, fields in ipairs(cjson.decode(ARGV[1])) do
-  if #fields == 0 then
-    replies[bucket] = redis.call('HGETALL', KEYS[bucket])
-  else
-    replies[bucket] = redis.call('HMGET', KEYS[bucket], unpack(fields))
-  end
+  replies[bucket] = #fields == 0 and get_all(KEYS[bucket]) or get(KEYS[bucket], fields)
 end
 return replies

@@ -1,6 +1,6 @@
 """A pull's record and its bytes: a fixed header, then tagged sections.
 
-Redis's compact hashes hold values up to 64 bytes. A pull with a unit, a click and a purchase takes 57.
+A pull with a unit, a click and a purchase takes 57 bytes, which Redis keeps in one piece.
 """
 
 import struct
@@ -48,7 +48,7 @@ class Record(NamedTuple):
     holdout: bool
     pinned: bool = False
     personalised: bool = False  # a context model had a part in the choice
-    eligible: bytes = b""  # a bit for each arm of the roster; empty if the request named no subset
+    eligible: bytes = b""  # as `encode_eligible` gives it; empty if the request named no subset
     unit: bytes = b""  # its salted hash
     slate: bytes = b""  # the slot, then the slate's id
     context: bytes = b""  # JSON

@@ -5,7 +5,7 @@ No key has a TTL, so a `volatile-*` eviction policy finds nothing of ours to evi
 
 import asyncio
 import hashlib
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib.resources import files
 from typing import Any
@@ -21,6 +21,7 @@ from redis.exceptions import (
     ResponseError,
 )
 
+from .pipeline import Pipeline
 from .store import (
     FORMAT_VERSION,
     HEAD,
@@ -38,11 +39,11 @@ from .store import (
 FORMAT_KEY = "afterpull:format"
 SPACES_KEY = "afterpull:spaces"
 _INDEX = "index"
-_FIELDS_PER_CALL = 2_000  # Lua's unpack fails at 8,000 values
 
 
-def _key(space: str, bucket: str) -> str:
-    return f"afterpull:{{{space}}}:{bucket}"
+def _keys(space: str, buckets: Iterable[str]) -> list[str]:
+    prefix = f"afterpull:{{{space}}}:"
+    return [prefix + bucket for bucket in buckets]
 
 
 def _pairs(flat: list[bytes]) -> Cells:
@@ -50,18 +51,12 @@ def _pairs(flat: list[bytes]) -> Cells:
 
 
 class _Script:
-    """redis-py's own reloads a lost script on every shard, and so fails while any one of them is away."""
+    def __init__(self, *names: str) -> None:
+        self.source = b"".join((files(__package__) / f"{name}.lua").read_bytes() for name in names)
+        self.digest = hashlib.sha1(self.source, usedforsecurity=False).hexdigest()
 
-    def __init__(self, client: Any, name: str) -> None:
-        self._redis = client
-        self._source = (files(__package__) / name).read_bytes()
-        self._digest = hashlib.sha1(self._source, usedforsecurity=False).hexdigest()
 
-    async def __call__(self, keys: list[str], arguments: Sequence[Any]) -> Any:
-        try:
-            return await self._redis.evalsha(self._digest, len(keys), *keys, *arguments)
-        except NoScriptError:
-            return await self._redis.eval(self._source, len(keys), *keys, *arguments)
+_READ, _COMMIT, _RAISE = _Script("cells", "read"), _Script("cells", "commit"), _Script("raise")
 
 
 class RedisStore(Store):
@@ -70,7 +65,8 @@ class RedisStore(Store):
     def __init__(self, client: Any) -> None:
         self._redis = client
         self._in_flight: set[asyncio.Future[Any]] = set()
-        self._read, self._commit, self._raise = (_Script(client, f"{it}.lua") for it in ("read", "commit", "raise"))
+        # On a cluster, a batch would make every experiment wait for the slowest node.
+        self._pipeline = None if isinstance(client, RedisCluster) else Pipeline(client.connection_pool)
 
     async def open(self) -> list[str]:
         try:
@@ -89,11 +85,13 @@ class RedisStore(Store):
         return None if version is None else int(version)
 
     async def raise_format(self) -> None:
-        await self._call(self._raise([FORMAT_KEY], [FORMAT_VERSION]))
+        await self._run(_RAISE, [FORMAT_KEY], FORMAT_VERSION)
 
     async def close(self) -> None:
         for call in list(self._in_flight):
             call.cancel()
+        if self._pipeline:
+            self._pipeline.close()
         await self._redis.aclose()
 
     async def probe(self) -> None:
@@ -109,52 +107,36 @@ class RedisStore(Store):
         return float(seconds + microseconds / 1e6)
 
     async def read(self, space: str, wanted: Wanted) -> dict[str, Cells]:
-        steps = [
-            (bucket, part)
-            for bucket, fields in wanted.items()
-            for part in ([[]] if fields is None else _parts(list(fields)))
-        ]
-        arguments = [orjson.dumps([part for _, part in steps])]
-        replies = await self._call(self._read([_key(space, bucket) for bucket, _ in steps], arguments))
+        asked = {bucket: list(fields or ()) for bucket, fields in wanted.items() if fields is None or fields}
+        replies = await self._run(_READ, _keys(space, asked), orjson.dumps(list(asked.values())))
         found: dict[str, Cells] = {bucket: {} for bucket in wanted}
-        for (bucket, part), reply in zip(steps, replies, strict=True):
-            found[bucket] |= {f: v for f, v in zip(part, reply, strict=True) if v} if part else _pairs(reply)
+        for (bucket, fields), reply in zip(asked.items(), replies, strict=True):
+            if any(reply):
+                found[bucket] = {f: v for f, v in zip(fields, reply, strict=True) if v} if fields else _pairs(reply)
         return found
 
     async def commit(self, space: str, change: Change, seen: int = 0, fetch: str | None = None) -> Committed | None:
-        numbers = {_INDEX: 1, HEAD: 2}
-        fetched = numbers.setdefault(fetch, 3) if fetch else 0
-        steps: list[tuple[str, int, str, list[str], list[float]]] = []
-        values: list[bytes] = []
-
-        def step(verb: str, bucket: str, fields: list[str], figures: list[float]) -> None:
-            number = numbers.setdefault(bucket, len(numbers) + 1)
-            for at in range(0, len(fields) or verb == "drop", _FIELDS_PER_CALL):
-                steps.append(
-                    (verb, number, bucket, fields[at : at + _FIELDS_PER_CALL], figures[at : at + _FIELDS_PER_CALL])
-                )
-
-        def step_with_values(verb: str, bucket: str, cells: Cells) -> None:
-            step(verb, bucket, list(cells), list(map(len, cells.values())))
-            values.extend(cells.values())
-
-        for bucket, cells in change.expect.items():
-            step_with_values("expect", bucket, cells)
-        for bucket in change.drop:
-            step("drop", bucket, [], [])
-        for bucket, fields in change.remove.items():
-            step("remove", bucket, fields, [])
-        for bucket, cells in change.put.items():
-            step_with_values("put", bucket, cells)
-        for bucket, amounts in change.add.items():
-            step("add", bucket, list(amounts), list(amounts.values()))
-        # Four arguments, not thousands: redis-py spends longer on an argument than the service does on a pull.
-        arguments = [seen, fetched, orjson.dumps(steps), b"".join(values)]
-        reply = await self._call(self._commit([_key(space, bucket) for bucket in numbers], arguments))
+        expect, put = change.expect, change.put
+        steps = {
+            "seen": seen,
+            "fetch": fetch or "",
+            "expect": _with_sizes(expect),
+            "drop": change.drop,
+            "remove": [step for step in change.remove.items() if step[1]],
+            "put": _with_sizes(put),
+            "add": [
+                (bucket, list(amounts), list(amounts.values())) for bucket, amounts in change.add.items() if amounts
+            ],
+        }
+        # Two arguments, not thousands: redis-py spends longer on an argument than the service does on a pull.
+        values = b"".join([value for cells in (*expect.values(), *put.values()) for value in cells.values()])
+        named = dict.fromkeys((_INDEX, HEAD, fetch or HEAD, *expect, *change.drop, *change.remove, *put, *change.add))
+        reply = await self._run(_COMMIT, _keys(space, named), orjson.dumps(steps), values)
         return Committed(reply[0], _pairs(reply[1]) if len(reply) > 1 else None) if reply else None
 
     async def buckets(self, space: str, start: str, stop: str, limit: int) -> list[str]:
-        names = await self._call(self._redis.zrangebylex(_key(space, _INDEX), f"[{start}", f"({stop}", 0, limit))
+        [index] = _keys(space, [_INDEX])
+        names = await self._call(self._redis.zrangebylex(index, f"[{start}", f"({stop}", 0, limit))
         return [name.decode() for name in names]
 
     async def spaces(self) -> list[str]:
@@ -195,9 +177,28 @@ class RedisStore(Store):
             return await command
         except (RedisError, RedisClusterException, OSError) as error:
             # After a failover behind one address, only new connections reach the new master.
-            if isinstance(error, ReadOnlyError) and (pool := getattr(self._redis, "connection_pool", None)):
-                await pool.disconnect(inuse_connections=False)
+            if isinstance(error, ReadOnlyError) and self._pipeline:
+                await self._redis.connection_pool.disconnect(inuse_connections=False)
             raise StoreUnavailableError(f"Redis: {type(error).__name__}", _cause(error)) from error
+
+    async def _run(self, script: _Script, keys: list[str], *arguments: Any) -> Any:
+        """redis-py's own scripts reload on every node of a cluster, and so fail while any one of them is away."""
+        if self._pipeline is None:
+            return await self._call(_evaluate(self._redis.execute_command, script, keys, arguments))
+        return await self._translated(_evaluate(self._pipeline.call, script, keys, arguments))
+
+
+async def _evaluate(
+    send: Callable[..., Awaitable[Any]], script: _Script, keys: list[str], arguments: Sequence[Any]
+) -> Any:
+    try:
+        return await send("EVALSHA", script.digest, len(keys), *keys, *arguments)
+    except NoScriptError:
+        return await send("EVAL", script.source, len(keys), *keys, *arguments)
+
+
+def _with_sizes(buckets: Mapping[str, Cells]) -> list[tuple[str, list[str], list[int]]]:
+    return [(bucket, list(cells), list(map(len, cells.values()))) for bucket, cells in buckets.items() if cells]
 
 
 def _cause(error: BaseException) -> str:
@@ -219,10 +220,6 @@ async def _first_to_answer(calls: Sequence[Awaitable[Any]]) -> None:
     finally:
         for unfinished in tasks:
             unfinished.cancel()
-
-
-def _parts(values: list[str]) -> list[list[str]]:
-    return [values[at : at + _FIELDS_PER_CALL] for at in range(0, len(values), _FIELDS_PER_CALL)]
 
 
 def _refused_password(error: BaseException | None) -> bool:
