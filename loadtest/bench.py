@@ -6,7 +6,7 @@ import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from .released import released_environment
 SECONDS = 2
 _MOST_REQUESTS_PER_SECOND = 25_000
 _TRAINING_BATCH = 200
+_KEYS = {"AFTERPULL_ADMIN_KEYS": KEY}
 
 Measure = Callable[[], float]
 Fields = Callable[[random.Random], dict[str, Any]]
@@ -53,15 +54,18 @@ class Bench:
         self.folder = folder
         durable = (*servers.DURABLE, "--auto-aof-rewrite-percentage", 0)
         self.redis, theirs = (stack.enter_context(servers.Redis(folder, *durable)) for _ in range(2))
-        keys = {"AFTERPULL_ADMIN_KEYS": KEY}
-        self.service = stack.enter_context(servers.Service(folder, self.redis.url, env=keys))
+        self.service = stack.enter_context(self.serving(self.redis.url))
         self.released = stack.enter_context(
-            servers.Service(folder, theirs.url, env=keys | released_environment(folder))
+            servers.Service(folder, theirs.url, env=_KEYS | released_environment(folder))
         )
-        uvicorn = [sys.executable, "-m", "uvicorn", "loadtest.reference:app", "--lifespan", "off", "--no-access-log"]
-        self.bare = stack.enter_context(
-            servers.WebServer([*uvicorn, "--no-proxy-headers", "--no-server-header"], folder)
-        )
+        self.bare = stack.enter_context(self.callable("loadtest.reference:app"))
+
+    def serving(self, store: str, *flags: object) -> servers.Service:
+        return servers.Service(self.folder, store, *flags, env=_KEYS)
+
+    def callable(self, name: str) -> servers.WebServer:
+        uvicorn = [sys.executable, "-m", "uvicorn", name, "--lifespan", "off", "--no-access-log"]
+        return servers.WebServer([*uvicorn, "--no-proxy-headers", "--no-server-header"], self.folder)
 
     @contextmanager
     def trained(
@@ -71,10 +75,11 @@ class Bench:
         arms: int = 10,
         pulls: int = 20_000,
         context: Fields | None = None,
+        prefix: str = "ads",
         **fields: Any,
     ) -> Iterator[list[str]]:
         """Experiments with that many rewarded pulls behind them, so that the policy has work to do."""
-        names, rng = [f"ads{number}" for number in range(experiments)], random.Random(0)
+        names, rng = [f"{prefix}{number}" for number in range(experiments)], random.Random(0)
         with Client(service.url, key=KEY, timeout=60) as client:
             for name in names:
                 client.put_experiment(name, arm_names(arms), **fields)
@@ -93,7 +98,14 @@ class Bench:
             for name in names:
                 client.delete_experiment(name)
 
-    def rate(self, server: servers.WebServer, path: str, bodies: Iterable[Any], seconds: int = SECONDS) -> float:
-        lines = zip(range(seconds * _MOST_REQUESTS_PER_SECOND), bodies, strict=False)
-        (file := self.folder / "bodies").write_text("\n".join(json.dumps(body) for _, body in lines))
-        return top_rate(server.port, path, file, seconds)
+    def rate(
+        self, server: servers.WebServer, path: str, bodies: Iterable[Any], seconds: int = SECONDS, **load: Any
+    ) -> float:
+        return self.mixed_rate(server, ((path, body) for body in bodies), seconds, **load)
+
+    def mixed_rate(
+        self, server: servers.WebServer, requests: Iterable[tuple[str, Any]], seconds: int = SECONDS, **load: Any
+    ) -> float:
+        lines = (f"{path} {json.dumps(body)}" for path, body in islice(requests, seconds * _MOST_REQUESTS_PER_SECOND))
+        (file := self.folder / "requests").write_text("\n".join(lines))
+        return top_rate(server.port, file, seconds, **load)

@@ -16,15 +16,15 @@ CONNECTIONS = 64
 _OPEN_LOOP_CONNECTIONS = 256
 
 
-def top_rate(port: int, path: str, bodies: Path, seconds: int) -> float:
-    """Requests per second, with the lines of `bodies` in turn. Any answer but a 2xx fails the run."""
+def top_rate(port: int, lines: Path, seconds: int, connections: int = CONNECTIONS, *, floods: bool = False) -> float:
+    """Requests per second, with `lines` as post.lua reads them. Unless it `floods`, any answer but a 2xx fails it."""
     script = Path(__file__).with_name("post.lua")
-    command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "--timeout=10s", "-s", str(script)]
-    command += [f"http://127.0.0.1:{port}{path}", "--", KEY, str(bodies)]
+    command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=10s", "-s", str(script)]
+    command += [f"http://127.0.0.1:{port}", "--", KEY, str(lines)]
     output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     requests, microseconds, failed = map(int, output.splitlines()[-1].split())
-    if failed:
-        raise RuntimeError(f"{failed} of {requests} requests to {path} failed.")
+    if failed and not floods:
+        raise RuntimeError(f"{failed} of {requests} requests failed.")
     return requests / microseconds * 1e6
 
 

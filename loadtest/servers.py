@@ -121,7 +121,7 @@ def cluster(folder: Path, config: str = "", **login: Any) -> Iterator[list[Redis
         for master, replica in zip(nodes[:3], nodes[3:], strict=True):
             follow = ("CLUSTER REPLICATE", master.client.execute_command("CLUSTER MYID"))
             wait_until(lambda node=replica, follow=follow: node.client.execute_command(*follow), "the nodes to meet")
-        wait_until(lambda: all(map(_sees_whole_cluster, nodes)) and all(map(_is_in_step, nodes[3:])), "the cluster")
+        wait_until(lambda: all(map(sees_whole_cluster, nodes)) and all(map(is_in_step, nodes[3:])), "the cluster")
         yield nodes
 
 
@@ -133,7 +133,7 @@ def sentinel(folder: Path, config: str = "", data: str = "", watch: str = "", **
         Redis(folder, config=data, **login) as master,
         Redis(folder, "--replicaof", "127.0.0.1", master.port, config=data, **login) as replica,
     ):
-        wait_until(lambda: _is_in_step(replica), "the replica")
+        wait_until(lambda: is_in_step(replica), "the replica")
         config += f"sentinel monitor main 127.0.0.1 {master.port} 1\nsentinel down-after-milliseconds main 1000\n"
         with Redis(folder, "--sentinel", config=config + watch, **login) as watcher:
             replicas = watcher.client.sentinel_slaves
@@ -141,10 +141,10 @@ def sentinel(folder: Path, config: str = "", data: str = "", watch: str = "", **
             yield [master, replica, watcher]
 
 
-def _is_in_step(replica: Redis) -> bool:
+def is_in_step(replica: Redis) -> bool:
     return bool(replica.client.info("replication").get("master_link_status") == "up")
 
 
-def _sees_whole_cluster(node: Redis) -> bool:
+def sees_whole_cluster(node: Redis) -> bool:
     replicas = sum("slave" in seen["flags"] for seen in node.client.execute_command("CLUSTER NODES").values())
     return replicas == 3 and node.client.execute_command("CLUSTER INFO")["cluster_state"] == "ok"

@@ -1,10 +1,11 @@
-"""afterpull beside its previous release and a bare ASGI callable: `python -m loadtest.speed [rates|latency|memory]`.
+"""afterpull beside its previous release and its rivals: `python -m loadtest.speed [PART ...]`.
 
-It needs wrk, redis-server and the repository's history, and takes about five minutes.
+The parts are rates, latency, client and memory. It needs wrk, redis-server and the repository's history.
 """
 
 import random
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -47,20 +48,50 @@ def spread(ratios: list[float], digits: int = 2) -> str:
     return f"{median(ratios):.{digits}f} ({min(ratios):.{digits}f} to {max(ratios):.{digits}f})"
 
 
+def _funnel(client: Client, names: list[str]) -> Iterator[tuple[str, Any]]:
+    """Each reward is the first of its kind for an earlier pull."""
+    earlier = iter([pull.pull_id for _ in range(6) for pull in client.select_batch(names[0], 1000)])
+    for number, body in enumerate(selects(names)):
+        yield "/select", body
+        if number % 10 == 0:
+            yield "/feedback/short", (reward := {"pull_id": next(earlier), "reward": 1})
+        if number % 50 == 0:
+            yield "/feedback/long", reward
+
+
 def rates(bench: Bench) -> None:
     @contextmanager
     def selecting(fields: Fields = lambda rng: {}, path: str = "/select", **training: Any) -> Iterator[Measure]:
         with bench.trained(bench.service, **training) as names:
             yield partial(bench.rate, bench.service, path, selects(names, fields))
 
+    @contextmanager
+    def vowpal_wabbit() -> Iterator[Measure]:
+        with bench.callable("loadtest.vowpal:app") as server:
+            yield partial(bench.rate, server, "/", selects(["ads"], five_features))
+
+    @contextmanager
+    def two_workers() -> Iterator[Measure]:
+        with bench.serving(bench.redis.url, "--workers", 2) as service, bench.trained(service) as names:
+            yield partial(bench.rate, service, "/select", selects(names))
+
+    @contextmanager
+    def with_rewards() -> Iterator[Measure]:
+        with bench.trained(bench.service) as names, Client(bench.service.url, key=KEY, timeout=60) as client:
+            yield lambda: bench.mixed_rate(bench.service, _funnel(client, names))
+
     cases: dict[str, Case] = {
         "the bare callable": lambda: nullcontext(partial(bench.rate, bench.bare, "/", selects(["ads"]))),
+        "Vowpal Wabbit, five features": vowpal_wabbit,
         "one experiment of 10 arms": selecting,
+        "the same, with two workers": two_workers,
+        "100 selects to 10 clicks to 2 purchases": with_rewards,
         "a context of five features": partial(selecting, five_features, context=five_features),
         "sticky, with 20,000 users": partial(
             selecting, lambda rng: {"unit": str(rng.randrange(20_000))}, sticky_seconds=600
         ),
         "spread over 100 experiments": partial(selecting, experiments=100, pulls=1_000),
+        "spread over 1,000 experiments": partial(selecting, experiments=1000, pulls=200),
         "10 of 1,000 arms eligible": partial(selecting, some_of(1000, 10), arms=1000),
         "100 of 1,000 arms eligible": partial(selecting, some_of(1000, 100), arms=1000),
         "a slate of 4 from those 100": partial(selecting, some_of(1000, 100, slots=4), "/select/slate", arms=1000),
@@ -75,15 +106,44 @@ def rates(bench: Bench) -> None:
 
 
 def latency(bench: Bench) -> None:
-    def at_half_rate(server: servers.WebServer, names: list[str]) -> list[float]:
-        rate = bench.rate(server, "/select", selects(names), 1) / 2
-        return [rate, *1000 * np.percentile(latencies(server.port, "/select", selects(names), rate, SECONDS), [50, 99])]
+    """The later rows each take one cause of waiting away, at the first row's rate."""
 
-    with bench.trained(bench.service) as names:
-        rounds = np.array([[at_half_rate(it, names) for it in (bench.service, bench.bare)] for _ in range(ROUNDS)])
-    medians = zip(("select", "the bare callable"), np.median(rounds, axis=0), strict=True)
-    rows = ([name, f"{rate:,.0f}", f"{p50:.1f}", f"{p99:.1f}"] for name, (rate, p50, p99) in medians)
-    print_table(["route", "half its top rate", "p50, ms", "p99, ms"], rows)
+    def percentiles(server: servers.WebServer, names: list[str], rate: float) -> list[str]:
+        runs = [latencies(server.port, "/select", selects(names), rate, SECONDS) for _ in range(5)]
+        found = np.median([np.percentile(run, [50, 99]) for run in runs], axis=0)
+        return [f"{rate:,.0f}", *(f"{1000 * seconds:.1f}" for seconds in found)]
+
+    def half_rate(server: servers.WebServer, names: list[str]) -> float:
+        return bench.rate(server, "/select", selects(names)) / 2
+
+    with bench.trained(bench.service) as names, bench.trained(bench.service, policy="uniform", prefix="even") as even:
+        rows = [["the bare callable", *percentiles(bench.bare, names, half_rate(bench.bare, names))]]
+        rows += [["select", *percentiles(bench.service, names, rate := half_rate(bench.service, names))]]
+        bench.redis.client.config_set("appendfsync", "no")
+        rows += [["select, if Redis does not sync", *percentiles(bench.service, names, rate)]]
+        rows += [["the same under `uniform`, which refits nothing", *percentiles(bench.service, even, rate)]]
+        bench.redis.client.config_set("appendfsync", "always")
+    print_table(["route", "requests per second", "p50, ms", "p99, ms"], rows)
+
+
+def client(bench: Bench) -> None:
+    def microseconds(call: Callable[[], object], calls: int = 2_000) -> str:
+        started = time.process_time()
+        for _ in range(calls):
+            call()
+        return f"{(time.process_time() - started) / calls * 1e6:.0f}"
+
+    with (
+        bench.trained(bench.service, pulls=1_000) as names,
+        Client(bench.service.url, key=KEY) as ours,
+        httpx.Client(base_url=bench.service.url, headers={"authorization": f"Bearer {KEY}"}) as http,
+    ):
+        bodies = selects(names)
+        rows = [["`Client.select`", microseconds(lambda: ours.select(names[0], unit="u17"))]]
+        rows += [
+            ["the same request by httpx alone", microseconds(lambda: http.post("/select", json=next(bodies)).json())]
+        ]
+    print_table(["call", "processor time in the caller, µs"], rows)
 
 
 def memory(bench: Bench) -> None:
@@ -111,7 +171,11 @@ def memory(bench: Bench) -> None:
 
     found = {
         "a unit and both rewards": sizes(rewarded=True),
-        "the same, as an order that is found by its unit": sizes(
+        **{
+            f"the same, with {some} of {arms:,} arms eligible": sizes(some_of(arms, some), rewarded=True, arms=arms)
+            for some, arms in ((10, 24), (10, 100), (10, 1000), (100, 1000))
+        },
+        "both rewards, as an order that is found by its unit": sizes(
             rewarded=True, event_id="order-441100", attribution="last_click"
         ),
         "a new unit, sticky": sizes(sticky_seconds=600),
@@ -122,7 +186,7 @@ def memory(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (rates, latency, memory)}
+    parts = {part.__name__: part for part in (rates, latency, client, memory)}
     with TemporaryDirectory() as scratch, ExitStack() as running:
         shared = Bench(Path(scratch), running)
         for chosen in sys.argv[1:] or parts:

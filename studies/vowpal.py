@@ -7,12 +7,12 @@ from vowpalwabbit import Workspace
 
 from afterpull_policies.offline.scenario import Scenario
 
-_OPTIONS = "--cb_explore_adf --squarecb -q ca -l 0.005 --quiet"
+OPTIONS = "--cb_explore_adf --squarecb -q ca -l 0.005 --quiet"
 _ROUNDS_AT_ONCE = 1_000
 
 
 def regret(scenario: Scenario, gamma_scale: float, seed: int = 0) -> float:
-    learner, rng = Workspace(f"{_OPTIONS} --gamma_scale {gamma_scale}"), np.random.default_rng(seed)
+    learner, rng = Workspace(f"{OPTIONS} --gamma_scale {gamma_scale}"), np.random.default_rng(seed)
     arms, lost, waiting = len(scenario.arms), 0.0, deque()
     actions = [f"|a arm{arm}" for arm in range(arms)]
     for first in range(0, scenario.rounds, _ROUNDS_AT_ONCE):
@@ -20,7 +20,7 @@ def regret(scenario: Scenario, gamma_scale: float, seed: int = 0) -> float:
         outcomes = scenario.pull_for(visits, first, np.tile(np.arange(arms), (_ROUNDS_AT_ONCE, 1)), rng)
         rewards, values = (outcomes.long * (outcomes.delay <= scenario.window)).tolist(), visits.values.tolist()
         for row, luck in enumerate(rng.random(_ROUNDS_AT_ONCE).tolist()):
-            shared = _shared(visits.contexts[row] if visits.contexts else {})
+            shared = shared_features(visits.contexts[row] if visits.contexts else {})
             probabilities = learner.predict([shared, *actions])
             arm = _drawn(probabilities, luck)
             lost += max(values[row]) - values[row][arm]
@@ -32,7 +32,7 @@ def regret(scenario: Scenario, gamma_scale: float, seed: int = 0) -> float:
     return lost
 
 
-def _shared(context: dict) -> str:
+def shared_features(context: dict) -> str:
     features = (f"{name}={value}" if isinstance(value, str) else f"{name}:{value}" for name, value in context.items())
     return " ".join(["shared |c all", *features])
 

@@ -1,6 +1,7 @@
 """A real service, with real faults."""
 
 import json
+import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from afterpull.client import Client
-from loadtest import chaos, servers
+from loadtest import chaos, faults, servers
 from tests.harness import refusal
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="the chaos run finds workers in /proc")
@@ -18,11 +19,11 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="the chaos run finds 
 
 @linux
 @pytest.mark.slow
-@pytest.mark.parametrize("store", ["redis", "sqlite"])
+@pytest.mark.parametrize("store", faults.SETTINGS)
 def test_a_short_chaos_run(store, program, tmp_path):
-    setting = chaos.on_redis if store == "redis" and program("redis-server") else chaos.on_sqlite
-    with setting(tmp_path) as (service, faults):
-        workload = chaos.endure(service, faults, count=len(faults), operations=600)
+    program("redis-server")
+    with faults.SETTINGS[store](tmp_path) as setting:
+        workload, _ = chaos.endure(setting, len(setting.faults) + 1, operations=600, experiments=2, window=3)
     assert workload.retries > 0
 
 
@@ -83,3 +84,17 @@ def test_metrics_add_up_over_two_workers(redis_server, tmp_path):
         ("afterpull_pulls_total", "a", "ads"): 60,
         ("afterpull_pending_pulls", "a", "ads"): 40,
     }.items()  # fmt: skip
+
+
+@linux
+@pytest.mark.slow
+def test_a_new_worker_takes_over_a_dead_one_s_metrics(redis_server, tmp_path):
+    with servers.Service(tmp_path, redis_server.url, "--workers", 2, "--deadline", 20) as service:
+        for started in (2, 3, 4):
+            servers.wait_until(lambda n=started: service.log.read_text().count("startup complete") == n, "a worker")
+            for _ in range(10):
+                httpx.get(f"{service.url}/made-up")
+            counted = httpx.get(f"{service.url}/metrics").text
+            os.kill(min(faults.workers_of(service)), signal.SIGKILL)
+        assert len(list(tmp_path.glob("afterpull-*/counter_*.db"))) == 2
+    assert 'afterpull_request_seconds_count{code="404",route="other"} 30.0' in counted

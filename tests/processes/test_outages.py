@@ -8,7 +8,8 @@ import httpx
 import pytest
 
 from afterpull.client import Client
-from loadtest import chaos, servers
+from loadtest import servers
+from loadtest.wire import Wire
 from tests.processes.test_topologies import is_master, slot_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs SIGSTOP")]
@@ -59,7 +60,7 @@ def test_a_silent_cluster_master(tmp_path):
 
 
 def test_a_failover_behind_one_address(tmp_path):
-    with servers.sentinel(tmp_path) as (old, new, watcher), chaos.Wire(old.port).serving() as address:
+    with servers.sentinel(tmp_path) as (old, new, watcher), Wire(old.port).serving() as address:
         watcher.kill()
         with servers.Service(tmp_path, address.url) as service:
             define(service, "ads")

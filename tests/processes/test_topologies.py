@@ -59,22 +59,22 @@ def test_cluster(secure, tmp_path):
     with servers.cluster(tmp_path, config + ACL, **login) as nodes:
         url = f"rediss+cluster://{USER}@127.0.0.1:{nodes[0].port},127.0.0.1:{nodes[1].port}?{trust}"
         with servers.Service(tmp_path, url) as service:
-            with Workload(service.url, EXPERIMENTS) as workload:
-                workload.let_pass(200)
+            with Workload([service.url], EXPERIMENTS) as workload:
+                workload.run_until(workload.operations + 2000)
                 assert all(node.client.dbsize() for node in nodes[:3])
                 moved = next(slot for slot in map(slot_of, EXPERIMENTS) if slot < 16384 // 3)
                 migrate(moved, nodes[0], nodes[1], nodes[:3])
-                workload.let_pass(200)
+                workload.run_until(workload.operations + 2000)
                 nodes[4].client.execute_command("CLUSTER FAILOVER")  # planned, so nothing may be lost
                 servers.wait_until(lambda: is_master(nodes[4]), "the planned failover")
-                workload.let_pass(200)
+                workload.run_until(workload.operations + 2000)
             workload.check_nothing_is_lost_or_doubled()
 
-            with Workload(service.url, EXPERIMENTS) as workload:
-                workload.let_pass(50)
+            with Workload([service.url], EXPERIMENTS) as workload:
+                workload.run_until(workload.operations + 500)
                 nodes[2].kill()
                 servers.wait_until(lambda: is_master(nodes[5]), "the failover")
-                workload.let_pass(200)
+                workload.run_until(workload.operations + 2000)
             workload.check_nothing_is_half_done()
         assert "slot5" in afterpull("backup", tmp_path / "all.gz", "--store", url).stdout
 
@@ -89,11 +89,11 @@ def test_sentinel(secure, tmp_path):
     ):
         options = f"{trust}&sentinel_username=watcher&sentinel_password=secret"
         with servers.Service(tmp_path, f"rediss+sentinel://{USER}@127.0.0.1:{watcher.port}/main?{options}") as service:
-            with Workload(service.url) as workload:
-                workload.let_pass(200)
+            with Workload([service.url]) as workload:
+                workload.run_until(workload.operations + 2000)
                 master.kill()
                 servers.wait_until(lambda: is_master(replica), "the failover")
-                workload.let_pass(200)
+                workload.run_until(workload.operations + 2000)
             workload.check_nothing_is_half_done()
             assert workload.retries > 0
 

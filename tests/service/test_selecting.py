@@ -148,3 +148,38 @@ async def test_stats_show_the_lift_over_the_holdout(api, policy):
     assert (holdout["treated"]["pulls"], holdout["control"]["pulls"]) == (treated.total(), 1000 - treated.total())
     assert holdout["lift"]["estimate"] == pytest.approx(0.8 * treated["a"] / treated.total())
     assert 0 < holdout["lift"]["lower"] < holdout["lift"]["estimate"] < holdout["lift"]["upper"]
+
+
+@pytest.mark.parametrize("connect", ["redis"], indirect=True)
+async def test_long_records_keep_their_page_compact_and_their_eligible_arms(api, redis_server):
+    arms = [f"arm{number}" for number in range(1000)]
+    await api.define(arms)
+    offers = [arms[:25], arms[990:], arms[::10], [arms[0], arms[256], arms[512]]]
+    pulls = [await api.select(eligible=offer, unit="u") for offer in offers]
+    await api.reward_all(pulls, lambda arm: 0.5)
+    assert {row["pull_id"]: row["eligible"] for row in await api.rows()} == {
+        pull["pull_id"]: offer for pull, offer in zip(pulls, offers, strict=True)
+    }
+    [page] = redis_server.client.keys("*}:p:*")
+    assert redis_server.client.object("encoding", page) in (b"listpack", b"ziplist")
+
+
+@pytest.mark.parametrize("connect", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("policy", ["thompson", "uniform"])
+async def test_selects_with_different_offers_share_a_draw_and_keep_their_own_propensities(api, policy):
+    await api.define("abcde", policy=policy, explore_floor=0.1)
+    await api.play(2, 1000, {"a": 0.5, "b": 0.5, "c": 0.45, "d": 0.4, "e": 0}.get)
+    await api.change(arms=list("abcdef"))
+    offers = [list(offer) for offer in ("ab", "cd", "bde", "e", "af", "abcdef")] * 3
+    wanted = [ok(await api.post("/experiments/ads/preview", json={"eligible": it}))["probabilities"] for it in offers]
+    pulls = await asyncio.gather(*(api.select(eligible=offer) for offer in offers))
+    assert [pull["propensity"] for pull in pulls] == pytest.approx(
+        [chances[pull["arm"]] for pull, chances in zip(pulls, wanted, strict=True)]
+    )
+
+
+async def test_a_repeat_gets_its_pull_even_if_it_would_now_be_refused(api, start_worker):
+    await api.define("abc")
+    pull = await api.select(request_id="r", eligible=["c"])
+    await api.change(arms=["a", "b"])
+    assert await (await start_worker()).select(request_id="r", eligible=["c"]) == pull

@@ -128,3 +128,19 @@ async def test_workers_that_start_together_all_open_a_new_sqlite_file(tmp_path):
         stores = [store_at(f"sqlite:///{tmp_path}/{attempt}.db", timeout=30) for _ in range(6)]
         assert await asyncio.gather(*(store.open() for store in stores)) == [[]] * 6
         await asyncio.gather(*(store.close() for store in stores))
+
+
+@pytest.mark.parametrize("size", [1, 63, 64, 65, 128, 319, 320, 5000])
+async def test_a_page_gives_back_records_of_any_size_as_they_grow_and_shrink(connect, size):
+    store, before = connect(), b""
+    await store.open()
+    for value in (bytes(range(200)), (bytes(range(251)) * 20)[:size], b"x" * 70):
+        change = Change()
+        change.expect["p:1"]["a"], change.put["p:1"]["a"], before = before, value, value
+        assert await store.commit("s", change)
+        assert (
+            await store.read("s", {"p:1": None}) == await store.read("s", {"p:1": ["a", "b"]}) == {"p:1": {"a": value}}
+        )
+    await store.commit("s", Change(remove={"p:1": ["a"]}))
+    assert await store.buckets("s", "", "~", 10) == []
+    await store.close()

@@ -66,6 +66,7 @@ class Chooser:
         self._assessed: Progress | None = None  # None if the assessment cannot be used again
         self._interval = self._hurried_interval = self._longest_use = 0.0
         self._assessment: Any = None
+        self._for_any_arm: Floats | None = None
         self._unproven: Bools | None = None
         self._floor = 0.0
         self._context_model: ContextModel | None = None
@@ -73,7 +74,7 @@ class Chooser:
     def adopt(self, state: State) -> None:
         """Take over the shared state. A sweep that began under another one is dropped."""
         if state is not self.state and not all(map(np.array_equal, state, self.state)):
-            self._sweep.left[:] = 0
+            self._sweep.left[:], self._for_any_arm = 0, None
         self.state = state
 
     def use(self, context_model: ContextModel | None) -> None:
@@ -112,7 +113,7 @@ class Chooser:
         return self.policy.assess(evidence, self._rng)
 
     def accept(self, evidence: Evidence, assessment: Any) -> None:
-        self._assessment = assessment
+        self._assessment, self._for_any_arm = assessment, None
         self._floor = evidence.rules.explore_floor
         if self.policy.pulls_between_refits(0, self._arms):
             self._assessed, self._longest_use = self._progress(evidence), evidence.rules.cohort_width
@@ -192,9 +193,16 @@ class Chooser:
         return [_Stretch(self._sample(probabilities, count), probabilities)]
 
     def _propose(self, assessment: Any, eligible: Bools | None) -> Floats:
+        is_reusable = eligible is None and assessment is self._assessment and self.policy.fills_slates
+        if is_reusable and self._for_any_arm is not None:
+            return self._for_any_arm
         self.state = self.policy.advance(assessment, self.state, eligible)
         wanted = self.policy.probabilities(assessment, self.state, eligible)
-        return wanted if self._unproven is None else self._capped(assessment, wanted, self._unproven, eligible)
+        if self._unproven is not None:
+            wanted = self._capped(assessment, wanted, self._unproven, eligible)
+        if is_reusable:
+            self._for_any_arm = wanted
+        return wanted
 
     def _capped(self, assessment: Any, wanted: Floats, unproven: Bools, eligible: Bools | None) -> Floats:
         """Give a new arm twice an old arm's even share until it has evidence, and no more while it is thin."""

@@ -69,8 +69,7 @@ class Rules:
 
     def step(self, served: float | Floats | Ints) -> Ints:
         """The step of a pull that follows `served` others. Each step is 12% longer than the one before."""
-        doublings = np.log2(1 + np.asarray(served) / self.step_scale)
-        return np.asarray(1 + STEPS_PER_DOUBLING * doublings, np.int64)
+        return np.asarray(1 + STEPS_PER_DOUBLING * np.log2(1 + served / self.step_scale), np.int64)
 
     @cached_property
     def delay_edges(self) -> Floats:

@@ -1,7 +1,9 @@
 """The Prometheus metrics that a worker counts. No label takes a value that a caller can choose freely."""
 
 import os
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -42,3 +44,23 @@ class Metrics:
             workers = CollectorRegistry()
             MultiProcessCollector(workers)  # type: ignore[no-untyped-call]
         return generate_latest(workers)
+
+
+def adopt_orphaned_files() -> None:
+    """Before `Metrics` is made. The counts go on from where they were, and restarts leave no more files behind."""
+    if SHARED_FOLDER not in os.environ or os.name != "posix":
+        return
+    for file in Path(os.environ[SHARED_FOLDER]).glob("*_*.db"):
+        kind, _, pid = file.stem.rpartition("_")
+        own = file.with_stem(f"{kind}_{os.getpid()}")
+        if not own.exists() and not _is_alive(int(pid)):
+            with suppress(FileNotFoundError):  # another new worker was first
+                file.rename(own)
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True

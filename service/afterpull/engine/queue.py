@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..schema.problems import Problem, internal, timed_out
@@ -12,6 +13,7 @@ from .metrics import Metrics
 Request = TypeVar("Request")
 
 _LARGEST_GROUP = 4_000  # pulls and feedback items
+_TIMER_SLACK_SECONDS = 0.005
 log = logging.getLogger("afterpull")
 
 
@@ -19,13 +21,13 @@ class _Job(NamedTuple):
     request: Any
     size: int
     answer: asyncio.Future[Any]
-    timer: asyncio.TimerHandle
+    due: float
 
 
 class GroupQueue(Generic[Request]):
     """Answers every request within the deadline: with what `handle` returns for it, or with a `Problem`.
 
-    While one group is handled the next gathers, so there is no timer, and a lone request waits for nothing.
+    While one group is handled the next gathers, so nothing is held back, and a lone request waits for nothing.
     """
 
     def __init__(
@@ -35,7 +37,9 @@ class GroupQueue(Generic[Request]):
         self._deadline = deadline
         self._metrics = metrics
         self._waiting: deque[_Job] = deque()
+        self._handling: list[_Job] = []
         self._draining: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None  # one, for the oldest job: a timer each is costly
 
     @property
     def is_idle(self) -> bool:
@@ -44,21 +48,29 @@ class GroupQueue(Generic[Request]):
     def submit(self, request: Request, size: int) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()
         answer = loop.create_future()
-        self._waiting.append(_Job(request, size, answer, loop.call_later(self._deadline, self._expire, answer)))
+        self._waiting.append(_Job(request, size, answer, loop.time() + self._deadline))
+        if self._timer is None:
+            self._timer = loop.call_later(self._deadline, self._expire)
         if self._draining is None:
             self._draining = loop.create_task(self._drain())
         return answer
 
-    def _expire(self, answer: asyncio.Future[Any]) -> None:
-        if not answer.done():
-            answer.set_result(timed_out(self._deadline))
+    def _expire(self) -> None:
+        loop, self._timer = asyncio.get_running_loop(), None
+        for job in chain(self._handling, self._waiting):
+            if job.due > loop.time():
+                self._timer = loop.call_at(job.due + _TIMER_SLACK_SECONDS, self._expire)
+                return
+            if not job.answer.done():
+                job.answer.set_result(timed_out(self._deadline))
 
     async def _drain(self) -> None:
         try:
             while group := self._next_group():
+                self._handling = group
                 await self._answer(group)
         finally:
-            self._draining = None
+            self._draining, self._handling = None, []
 
     def _next_group(self) -> list[_Job]:
         group, size = [], 0
@@ -79,6 +91,5 @@ class GroupQueue(Generic[Request]):
             log.exception("A group of requests failed")
             answers = [internal()] * len(group)
         for job, answer in zip(group, answers, strict=True):
-            job.timer.cancel()
             if not job.answer.done():
                 job.answer.set_result(answer)

@@ -1,5 +1,6 @@
 """A worker's only way of writing to an experiment: read, decide, and commit if nothing that was read has changed."""
 
+import itertools
 import secrets
 import time
 
@@ -29,6 +30,7 @@ class Transaction:
         self.clock = clock
         self.cache = Cache()
         self.writer = WRITER + secrets.token_hex(8)
+        self._signed = itertools.count()
 
     @property
     def head(self) -> Head:
@@ -85,7 +87,7 @@ class Transaction:
 
     def _sign(self, change: Change) -> bytes:
         change.expect[HEAD] |= {cell: self.head.cells.get(cell, ABSENT) for cell in (REVISION, self.writer)}
-        token = b"%d:%s" % (self.clock.now_ms(), secrets.token_hex(4).encode())
+        token = b"%d:%s.%d" % (self.clock.now_ms(), self.writer[len(WRITER) :].encode(), next(self._signed))
         is_revision = HEAD in change.put or EXPERIMENT in change.remove.get(HEAD, ())
         if HEAD not in change.drop:
             change.put[HEAD] |= {self.writer: token} | ({REVISION: token} if is_revision else {})

@@ -88,10 +88,22 @@ class Selector:
                 context = request.context or NO_FEATURES if experiment.contextual else b""
             slate_id = os.urandom(_SLATE_ID_BYTES) if visit.request.slots else b""
             for slot, position in enumerate(visit.arms):
-                where = (int(experiment.live.item(position)), visit.side, experiment.roster)
-                how = (visit.propensities[slot], visit.held, visit.pinned, visit.personalised)
-                slate = slate_id and bytes([slot]) + slate_id
-                records.append(Record(now_ms, step, *where, *how, eligible, unit, slate, context))
+                record = Record(
+                    now_ms,
+                    step,
+                    experiment.live.item(position),
+                    visit.side,
+                    experiment.roster,
+                    visit.propensities[slot],
+                    visit.held,
+                    visit.pinned,
+                    visit.personalised,
+                    eligible,
+                    unit,
+                    slate_id and bytes([slot]) + slate_id,
+                    context,
+                )
+                records.append(record)
         return records
 
     def _file(self, group: Group, records: list[Record], now_ms: int) -> list[Address]:

@@ -7,6 +7,7 @@ from threadpoolctl import threadpool_limits
 from ..api.access import Access
 from ..api.app import create_app
 from ..api.gate import Gate
+from ..engine.metrics import adopt_orphaned_files
 from ..operations.worker import Worker
 from ..storage.urls import store_at
 from .settings import Settings
@@ -16,6 +17,7 @@ _ALLOCATIONS_PER_COLLECTION = 50_000
 
 def from_environment() -> Gate:
     settings = Settings()
+    adopt_orphaned_files()
     worker = Worker(
         store_at(settings.store.get_secret_value(), settings.deadline),
         deadline=settings.deadline,
