@@ -2,18 +2,21 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 
 from afterpull.offline import replay
+from afterpull.offline.simulating import environment_of, write_log
 from afterpull_policies.offline.replay import _Player
 
 from .markdown import print_table
 from .parallel import in_parallel
 
-TRIALS = 100
+TRIALS, OWN_LOGS = 100, 5
 MEANS = np.array([0.1, 0.15, 0.2, 0.3])
 UNEQUAL = np.array([0.6, 0.25, 0.1, 0.05])  # the best arm is the rarest
 COLUMNS: dict[str, Any] = {name: name for name in ("arm", "short", "long", "delay", "propensity")}
@@ -45,6 +48,8 @@ def coverage(
             truth = np.diff(value.rows, prepend=0) @ value.shares @ means / rows
             covered[name] += value.interval[0] <= truth <= value.interval[1]
             covered[f"{name}, SNIPS"] += value.self_normalised.interval[0] <= truth <= value.self_normalised.interval[1]
+            gain = truth - means[log["arm"]].mean()
+            covered[f"{name}, gain"] += value.gain.interval[0] <= gain <= value.gain.interval[1]
         lower, upper = list(result.arms.values())[-1].interval
         covered["always the best arm"] += lower <= means[-1] <= upper
     return {name: hits / trials for name, hits in covered.items()}
@@ -86,7 +91,27 @@ def _covers(log: dict[str, Any], means: np.ndarray, seed: int, **columns: Any) -
             log, ["uniform", "thompson"], arm="arm", long="long", propensity="propensity", seed=seed, **columns
         )
     found = zip(result.policies.items(), np.reshape(truths, (len(result.policies), -1)).mean(axis=1), strict=True)
-    return {name: value.interval[0] <= truth <= value.interval[1] for (name, value), truth in found}
+    logged, covered = means[np.arange(len(means)), log["arm"]].mean(), {}
+    for (name, value), truth in found:
+        covered[name] = value.interval[0] <= truth <= value.interval[1]
+        covered[f"{name}, gain"] = value.gain.interval[0] <= truth - logged <= value.gain.interval[1]
+    return covered
+
+
+def own_log_gain(scenario: str, seed: int) -> tuple[float, bool]:
+    """What `thompson` seems to gain on its own log, as a share, and whether that reads as a sure loss."""
+    world = environment_of(scenario)
+    with TemporaryDirectory() as folder:
+        write_log(world, "thompson", seed, False, None, path := Path(folder, "log.csv"))
+        terms = {"kappa": world.kappa, "window": world.window, "unreported": world.unreported}
+        result = replay(path, ["thompson"], seed=seed + 100, **terms, **COLUMNS)
+    gain = result.policies["thompson"].gain
+    return gain.value / result.logged.value, gain.interval[1] < 0 and not result.doubtful_policies
+
+
+def _own_logs(scenario: str) -> list[str]:
+    gains, sure_losses = np.array([own_log_gain(scenario, seed) for seed in range(OWN_LOGS)]).T
+    return [scenario, f"{gains.mean():+.1%}", f"{gains.min():+.1%} to {gains.max():+.1%}", f"{sure_losses.sum():.0f}"]
 
 
 def _plain(log: tuple[bool, np.ndarray]) -> dict[str, float]:
@@ -99,7 +124,7 @@ if __name__ == "__main__":
     for name, covers in (("slots", covers_in_slots), ("context", covers_with_context)):
         trials = in_parallel(covers, range(TRIALS))
         found[name] = {policy: np.mean([trial[policy] for trial in trials]) for policy in trials[0]}
-    print_table(
-        ["logs", "uniform", "thompson"],
-        ([name, f"{it['uniform']:.0%}", f"{it['thompson']:.0%}"] for name, it in found.items()),
-    )
+    heads = ["uniform", "uniform, gain", "thompson", "thompson, gain"]
+    print_table(["logs", *heads], ([name, *(f"{it[head]:.0%}" for head in heads)] for name, it in found.items()))
+    own = in_parallel(_own_logs, ["no-delay", "fixed-delay", "ad-funnel", "clickbait"])
+    print_table(["thompson's own log of", "mean gain", "range", "sure losses"], own)

@@ -2,12 +2,15 @@ import json
 import sqlite3
 import sys
 from contextlib import closing
+from functools import partial
 
+import pandas as pd
 import polars as pl
 import pytest
 
 from afterpull.cli import main
 from afterpull.client import Client
+from afterpull.offline import replay
 from loadtest import servers
 from tests.harness import afterpull
 
@@ -109,3 +112,36 @@ def test_patch_changes_void_and_a_resumed_export(live_service, tmp_path):
     assert (run("void", "resumed", "--unit", "bot"), exported()) == ("Voided 3 pulls.\n", "Exported 3 rows.\n")
     parts = [path.read_text().splitlines() for path in sorted(tmp_path.glob("pulls/*.jsonl"))]
     assert [[json.loads(line)["void"] for line in part] for part in parts] == [[False] * 3, [True] * 3]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "replay kept --arm a --long b --report kept",
+        "replay kept --arm a --long b --report link",
+        "simulate kept --log ./kept",
+        "simulate no-delay --log new --report new",
+        "backup kept --store sqlite:///kept",
+    ],
+)
+def test_no_output_overwrites_an_input_or_another_output(run, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    (kept := tmp_path / "kept").write_text("a,b\nx,1\n")
+    (tmp_path / "link").symlink_to(kept)
+    assert "Name another" in run(*command.split())
+    assert kept.read_text() == "a,b\nx,1\n" and not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(
+    ("ending", "read"),
+    [("csv", pd.read_csv), ("jsonl", partial(pd.read_json, lines=True)), ("parquet", pd.read_parquet)],
+)
+def test_an_export_replays_the_same_through_pandas(run, live_service, tmp_path, ending, read):
+    with Client(live_service.url, timeout=30) as client:
+        client.put_experiment(ending, list("abc"), long_max=10)
+        for asked in ({}, {"eligible": ["a", "b"]}, {"context": {"age": 31}}, {"context": {"device": "phone"}}):
+            client.long(client.select_batch(ending, 10, **asked)[0].pull_id, 5, event_id="order")
+        client.select_slate(ending, 2)
+    run("export", ending, "--url", live_service.url, "-o", path := tmp_path / f"pulls.{ending}")
+    direct, through = (replay(source, ["uniform"]) for source in (path, read(path)))
+    assert (through.rows, through.policies["uniform"].value) == (42, pytest.approx(direct.policies["uniform"].value))

@@ -1,5 +1,6 @@
 """The commands and code that the docs show are run as they are written."""
 
+import doctest
 import json
 import os
 import re
@@ -14,7 +15,8 @@ from afterpull.schema.problems import KINDS
 from afterpull.schema.stats import ArmStats, Stats
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+GUIDES = [ROOT / "docs/tutorial.md", *sorted(ROOT.glob("docs/how-to/*.md"))]
 
 
 def block(page, containing):
@@ -77,10 +79,18 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings]
 
 
-@pytest.mark.parametrize("page", ["users", "slates", "context"])
-def test_the_example_at_the_top_of_a_page_runs(live_service, page):
-    exec(block(f"docs/{page}.md", "import Client").replace("http://127.0.0.1:8000", live_service.url), {})
-
-    with Client(live_service.url, timeout=30) as client:
-        name = re.search(r'put_experiment\("(\w+)"', block(f"docs/{page}.md", "import Client"))[1]
-        assert client.stats(name)["pulls"] > 0
+@pytest.mark.slow
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+def test_a_guide_runs_and_prints_what_it_says(live_service, page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    path, names, checked = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]), {}, 0
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        if language == "python":
+            exec(code.replace("http://127.0.0.1:8000", live_service.url), names)
+            printed = capsys.readouterr().out
+        elif language == "text":
+            assert doctest.OutputChecker().check_output(code, printed, doctest.ELLIPSIS), printed
+            checked += 1
+        elif "afterpull serve" not in code:
+            printed = output_of(["bash", "-ec", code], tmp_path, PATH=path, AFTERPULL_URL=live_service.url)
+    assert checked

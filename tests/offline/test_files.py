@@ -1,7 +1,10 @@
 """A log as people save it gives the clean file's result, or an error that names the row, column and cause."""
 
+import gzip
 import re
 
+import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -71,7 +74,7 @@ def test_other_formats_and_containers(tmp_path):
     [
         ("0.25", "$0.25", "Row 6, column 'revenue': '$0.25' is not a plain number"),
         ("0.25", '"1,250"', "Row 6, column 'revenue': '1,250' is not a plain number"),
-        ("0.25", "-1", "Row 6, column 'revenue': '-1' is negative"),
+        ("0.25", "-1", "Row 6, column 'revenue': '-1' is negative. A reward is 0 or more, and higher is better"),
         ("0.25", "inf", "Row 6, column 'revenue': 'inf' is above the maximum, 1. Raise --long-max"),
         ("0.25", "0,25", "Row 6: '2026-03-03 13:30:00' lies beyond the header's last column"),
         ("NA,0", ",0", "Row 5, column 'ad': the blank cell should hold the pull's arm"),
@@ -117,7 +120,11 @@ def test_seconds_that_look_like_dates_can_be_named_so():
         ("", "log.csv", "utf-8", "empty"),
         (CLEAN.splitlines()[0], "log.csv", "utf-8", "no rows"),
         (CLEAN, "log.jsonl", "utf-8", "Row 1 .* is not one JSON object"),
-        ('{"ad": "Café", "click": NaN}', "log.jsonl", "utf-8", "look at 'NaN}'"),
+        ('{"ad": "Café", "click": NaN}', "log.jsonl", "utf-8", "JSON has no NaN or Infinity. Write null"),
+        ('[{"ad": "Café", "click": NaN}]', "log.json", "utf-8", "JSON has no NaN"),
+        (CLEAN, "log.xlsx", "utf-16", "is a workbook"),
+        (CLEAN, "log.csv.gz", "utf-8", "Cannot unpack"),
+        (CLEAN.replace(",", " "), "log.txt", "utf-8", "its separator"),
         ("", "log.jsonl", "utf-8", "empty"),
         (CLEAN, "log.parquet", "utf-8", "Cannot read"),
     ],
@@ -125,3 +132,77 @@ def test_seconds_that_look_like_dates_can_be_named_so():
 def test_a_file_that_cannot_be_read_says_why(tmp_path, text, name, encoding, cause):
     with pytest.raises(InputError, match=cause):
         arms_in(saved(tmp_path, text, name, encoding))
+
+
+@pytest.mark.parametrize(
+    "name", ["a.csv.gz", "a.jsonl.gz", "a.json", "a.json.gz", "a.dsjson", "[a]*.jsonl", "?.parquet"]
+)
+def test_each_format_is_read_under_any_name(tmp_path, name):
+    frame, path = pl.read_csv(CLEAN.encode()), tmp_path / name
+    (tmp_path / "a-decoy.jsonl").write_text("{}")
+    if name.endswith("parquet"):
+        frame.write_parquet(path)
+    else:
+        text = CLEAN if ".csv" in name else frame.write_json() if ".json." in f"{name}." else frame.write_ndjson()
+        path.write_bytes(gzip.compress(text.encode()) if name.endswith(".gz") else text.encode())
+    assert arms_in(path) == EXPECTED
+
+
+def test_each_column_of_times_has_its_own_unit_and_keeps_to_it():
+    frame = pl.read_csv(CLEAN.encode(), try_parse_dates=True)
+    mixed = frame.with_columns(pl.col("shown at").dt.epoch("s"), pl.col("bought at").dt.epoch("ms"))
+    result = replay(mixed, [], **COLUMNS, window=86_400)
+    assert arms_in(mixed) == EXPECTED and any(
+        "outside the window" in it and "are 1." in it for it in result.assumptions
+    )
+    with pytest.raises(InputError, match="Row 2, column 'shown at'"):
+        arms_in(mixed.with_columns(pl.col("shown at") * pl.Series([1, 1000, 1, 1])))
+
+
+def test_a_date_without_a_clock_may_be_the_pull_s_own_day_but_not_the_day_before(tmp_path):
+    assert arms_in(saved(tmp_path, CLEAN.replace(" 13:30:00", "").replace(" 19:00:00", ""))) == EXPECTED
+    with pytest.raises(InputError, match="before the pull"):
+        arms_in(saved(tmp_path, CLEAN.replace("03-03 13:30:00", "03-02")))
+
+
+@pytest.mark.parametrize("other", ["Red ad", "red  ad", "red\u00a0ad", "red ad\u200b", "r\u0435d ad"])
+def test_names_that_look_alike_draw_a_warning(other):
+    warnings = replay({"ad": ["red ad", other], "sale": [1, 0]}, [], arm="ad", long="sale").warnings
+    assert any("look alike" in warning and ascii(other) in warning for warning in warnings)
+
+
+def test_numbered_arms_sort_as_numbers():
+    assert list(replay({"ad": [10, 9, 100], "sale": [1, 0, 1]}, [], arm="ad", long="sale").arms) == ["9", "10", "100"]
+
+
+def as_pandas(tmp_path, **options):
+    dated = {"parse_dates": ["shown at", "bought at"], "keep_default_na": False, "na_values": [""]}
+    return pd.read_csv(saved(tmp_path, CLEAN), **dated, **options)
+
+
+CONVERSIONS = {
+    "as read": lambda frame: frame,
+    "nullable types": lambda frame: frame.convert_dtypes(),
+    "Arrow types": lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
+    "objects": lambda frame: frame.astype(object),
+    "narrow types": lambda frame: frame.astype({"ad": "category", "revenue": "float16", "click": "boolean"}),
+    "whole seconds": lambda frame: frame.astype({"shown at": "datetime64[s]", "bought at": "datetime64[s]"}),
+    "time zones": lambda frame: frame.assign(
+        **{name: frame[name].dt.tz_localize("Europe/Paris") for name in ("shown at", "bought at")}
+    ),
+    "a shuffled index": lambda frame: frame.iloc[[2, 0, 3, 1]],
+    "a record array": lambda frame: frame.to_records(),
+    "a list of rows": lambda frame: frame.to_dict("records"),
+    "numpy scalars in lists": lambda frame: {name: list(frame[name].to_numpy()) for name in frame},
+    "minutes, bytes and a mask": lambda frame: {
+        **frame,
+        "shown at": frame["shown at"].to_numpy().astype("datetime64[m]"),
+        "ad": np.array([name.encode() for name in frame["ad"]]),
+        "revenue": np.ma.masked_equal(frame["revenue"].fillna(-1), -1),
+    },
+}
+
+
+@pytest.mark.parametrize("conversion", CONVERSIONS)
+def test_a_pandas_frame_with(tmp_path, conversion):
+    assert arms_in(CONVERSIONS[conversion](as_pandas(tmp_path))) == EXPECTED

@@ -6,8 +6,17 @@ import pytest
 
 from afterpull.offline import InputError, replay
 from afterpull.offline.features import feature_roles
+from afterpull.offline.findings import findings_of
 from afterpull.offline.reading import Terms, read_log
-from studies.replay_coverage import COLUMNS, MEANS, coverage, covers_in_slots, covers_with_context, generated_log
+from studies.replay_coverage import (
+    COLUMNS,
+    MEANS,
+    coverage,
+    covers_in_slots,
+    covers_with_context,
+    generated_log,
+    own_log_gain,
+)
 
 
 def test_values_match_a_log_small_enough_to_work_out_by_hand():
@@ -97,3 +106,40 @@ def test_features_are_read_from_a_file_as_numbers_or_as_categories(tmp_path):
         {"zip": "75000", "member": "false"},
         {"age": 40, "member": "true"},
     ]
+
+
+def test_the_gain_s_interval_is_that_of_a_paired_difference():
+    result = replay(generated_log(np.random.default_rng(0), 3000, unequal=False), ["uniform"], **COLUMNS)
+    same = result.policies["uniform"]
+    assert same.gain.value == pytest.approx(same.value - result.logged.value)
+    assert same.gain.interval[0] < 0 < same.gain.interval[1] < np.ptp(same.interval) / 4
+
+
+def test_the_answer_is_in_the_log_s_units_and_states_its_assumptions():
+    log = generated_log(np.random.default_rng(0), 5000, unequal=False)
+    log = {"ad": log["arm"], "click": log["short"], "revenue": 600 * log["long"]}
+    terms = {"long_max": 500, "cap_rewards": True, "fixed_delay": 50, "kappa": 0.01}
+    result = replay(log, ["thompson"], arm="ad", short="click", long="revenue", **terms)
+    findings, gain = findings_of(result), 500 * result.policies["thompson"].gain.value
+    assert f"more than the log did: +{gain:.1f} in revenue + 5 × click per row" in findings.answers[0]
+    for stated in ("are guessed", "delay is invented", f"There are {np.count_nonzero(log['revenue'])}", "κ = 0.01"):
+        assert any(stated in premise for premise in findings.premises)
+
+
+def test_a_log_that_cannot_tell_says_so_and_flags_its_rows():
+    findings = findings_of(replay(generated_log(np.random.default_rng(0), 300, unequal=True), ["ucb"], **COLUMNS))
+    assert findings.answers[0].startswith("This log cannot tell")
+    assert [[row[-1] != "" for row in table.rows] for table in findings.tables] == [[True, False], [False] + [True] * 3]
+
+
+def test_propensities_that_are_guessed_from_shifting_shares_give_no_answer():
+    rng = np.random.default_rng(0)
+    late = np.arange(4000) >= 2000
+    log = {"ad": rng.random(4000) < np.where(late, 0.8, 0.2), "sale": rng.random(4000) < np.where(late, 0.3, 0.1)}
+    result = replay(log, ["wait"], arm="ad", long="sale")
+    assert result.doubtful_policies == ["wait"] and "guessed propensities are wrong" in result.warnings[0]
+
+
+@pytest.mark.slow
+def test_thompson_on_its_own_log_earns_about_what_the_log_did():
+    assert abs(np.mean([own_log_gain("no-delay", seed)[0] for seed in range(3)])) < 0.02

@@ -1,5 +1,18 @@
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
+import uvicorn
 from playwright.sync_api import expect, sync_playwright
+
+from afterpull.api.access import Access
+from afterpull.api.app import create_app
+from afterpull.client import Client
+from afterpull.operations.fitting import Fitter
+from afterpull.operations.worker import Worker
+from afterpull.storage.urls import store_at
+from loadtest import servers
 
 expect.set_options(timeout=30_000)
 
@@ -16,7 +29,7 @@ def browser(program):
 def page(browser):
     """Fails the test if a script throws, opens a dialog, or loads anything from elsewhere."""
     faults = []
-    with browser.new_context() as context:
+    with browser.new_context(locale="en-US", timezone_id="UTC") as context:
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
@@ -24,3 +37,23 @@ def page(browser):
         page.on("request", lambda it: it.url.startswith(("http://127.0.0.1:", "file:", "data:")) or faults.append(it))
         yield page
     assert not faults
+
+
+@pytest.fixture
+def site(clock, tmp_path):
+    """A client of a real server whose clock the test moves. `site.url` is its address."""
+    worker = Worker(
+        store_at(f"sqlite:///{tmp_path}/a.db", 30), deadline=30, clock=clock, fitter=Fitter(ThreadPoolExecutor(1))
+    )
+    server = uvicorn.Server(uvicorn.Config(create_app(worker, Access()), log_config=None, ws="none", loop="asyncio"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        (serving := threading.Thread(target=server.run, args=([listener],))).start()
+        try:
+            servers.wait_until(lambda: server.started, "the server")
+            with Client(url, timeout=30) as client:
+                client.url = url
+                yield client
+        finally:
+            server.should_exit = True
+            serving.join()

@@ -45,7 +45,6 @@ def test_redirects_and_docs_keep_the_scheme_and_the_prefix(browser, proxied):
         assert page.url.startswith(f"{proxied}/dashboard")
         page.goto(f"{proxied}/docs/")
         page.get_by_text("/healthz", exact=True).click()
-        page.get_by_role("button", name="Try it out").click()
         with page.expect_response(f"{proxied}/healthz") as answered:
             page.get_by_role("button", name="Execute").click()
         assert answered.value.ok

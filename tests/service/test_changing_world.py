@@ -149,7 +149,7 @@ async def test_a_pipeline_that_stops_is_no_collapse(api, shop, kind):
     await shop.trade(20, rates)
     await shop.trade(20, rates, kinds={"short", "long"} - {kind})
     stats = await api.stats()
-    assert codes(stats) == ["rewards_stopped"] and f"No {kind} reward" in stats["warnings"][0]["message"]
+    assert codes(stats) == ["rewards_stopped"] and f"any {kind} reward" in stats["warnings"][0]["message"]
     assert holds(stats["arms"]["a"]["current"]["long"], 0.2) and stats["arms"]["a"]["probability_best"] > 0.95
 
 

@@ -1,24 +1,35 @@
+import itertools
+
 import httpx
 import pytest
 
 from afterpull.client import AsyncClient
-from afterpull.server import demo
+from afterpull.server import shoppers
 from tests.harness import one_store
 
 pytestmark = [pytest.mark.anyio, one_store]
 
 
-async def test_within_a_minute_the_best_seller_has_the_traffic(api, clock):
+@pytest.mark.slow
+async def test_the_demo_shows_context_slots_and_a_change_of_leader(api, clock):
     client = AsyncClient("http://localhost", timeout=60, transport=httpx.ASGITransport(api.app))
-    await demo.define(client)
-    shoppers = demo.Shoppers(client, seed=0)
-    for beat in range(round(60 / demo.BEAT_SECONDS)):
-        await shoppers.beat(beat * demo.BEAT_SECONDS)
-        clock.advance(demo.BEAT_SECONDS)
+    await shoppers.define(client)
+    shop, beats = shoppers.Shoppers(client, seed=0), itertools.count()
 
-    stats = await api.stats(demo.EXPERIMENT)
-    most_clicked = max(stats["arms"], key=lambda arm: stats["arms"][arm]["short_mean"])
-    assert most_clicked == "You won't believe this"
-    assert stats["arms"]["Free returns, always"]["probability_best"] > 0.95
-    assert [warning["code"] for warning in stats["warnings"]] == ["short_misleads"]
-    assert stats["holdout"]["lift"]["lower"] > 0
+    async def stats_at(seconds):
+        while (beat := next(beats)) * shoppers.BEAT_SECONDS < seconds:
+            await shop.beat(beat * shoppers.BEAT_SECONDS)
+            clock.advance(shoppers.BEAT_SECONDS)
+            if beat % 30 == 0:
+                await api.learn()
+        return await api.stats(shoppers.ADS)
+
+    def best(stats, field):
+        return max(stats["arms"], key=lambda arm: stats["arms"][arm][field])
+
+    before, after = await stats_at(shoppers.SOLD_OUT_SECONDS), await stats_at(shoppers.SOLD_OUT_SECONDS + 45)
+    segments = {it["when"].get("device"): it["best_arm"] for it in before["context"]["segments"]}
+    assert (segments["phone"], segments["desktop"]) == ("20% off today", "Free returns, always")
+    assert [best(it, "probability_best") for it in (before, after)] == ["Free returns, always", "20% off today"]
+    assert before["holdout"]["lift"]["lower"] > 0 and "arm_changed" in [it["code"] for it in after["warnings"]]
+    assert (await api.stats(shoppers.CAROUSEL))["slots"][-1]["upper"] < 0.6

@@ -67,3 +67,15 @@ async def test_docs_have_a_valid_example_for_every_route(api):
             if body := route.get("requestBody"):
                 name = body["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
                 assert document["components"]["schemas"][name]["examples"]
+
+
+async def test_history_leaves_the_times_without_traffic_empty(api, clock):
+    await api.define("a")
+    times = [clock.text()]
+    for hours, pulls in ((24, 5), (240, 7)):
+        clock.advance(hours * 3600)
+        times += [clock.text()] * 2
+        await api.select_many(pulls)
+    clock.advance(5 * 86_400)
+    history = ok(await api.get("/experiments/ads/history"))
+    assert (history["times"], history["pulls"]) == ([*times, clock.text()], {"a": [0, 5, 0, 7, 0]})

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints, ratio
-from ..models.sample import Sample
+from ..models.sample import Z95, Sample
 from .estimators import Estimate
 from .log import Log
 
@@ -35,15 +35,13 @@ class Evaluator:
             model, residual, _ = self._fit(log.short)
             self._model += log.kappa * model
             self._residual += log.kappa * residual
+        self._expected = self._model[log.slots, log.arm]
         squares = self._by_arm(self._residual**2)
         self._variance: Floats = (squares + squares.sum() / len(log)) / (self._rows + 1)
 
     def self_normalised(self, weights: Floats, rows: Ints | slice = slice(None)) -> Estimate:
         arm = self._log.arm[rows]
-        rewards, weight = (
-            self._model[self._log.slots[rows], arm] + self._residual[rows],
-            max(float(weights.sum()), _NO_DATA),
-        )
+        rewards, weight = self._expected[rows] + self._residual[rows], max(float(weights.sum()), _NO_DATA)
         value = float(weights @ rewards) / weight
         squared = weights**2
         spread = max(squared @ (rewards - value) ** 2, squared @ self._variance[arm])
@@ -62,6 +60,23 @@ class Evaluator:
         sizes = ratio(weight**2, np.maximum(running(weights**2), _NO_DATA))
         points = zip(values.tolist(), (spread / weight**2).tolist(), sizes.tolist(), strict=True)
         return [self._estimate(*point) for point in points]
+
+    def logged_curve(self, ends: Ints) -> Floats:
+        """The log's own mean reward over the rows before each end."""
+        return np.asarray(np.add.reduceat(self._expected + self._residual, np.r_[0, ends[:-1]]).cumsum() / ends)
+
+    def gain(self, value: float, weights: Floats, ends: Ints) -> Estimate:
+        """A policy's `value` less the log's. Both rest on the same rows, so luck cancels where their choices agree."""
+        log = self._log
+        excess = weights * len(log) / max(float(weights.sum()), _NO_DATA) - 1
+        of_rewards = max(float(((excess * self._residual) ** 2).sum()), float(excess**2 @ self._variance[log.arm]))
+        # Which arms the log happened to draw is luck too: their spread within each slot of each stretch of rows.
+        alike = np.arange(len(ends)).repeat(np.diff(ends, prepend=0)) * log.slot_count + log.slots
+        usual = ratio(np.bincount(alike, self._expected).astype(float), np.bincount(alike).astype(float))
+        reach = Z95 * (of_rewards + float(((self._expected - usual[alike]) ** 2).sum())) ** 0.5 / len(log)
+        logged = float(self.logged_curve(ends)[-1])
+        lower, upper = max(value - reach, 0), min(value + reach, self._ceiling)
+        return Estimate(value - logged, (lower - logged, upper - logged))
 
     def support(self, weights: Floats, rows: Ints | slice = slice(None)) -> Support:
         known = weights * self._stands_for[rows]

@@ -20,12 +20,11 @@ from .log import Log
 from .off_policy import Evaluator
 
 _MOST_SHARED_ROWS = 256
-_RARE_PROPENSITIES = 0.1
 
 
 @dataclass(frozen=True)
 class PolicyValue:
-    """One policy's mean long + κ · short a row. Curves have a row for each entry of `rows`."""
+    """One policy's mean long + κ · short per row. Curves have a row for each entry of `rows`."""
 
     value: float  # doubly robust
     interval: tuple[float, float]
@@ -36,6 +35,7 @@ class PolicyValue:
     rows: Ints
     curve: list[Estimate]
     shares: Floats  # each arm's share of the policy's choices since the previous point
+    gain: Estimate | None = None  # over the log's own value
 
 
 def replay_policy(
@@ -52,7 +52,8 @@ def replay_policy(
             progress(end - start)
     curve, shares = evaluator.doubly_robust(weights, intended, ends), intended.sum(axis=1)
     self_normalised, support = evaluator.self_normalised(weights), evaluator.support(weights)
-    return PolicyValue(*curve[-1], self_normalised, player.matched, *support, ends, curve, shares / total(shares))
+    gain = evaluator.gain(curve[-1].value, weights, ends)
+    return PolicyValue(*curve[-1], self_normalised, player.matched, *support, ends, curve, shares / total(shares), gain)
 
 
 def _stretches(start: int, end: int) -> Iterator[slice]:
@@ -80,10 +81,9 @@ class _Player:
         self._ledger = Ledger(self._rules, 1, arms, end=log.time[-1] * self._pace, periods=chosen.reads_periods)
         self._chooser = Chooser(chosen, State.initial(1, arms), np.random.default_rng(seed))
         self._learner = Learner(seed) if log.contexts and chosen.reads_context else None
-        # Rejection sampling: a row that the log was likely to produce is that much less likely to be kept.
-        # The rarest are all kept, or one tiny propensity would throw the whole log away.
-        rare = np.quantile(log.propensity, _RARE_PROPENSITIES)
-        self._hurdle = np.random.default_rng([seed, 1]).random(len(log)) * np.maximum(log.propensity / rare, 1)
+        # Rejection sampling. The policy gets all the rows of an arm that the log has, but never more than it would
+        # have pulled itself: it keeps a row with its own probability of that arm over the log's.
+        self._hurdle = np.random.default_rng([seed, 1]).random(len(log)) * log.propensity
 
     def step(self, rows: slice) -> tuple[Floats, Floats]:
         """The policy's probability of each row's arm, and the sum of its probabilities by slot and arm."""
@@ -96,7 +96,7 @@ class _Player:
         chances = by_row[np.arange(len(by_row)), log.arm[rows]]
         kept = rows.start + (self._hurdle[rows] < chances).nonzero()[0]
         if len(kept):
-            self._learn_from(kept, chances[kept - rows.start])
+            self._learn_from(kept, np.minimum(chances[kept - rows.start], log.propensity[kept]))
         return chances, (log.slots[rows] == np.arange(log.slot_count)[:, None]) @ by_row
 
     def _learn_from(self, rows: Ints, chances: Floats) -> None:

@@ -17,6 +17,7 @@ from ..evidence.periods import NO_SLOT, offer_of
 from ..evidence.rules import STEP_SCALE_PER_ARM, Rules
 from ..models.context.model import ContextModel
 from .baselines import BASELINES, OFFLINE_POLICIES
+from .description import Description
 from .environment import Environment, Rewards, Visits, changing
 from .estimators import Estimate, curve_ends, mean_of_runs
 from .learner import Learner
@@ -163,6 +164,7 @@ class Simulation:
     rounds: Ints
     curve: list[Estimate]
     shares: Floats  # each arm's share of the pulls since the previous point
+    world: Description | None = None
 
 
 def simulate_policy(

@@ -16,17 +16,33 @@ from ..operations.worker import Worker
 from ..schema.problems import MEDIA_TYPE, Problem, explain, internal
 from ..stats.gauges import Gauges
 from . import decisions, experiments, monitoring
-from .access import Access
+from .access import Access, role_needed
 from .gate import Gate
 
 _MODULES = (experiments, decisions, monitoring)
 _INTRODUCTION = """
-Start with `PUT /experiments/{name}`. Then call `POST /select`, and put the `pull_id` that it returns in place of
-the one in the feedback examples.
+An *experiment* chooses among *arms*, such as ads. Each showing of an arm is a *pull*. A pull can earn a *short* reward
+at once, such as a click, and a *long* one later, such as a purchase.
 
-If the service has keys, press Authorize. A *client* key selects and posts feedback, a *reader* key reads, and an
-*admin* key does everything.
+Create the experiment `ads`, select an arm, post its two rewards, and read the stats. The examples work as they are, in
+that order, except for the `pull_id`: replace it with one that `/select` gave you. On the `/docs` page, that is done
+for you. The [dashboard](dashboard) shows the result.
+
+If the service has keys, press **Authorize** and paste one. Each route says which it needs.
+
+| key | is for | may |
+|---|---|---|
+| client | your backend | select, and post rewards |
+| reader | people and monitoring | read definitions, stats, previews, exports and metrics |
+| admin | deployments | do all of that, and create, change and delete experiments |
+
+Every error has a `detail` that names its cause and the remedy. Programs should match on its `type`.
 """
+_TAGS = [
+    {"name": "Decisions", "description": "What a backend calls for each visitor."},
+    {"name": "Experiments", "description": "Defining experiments, and reading from them."},
+    {"name": "Operations", "description": "For probes and for Prometheus."},
+]
 _HTTP_KINDS = {404: "not_found", 405: "method_not_allowed"}
 
 
@@ -41,6 +57,7 @@ def create_app(worker: Worker, access: Access) -> Gate:
         summary="A decision service for bandits whose real reward comes late",
         version=version("afterpull"),
         description=_INTRODUCTION,
+        openapi_tags=_TAGS,
         lifespan=lifespan,
         docs_url=None,
         redirect_slashes=False,  # the gate does it, with an address that holds behind a proxy
@@ -60,7 +77,13 @@ def create_app(worker: Worker, access: Access) -> Gate:
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
         """Keys are checked in the gate, where FastAPI cannot see them."""
+        if self.openapi_schema:
+            return self.openapi_schema
         document = super().openapi()
+        for path, routes in document["paths"].items():
+            for method, route in routes.items():
+                if role := role_needed(method.upper(), path):
+                    route["description"] = f"{route.get('description', '')}\n\nKey: **{role}**.".lstrip()
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"key": []}, {}]
         return document

@@ -48,8 +48,8 @@ _PULL = {
     "holdout": False,
 }
 _RECORDED = {"status": "recorded"}
-_SELECT_PROBLEMS = ("unknown_experiment", "conflict")
-_FEEDBACK_PROBLEMS = ("unknown_pull", "unknown_experiment", "conflict", "closed")
+_SELECT_PROBLEMS = ("unknown_experiment", "reused_request_id")
+_FEEDBACK_PROBLEMS = ("unknown_pull", "unknown_experiment", "different_reward", "closed")
 
 
 def _post(path: str, example: object, *problems: str) -> Callable[[Endpoint], Endpoint]:

@@ -25,7 +25,7 @@ from . import examples
 from .access import key_id
 from .routing import WITH_A_BODY, TheWorker, answers, documented
 
-Name = Annotated[ExperimentName, Path(examples=["ads"])]
+Name = Annotated[ExperimentName, Path(examples=["ads"], openapi_examples={"ads": {"value": "ads"}})]
 Condition = Annotated[str | None, Header(description="An ETag, or *.")]
 
 
@@ -63,7 +63,7 @@ async def list_experiments(worker: TheWorker) -> Listing:
 
 @router.put(
     "/{name}",
-    responses=documented(examples.DEFINITION, "conflict", "precondition_failed", *WITH_A_BODY)
+    responses=documented(examples.DEFINITION, "fixed_field", "precondition_failed", *WITH_A_BODY)
     | answers(examples.DEFINITION, 201),
 )
 async def put_experiment(
@@ -77,7 +77,7 @@ async def put_experiment(
 
 @router.patch(
     "/{name}",
-    responses=documented(examples.DEFINITION, "unknown_experiment", "conflict", "precondition_failed", *WITH_A_BODY),
+    responses=documented(examples.DEFINITION, "unknown_experiment", "fixed_field", "precondition_failed", *WITH_A_BODY),
 )
 async def patch_experiment(
     name: Name, body: Patch, worker: TheWorker, response: Response, terms: TheTerms

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from fastapi import Depends, Request
 
 from ..operations.worker import Worker
-from ..schema.problems import KINDS, MEDIA_TYPE, Problem
+from ..schema.problems import MEDIA_TYPE
+from .error_examples import ERRORS
 
 _PROBLEM_SCHEMA = {
     "type": "object",
@@ -33,11 +34,11 @@ def answers(example: object, status: int = 200) -> Responses:
     return {status: {"content": {"application/json": {"example": example}}}}
 
 
-def problems(*kinds: str) -> Responses:
-    """Kinds that share a status are listed together."""
+def problems(*names: str) -> Responses:
+    """From the names of `ERRORS`. Those that share a status are listed together."""
     responses: Responses = {}
-    for status in {KINDS[kind][0] for kind in kinds}:
-        shown = [Problem(kind, "The cause, and what to do about it.") for kind in kinds if KINDS[kind][0] == status]
+    for status in {ERRORS[name].status for name in names}:
+        shown = [ERRORS[name] for name in names if ERRORS[name].status == status]
         examples = {problem.kind: {"value": problem.document()} for problem in shown}
         content = {MEDIA_TYPE: {"schema": _PROBLEM_SCHEMA, "examples": examples}}
         description = "; ".join(f"`{problem.kind}`: {problem.title}" for problem in shown)
@@ -45,6 +46,6 @@ def problems(*kinds: str) -> Responses:
     return responses
 
 
-def documented(example: object, *kinds: str) -> Responses:
+def documented(example: object, *errors: str) -> Responses:
     """A route's `responses`: an example of success, and the problems that it can answer with."""
-    return ({} if example is None else answers(example)) | dict(sorted(problems(*kinds, *_ANYWHERE).items()))
+    return ({} if example is None else answers(example)) | dict(sorted(problems(*errors, *_ANYWHERE).items()))

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from ..schema.problems import InputError
 from ..storage.store import DEFAULT_STORE, Store
-from .terminal import printable, replacing
+from .terminal import printable, replacing, require_outputs
 
 Result = TypeVar("Result")
 
@@ -21,6 +21,8 @@ def backup(file: Annotated[Path, Argument(dir_okay=False)], store: StoreUrl = DE
     """Copy everything in a store to a file. An experiment that is taking writes is paused while it is copied."""
     from ..operations.backup import back_up
 
+    database = store.removeprefix("sqlite:///")
+    require_outputs(file, inputs=[Path(database + ending) for ending in ("", "-wal", "-shm") if database != store])
     with replacing(file) as out:
         names = _on_store(store, lambda opened: back_up(opened, out))
         if not names:  # a mistyped URL must not replace a good backup with an empty one

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from .terminal import progress_bar, require_folder_of, show_table, warn
+from .terminal import printable, progress_bar, require_outputs, show_table, warn
 
 if TYPE_CHECKING:
-    from ..offline import Replay, Simulation
+    from ..offline import Estimate, Replay, Simulation
 
 _POLICIES = (
     "thompson, ucb, se, pse, ucb:pooled, se:pooled, pse:pooled, opse, uniform; or wait, eager, short-only, delay-only."
@@ -45,7 +45,7 @@ def simulate(
     """Measure policies' regret in a scenario."""
     from ..offline import simulating
 
-    require_folder_of(report, log)
+    require_outputs(report, log, inputs=[simulating.SCENARIOS.get(scenario, Path(scenario)), Path(scenario)])
     environment, names = simulating.environment_of(scenario), policies or _BY_DEFAULT
     with progress_bar("Simulating") as progress:
         results = simulating.simulate(
@@ -53,12 +53,15 @@ def simulate(
         )
     if log:
         simulating.write_log(environment, names[0], seed, exact, upload_every, log)
-    summary = {"policies": {name: {"regret": it.regret, "interval": it.interval} for name, it in results.items()}}
+    summary: dict[str, Any] = {
+        "policies": {name: {"regret": it.regret, "interval": it.interval} for name, it in results.items()}
+    }
+    summary["runs"] = len(results[names[0]].regret_by_run)
     _present(results, summary if as_json else None, report, f"Simulation of {Path(scenario).stem}")
 
 
 def replay(
-    log: Annotated[Path, Argument(exists=True, dir_okay=False, help="CSV, TSV, JSON Lines or Parquet.")],
+    log: Annotated[Path, Argument(exists=True, dir_okay=False, help="CSV, TSV, JSON or Parquet. Text may be gzipped.")],
     policies: Policies = None,
     arm: Annotated[str | None, _column("The arm that was shown.")] = None,
     short: Annotated[str | None, _column("The instant reward.")] = None,
@@ -88,7 +91,7 @@ def replay(
     options = {name: value for name, value in locals().items() if name not in ("log", "policies", "as_json", "report")}
     from ..offline import replaying
 
-    require_folder_of(report)
+    require_outputs(report, inputs=[log])
     with progress_bar("Replaying") as progress:
         result = replaying.replay(log, policies or _BY_DEFAULT, progress=progress, **options)
     _present(result, _replay_summary(result) if as_json else None, report, f"Replay of {log.name}")
@@ -97,17 +100,32 @@ def replay(
 
 
 def _replay_summary(result: "Replay") -> dict[str, Any]:
+    from ..offline.findings import answer_for
+
+    def gains(gain: "Estimate | None") -> dict[str, Any]:
+        if gain is None:
+            return {}
+        in_units = {"value": gain.value * result.scale, "interval": [end * result.scale for end in gain.interval]}
+        return {"gain": gain._asdict(), "gain_in_log_units": in_units}
+
     shown = ("value", "interval", "matched", "effective_rows", "mean_weight")
     return {
         "rows": result.rows,
         "logged": result.logged._asdict(),
-        "arms": {name: asdict(value) for name, value in result.arms.items()},
+        "arms": {
+            name: asdict(value) | {"doubtful": name in result.doubtful_arms} for name, value in result.arms.items()
+        },
         "policies": {
             name: {field: getattr(value, field) for field in shown}
             | {"self_normalised": value.self_normalised._asdict()}
+            | gains(value.gain)
+            | {"doubtful": name in result.doubtful_policies, "answer": answer_for(result, name)}
             for name, value in result.policies.items()
         },
         "warnings": result.warnings,
+        "assumptions": result.assumptions,
+        "measure": result.measure,
+        "scale": result.scale,
     }
 
 
@@ -115,12 +133,16 @@ def _present(
     results: "dict[str, Simulation] | Replay", summary: dict[str, Any] | None, report: Path | None, title: str
 ) -> None:
     from ..offline import write_report
-    from ..offline.text_tables import tables_of
+    from ..offline.findings import findings_of
 
     if summary:
         print(json.dumps(summary, allow_nan=False))
     else:
-        for table in tables_of(results):
-            show_table(*table)
+        findings = findings_of(results)
+        print(*map(printable, findings.answers), "", sep="\n")
+        for table in findings.tables:
+            show_table(table.title, table.columns, table.rows)
+            print(printable(table.caption), end="\n\n" * bool(table.caption))
+        print(f"{findings.premises_title}:", *(f"- {printable(it)}" for it in findings.premises), sep="\n")
     if report:
         write_report(results, report, title)

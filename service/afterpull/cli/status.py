@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from ..client.clients import DEFAULT_URL
-from ..stats.display import figure, quoted, span
+from ..stats.display import figure, quoted, signed, signed_span, span
 from .remote import Key, Url, connected
 from .terminal import printable, show_table, warn
 
@@ -26,54 +26,55 @@ def status(
 
 
 def _show(definition: dict[str, Any], stats: dict[str, Any]) -> None:
-    """The objective is shown in the long reward's units."""
-    scale = definition["long_max"]
+    """The objective is shown in the long reward's units, and only once a long reward has come."""
+    short, long = definition["short_label"] or "short reward", definition["long_label"] or "long reward"
+    weight = definition["kappa"] * definition["long_max"] / definition["short_max"]
+    objective = f"{long} + {weight:g} × {short}" if weight else long
+    scale = definition["long_max"] if any(arm["long_count"] for arm in stats["arms"].values()) else None
     rows = [
         [
             name,
-            "pinned"
-            if name == definition["pinned"]
-            else "removed"
-            if arm["removed"]
-            else "active"
-            if arm["active"]
-            else "eliminated",
+            _state(name, arm, definition),
             f"{arm['pulls']:,}",
             f"{arm['pending']:,}",
             figure(arm["short_mean"]),
-            *_scaled(arm, scale),
-            _scaled(arm["current"], scale)[0],
+            figure(_scaled(arm, scale)[0]),
+            span(*_scaled(arm, scale)[1:]),
+            figure(_scaled(arm["current"], scale)[0]),
             f"{arm['probability_best']:.0%}",
         ]
         for name, arm in stats["arms"].items()
     ]
-    rewards = [
-        definition["short_label"] or "short",
-        "estimate" if definition["kappa"] else definition["long_label"] or "estimate",
-    ]
-    columns = ["arm", "state", "pulls", "pending", *map(printable, rewards), "95% interval", "now", "best"]
-    show_table(f"{stats['name']}: {stats['policy']}, {stats['pulls']:,} pulls", columns, rows)
-    print(*map(printable, _findings(stats, scale)), "", sep="\n")
+    columns = ["arm", "state", "pulls", "pending", short, objective, "95% interval", "now", "chance best"]
+    show_table(f"{stats['name']}: {stats['policy']}, {stats['pulls']:,} pulls. Rewards are per pull.", columns, rows)
+    print(*map(printable, _findings(stats, objective, scale)), "", sep="\n")
     for warning in stats["warnings"]:
         warn(f"{stats['name']}: {warning['message']}")
 
 
-def _findings(stats: dict[str, Any], scale: float) -> Iterator[str]:
-    if holdout := stats["holdout"]:
-        lift, control = holdout["lift"], holdout["control"]["estimate"]
-        relative = f", or {lift['estimate'] / control:+.0%}" if lift["estimate"] is not None and control else ""
-        yield "Lift over {}: {} per pull ({}){}".format(quoted(holdout["arm"]), *_scaled(lift, scale), relative)
+def _state(name: str, arm: dict[str, Any], definition: dict[str, Any]) -> str:
+    state = "removed" if arm["removed"] else "active" if arm["active"] else "eliminated"
+    is_control = definition["holdout"] and definition["holdout"]["arm"] == name
+    return ("pinned" if name == definition["pinned"] else state) + ", holdout" * bool(is_control)
+
+
+def _findings(stats: dict[str, Any], objective: str, scale: float | None) -> Iterator[str]:
+    if (holdout := stats["holdout"]) and (lift := _scaled(holdout["lift"], scale))[0] is not None:
+        control, treated = (_scaled(holdout[side], scale)[0] for side in ("control", "treated"))
+        relative = f", or {lift[0] / control:+.1%}" if control and holdout["control"]["lower"] > 0 else ""
+        yield (
+            f"Lift over {quoted(holdout['arm'])}: {signed(lift[0])} in {objective} per pull ({signed_span(*lift[1:])})"
+            f"{relative}. The holdout earns {figure(control)}, and everyone else {figure(treated)}."
+        )
     if context := stats["context"]:
         features = ", ".join(it["name"] for it in context["features"] if it["matters"]) or "none so far"
-        yield f"Features that matter: {features}"
-        yield "Personalising gains {} per pull ({})".format(*_scaled(context["gain"], scale))
+        gain, *interval = _scaled(context["gain"], scale)
+        yield f"Features that matter: {features}. Personalising gains {signed(gain)} ({signed_span(*interval)})."
     if stats["slots"]:
-        yield "Slot effects: " + ", ".join(f"{slot['estimate']:.2f}" for slot in stats["slots"])
+        yield "Slots, against the first: " + ", ".join(f"{slot['estimate']:.0%}" for slot in stats["slots"])
     yield ("Winner: " if stats["verdict"]["winner"] else "No winner yet: ") + stats["verdict"]["reason"]
 
 
-def _scaled(interval: dict[str, Any], scale: float) -> tuple[str, str]:
-    value, lower, upper = (
-        None if interval[end] is None else interval[end] * scale for end in ("estimate", "lower", "upper")
-    )
-    return figure(value), span(lower, upper)
+def _scaled(interval: dict[str, Any], scale: float | None) -> list[float | None]:
+    ends = (interval[end] for end in ("estimate", "lower", "upper"))
+    return [None if scale is None or end is None else end * scale for end in ends]

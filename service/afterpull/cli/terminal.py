@@ -1,5 +1,6 @@
 """Tables, progress and output files for the commands. Users' text is never read as markup or escapes."""
 
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -16,14 +17,19 @@ from rich.text import Text
 from ..schema.problems import InputError
 
 _PIPED_WIDTH = 200
+_STEERING = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+    """Only what could move the cursor or turn the line around is escaped."""
+    return _STEERING.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def show_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    heads = (Column(name, justify="right" if at else "left", overflow="fold") for at, name in enumerate(columns))
+    heads = (
+        Column(Text(printable(name)), justify="right" if at else "left", overflow="fold")
+        for at, name in enumerate(columns)
+    )
     table = Table(*heads, box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
@@ -43,17 +49,27 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
         yield lambda fraction: progress.advance(task, fraction)
 
 
-def require_folder_of(*paths: Path | None) -> None:
-    """Checked before long work, so that its result has somewhere to go."""
-    for path in paths:
-        if path and not path.parent.is_dir():
+def require_outputs(*outputs: Path | None, inputs: Sequence[Path] = ()) -> None:
+    """Checked before long work: each result has somewhere to go, and destroys nothing that the command uses."""
+    named = [path for path in outputs if path]
+    for at, path in enumerate(named):
+        if not path.parent.is_dir():
             raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
+        for others, use in ((inputs, "reads"), (named[:at], "also writes")):
+            if any(_is_same_file(path, other) for other in others):
+                raise InputError(f"Cannot write {path}: this command {use} that file. Name another.")
+
+
+def _is_same_file(one: Path, other: Path) -> bool:
+    if one.exists() and other.exists():
+        return one.is_file() and one.samefile(other)
+    return one.resolve() == other.resolve()
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole."""
-    require_folder_of(path)
+    require_outputs(path)
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
         with path.open("wb") as device:
             yield device

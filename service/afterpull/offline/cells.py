@@ -17,6 +17,7 @@ _MAYBE_THOUSANDS = r"^[1-9]\d{0,2},\d{3}$"
 
 _DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d %Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y")
 _CLOCKS = (" %H:%M:%S%.f%#z", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
+_YEAR_1985 = 5e8  # about, in seconds since 1970
 _FIRST_YEAR = 1900  # %Y also reads a two-digit year, as one in antiquity
 # Dates of this century that look like counts of seconds: a spreadsheet's serial days, and digits run together.
 _LOOKALIKES = {
@@ -67,12 +68,21 @@ def seconds(table: Table, roles: Sequence[str], time_format: str | None, decimal
     firsts = table.frame.select(pl.coalesce(map(text, written)).alias("first")).drop_nulls().head(1).collect()
     first = firsts.select(pl.col("first").str.replace(",", ".").cast(pl.Float64, strict=False)).to_series()
     if first.is_not_null().all():
-        count = first.item() if len(first) else 0.0
-        _refuse_lookalikes(table, written[0], count, decimal_comma)
-        scale = _units_a_second(count)
-        return typed | {role: number(table, role, decimal_comma) / scale for role in written}
+        return typed | {role: _counted(table, role, decimal_comma) for role in written}
     spelling = _day_spelling(table, written, firsts)
     return typed | {role: _moment(role, spelling) for role in written}
+
+
+def _counted(table: Table, role: str, decimal_comma: bool) -> pl.Expr:
+    """Each column has its own unit, since a pull and its sale often come from different systems."""
+    counts = number(table, role, decimal_comma)
+    first = next(iter(table.frame.select(counts).drop_nulls().head(1).collect().to_series()), 0.0)
+    if role == "time" or "time" not in table.names:
+        _refuse_lookalikes(table, role, first, decimal_comma)
+    if first < _YEAR_1985:
+        return counts
+    in_seconds = counts / _units_per_second(first)
+    return pl.when(~in_seconds.is_between(_YEAR_1985 / 10, _YEAR_1985 * 100)).then(UNREADABLE).otherwise(in_seconds)
 
 
 def _refuse_lookalikes(table: Table, role: str, first: float, decimal_comma: bool) -> None:
@@ -86,9 +96,9 @@ def _refuse_lookalikes(table: Table, role: str, first: float, decimal_comma: boo
             )
 
 
-def _units_a_second(first: float) -> float:
+def _units_per_second(first: float) -> float:
     """A count since 1970 that is too large to be seconds is in milli-, micro- or nanoseconds."""
-    return next((scale for scale in (1e9, 1e6, 1e3) if first >= 1e8 * scale * 5), 1.0)
+    return next((scale for scale in (1e9, 1e6, 1e3) if first >= _YEAR_1985 * scale), 1.0)
 
 
 def _day_spelling(table: Table, roles: Sequence[str], first: pl.DataFrame) -> str:

@@ -1,12 +1,11 @@
 """From a user's table to a checked `Log`."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import orjson
 import polars as pl
 
 from afterpull_policies.arrays import Floats, Ints
@@ -14,13 +13,14 @@ from afterpull_policies.evidence.periods import NO_SLOT
 from afterpull_policies.evidence.rules import Unreported, silence_is_zero
 from afterpull_policies.offline.log import Log
 
-from ..operations.rows import TEXT_MARK
 from ..schema import limits
 from ..schema.problems import InputError
 from . import cells
+from .arms import UNIT_SEPARATOR, arms_of
 from .cells import UNREADABLE
+from .columns import MissingColumnError
 from .features import FEATURE, contexts_of
-from .source import OVERFLOW, ROW, MissingColumnError, Table, opened
+from .source import OVERFLOW, ROW, Table, opened
 
 _TIMES = ("time", "long_time", "exported_at")
 _NAMES = ("arm", "eligible", "unreported")
@@ -28,7 +28,8 @@ _EXPORT_TERMS = ("kappa", "short_max", "long_max", "open_seconds", "unreported",
 _EXPORT = {name: name for name in ("arm", "short", "long", "propensity", "time", "eligible", "holdout", "void")}
 _EXPORT["long_time"] = "long_posted_at"
 _LATER_EXPORT = {name: name for name in ("context", "slot", "pinned")}
-_UNIT_SEPARATOR = "\x1f"  # no arm's name has one
+_DAY_SECONDS = 86_400
+_REMEDY_FOR_COSTS = ". A reward is 0 or more, and higher is better: if these are costs, change their sign"
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,12 @@ class Reading:
     short_max: float | None  # None if the log has no such reward
     long_max: float | None
     end: float  # when the log was cut, in its own time
-    notes: list[str] = field(default_factory=list)
+    columns: Mapping[str, str]  # by role
+    terms: Terms
+    notes: list[str]
+    outside_window: int  # rewards above 0, as are those below
+    capped: int
+    dated_by_day: int  # that have the day of their pull, and no clock
 
 
 def read_log(source: Any, columns: Mapping[str, str], terms: Terms) -> Reading:
@@ -63,6 +69,8 @@ def read_log(source: Any, columns: Mapping[str, str], terms: Terms) -> Reading:
     _require_coherent(columns, terms)
     with opened(source, columns) as table:
         frame = _parsed(table, terms.time_format, exact_names=is_export)
+        if "long_time" in columns:
+            frame = _with_same_day_rewards(frame)
         _require_valid(frame, table, terms)
         notes = []
         if is_export and (unusable := frame.select(pl.col("^(holdout|void|pinned)$")).sum_horizontal() > 0).any():
@@ -143,6 +151,13 @@ def _parsed(table: Table, time_format: str | None, exact_names: bool) -> pl.Data
     return parse(decimal_comma=True) if unreadable and cells.has_decimal_commas(table, [*numbers, *times]) else frame
 
 
+def _with_same_day_rewards(frame: pl.DataFrame) -> pl.DataFrame:
+    """A date without a clock reads as midnight, which on the pull's own day is before the pull."""
+    came, shown = pl.col("long_time"), pl.col("time")
+    same_day = ((came % _DAY_SECONDS == 0) & (shown - came).is_between(0, _DAY_SECONDS, "none")).fill_null(False)
+    return frame.with_columns(long_time=pl.when(same_day).then(shown).otherwise(came), same_day=same_day)
+
+
 def _is_context(role: str) -> bool:
     return role == "context" or role.startswith(FEATURE)
 
@@ -155,7 +170,7 @@ def _feature(role: str, dtype: pl.DataType) -> pl.Expr:
 
 def _name(role: str, dtype: pl.DataType, exact: bool) -> pl.Expr:
     if dtype == pl.List:
-        name = _UNIT_SEPARATOR + pl.col(role).cast(pl.List(pl.String)).list.join(_UNIT_SEPARATOR)
+        name = UNIT_SEPARATOR + pl.col(role).cast(pl.List(pl.String)).list.join(UNIT_SEPARATOR)
     else:
         name = pl.col(role).cast(pl.String) if exact else pl.col(role).cast(pl.String).str.strip_chars()
     return pl.when(name != "").then(name).cast(pl.Categorical)
@@ -171,7 +186,7 @@ def _require_valid(frame: pl.DataFrame, table: Table, terms: Terms) -> None:
             checks.append((role, cell.is_infinite(), "is not a time like the column's first. See --time-format"))
         elif role not in _NAMES and not _is_context(role):
             checks.append((role, cell == UNREADABLE, "is not a plain number, such as 1250.5"))
-            checks.append((role, cell < 0, "is negative"))
+            checks.append((role, cell < 0, "is negative" + _REMEDY_FOR_COSTS * (role in ("short", "long"))))
     for role, most in (("short", terms.short_max or 1.0), ("long", terms.long_max or 1.0)):
         most_allowed = limits.LARGEST_REWARD if role == "long" and terms.cap_rewards else most
         checks.append(
@@ -187,7 +202,7 @@ def _require_valid(frame: pl.DataFrame, table: Table, terms: Terms) -> None:
 
 def _reading(frame: pl.DataFrame, table: Table, terms: Terms, end: float | None, notes: list[str]) -> Reading:
     rows, has_long, zero = len(frame), "long" in frame.columns, silence_is_zero(terms.unreported)
-    names, arm, subsets, subset = _arms(frame, table)
+    names, arm, subsets, subset = arms_of(frame, table)
     timed = "time" in frame.columns and terms.fixed_delay is None
     start = frame["time"][0] if timed else 0.0
     time = frame["time"].to_numpy() - start if timed else np.arange(rows, dtype=float)
@@ -196,8 +211,8 @@ def _reading(frame: pl.DataFrame, table: Table, terms: Terms, end: float | None,
     short = frame["short"].to_numpy() / short_max if "short" in frame.columns else np.full(rows, np.nan)
     long = np.minimum(frame["long"].to_numpy() / long_max, 1) if has_long else np.zeros(rows)
     delay = _delays(frame, terms)
-    if terms.window:
-        long[delay > terms.window] = np.nan
+    outside = delay > (terms.window or np.inf)
+    outside_window, long[outside] = int(np.count_nonzero(outside & (long > 0))), np.nan
     dated = np.isfinite(delay) & ~np.isnan(long)
     last = float(np.max(time + delay, where=dated, initial=time[-1]))
     window = terms.window or float(np.max(delay, where=dated, initial=0)) or float(time[-1]) / rows or 1.0
@@ -207,6 +222,8 @@ def _reading(frame: pl.DataFrame, table: Table, terms: Terms, end: float | None,
     if zero:
         short, long = np.nan_to_num(short, copy=False), np.nan_to_num(long, copy=False)
     elif np.isnan(long).all():
+        if outside_window:
+            raise InputError(f"All {outside_window:,} long rewards came after the window. Check --window and its unit.")
         raise InputError("No long reward is known. If a blank one means 0, pass --unreported zero.")
     if not has_long and terms.kappa is None:
         notes.append("There is no long reward, so kappa is 1 and values are those of the short one.")
@@ -231,7 +248,9 @@ def _reading(frame: pl.DataFrame, table: Table, terms: Terms, end: float | None,
         slot,
     )
     maxima = (short_max if "short" in frame.columns else None, long_max if has_long else None)
-    return Reading(log, *maxima, last if end is None else end - start, notes)
+    capped = int((frame["long"] > long_max).sum()) if has_long else 0
+    counts = outside_window, capped, int(frame["same_day"].sum()) if "same_day" in frame.columns else 0
+    return Reading(log, *maxima, last if end is None else end - start, table.names, terms, notes, *counts)
 
 
 def _slots(frame: pl.DataFrame, table: Table) -> Ints | None:
@@ -259,44 +278,3 @@ def _delays(frame: pl.DataFrame, terms: Terms) -> Floats:
     if "delay" in frame.columns:
         return frame["delay"].to_numpy(writable=True)
     return np.full(len(frame), float(terms.fixed_delay or 0))
-
-
-def _arms(frame: pl.DataFrame, table: Table) -> tuple[list[str], Ints, Sequence[list[int] | None], Ints | None]:
-    if (count := frame["arm"].n_unique()) > limits.ARMS_EVER:
-        raise InputError(f"Column {table.names['arm']!r} has {count} different arms; the limit is {limits.ARMS_EVER}.")
-    written, codes = _codes(frame["arm"])
-    from_spreadsheet = OVERFLOW in frame.columns
-    logged = [str(name).removeprefix(TEXT_MARK) if from_spreadsheet else str(name) for name in written]
-    texts, subset = _codes(frame["eligible"]) if "eligible" in frame.columns else ([None], None)
-    lists = [_listed(text) for text in texts]
-    names = sorted({*logged, *(name for listed in lists for name in listed or ())})
-    position = {name: at for at, name in enumerate(names)}
-    arm = np.array([position[name] for name in logged])[codes]
-    if subset is None or not any(texts):
-        return names, arm, (), None
-
-    subsets = [None if listed is None else [position[name] for name in listed] for listed in lists]
-    pairs, first_rows = np.unique(subset * len(names) + arm, return_index=True)
-    for pair, at in zip(pairs.tolist(), first_rows.tolist(), strict=True):
-        if (offered := subsets[pair // len(names)]) is not None and pair % len(names) not in offered:
-            raise table.fault(frame[ROW][at], "eligible", "is not a JSON list of names that includes the row's arm")
-    return names, arm, subsets, subset
-
-
-def _codes(column: pl.Series) -> tuple[list[str | None], Ints]:
-    """The column's distinct values, and each row's position among them."""
-    distinct = column.unique()
-    keys = distinct.to_physical().cast(pl.Int64).fill_null(-1).to_numpy() + 1
-    position = np.zeros(keys.max() + 1, dtype=np.int64)
-    position[keys] = np.arange(len(keys))
-    return distinct.to_list(), position[column.to_physical().cast(pl.Int64).fill_null(-1).to_numpy() + 1]
-
-
-def _listed(text: str | None) -> list[str] | None:
-    if text is None or text.startswith(_UNIT_SEPARATOR):
-        return text.split(_UNIT_SEPARATOR)[1:] if text else None
-    try:
-        names = orjson.loads(text)
-    except orjson.JSONDecodeError:
-        return []
-    return [str(name) for name in names] if isinstance(names, list) else []

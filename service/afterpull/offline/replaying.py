@@ -1,28 +1,25 @@
-"""Replaying a log, and judging whether it can answer the question."""
+"""Replaying a log."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from afterpull_policies.arrays import Floats
-from afterpull_policies.evidence.rules import Unreported, silence_is_zero
+from afterpull_policies.evidence.rules import Unreported
 from afterpull_policies.offline.baselines import OFFLINE_POLICIES
-from afterpull_policies.offline.estimators import Estimate
+from afterpull_policies.offline.estimators import Estimate, curve_ends
 from afterpull_policies.offline.off_policy import Evaluator
 from afterpull_policies.offline.replay import PolicyValue, replay_policy
 
+from .assumptions import assumptions_of, measure_of, scale_of
+from .doubts import FEW_ROWS, doubts_of_log, doubts_of_policies, guessed_wrongly, is_thin
 from .features import feature_roles
 from .reading import Reading, Terms, read_log
 from .simulating import Progress, in_fractions, known_policies, require_slates
 
-_FEW_ROWS = 100
-_LEAST_EFFECTIVE_SHARE = 0.002
-_WEIGHT_RANGE = (0.8, 1.25)
-_NOTABLY_YOUNG = 0.02
-_ARMS_NAMED = 5
 _NO_CONTEXT = ":no-context"
 
 
@@ -40,13 +37,23 @@ class ArmValue:
 
 @dataclass(frozen=True)
 class Replay:
-    """Values are means of long / long_max + κ · short / short_max, with 95% intervals."""
+    """Values are means of long / long_max + κ · short / short_max, with 95% intervals.
+
+    Times `scale`, they are `measure` per row, in the log's own units.
+    """
 
     rows: int
     logged: Estimate
     arms: dict[str, ArmValue]
     policies: dict[str, PolicyValue]
     warnings: list[str]
+    assumptions: list[str] = field(default_factory=list)
+    measure: str = "reward"
+    scale: float = 1.0
+    columns: dict[str, str] = field(default_factory=dict)  # by role, such as "long"
+    doubtful_arms: list[str] = field(default_factory=list)  # those for which the log cannot answer
+    doubtful_policies: list[str] = field(default_factory=list)
+    logged_curve: list[float] = field(default_factory=list)  # at the points of a policy's `rows`
 
 
 def replay(
@@ -76,8 +83,8 @@ def replay(
 ) -> Replay:
     """What each policy would have earned on a log.
 
-    `log` is a file, a polars or pandas data frame, or a mapping of column names to arrays. `arm` to
-    `context` name its columns; an export needs none. The rest are the flags of `afterpull replay`.
+    `log` is a file, a polars or pandas data frame, a mapping of column names to arrays, or a list of rows.
+    `arm` to `context` name its columns; an export needs none. The rest are the flags of `afterpull replay`.
     With contexts, the result also has `thompson:no-context`, which is `thompson` without them.
     """
     names = known_policies(policies)
@@ -98,8 +105,22 @@ def replay(
     with threadpool_limits(1):
         values = {name: replay_policy(*play, evaluator, seed, advance) for name, play in plays.items()}
     arms = dict(zip(reading.log.arm_names, _arm_values(reading, evaluator), strict=True))
-    warnings = [*reading.notes, *_doubts_of_log(reading, arms), *_doubts_of_policies(values, rows)]
-    return Replay(rows, evaluator.self_normalised(np.ones(rows)), arms, values, warnings)
+    thin_arms = [name for name, value in arms.items() if value.effective_rows < FEW_ROWS]
+    is_misguessed = guessed_wrongly(reading)
+    return Replay(
+        rows,
+        evaluator.self_normalised(np.ones(rows)),
+        arms,
+        values,
+        [*reading.notes, *doubts_of_log(reading, thin_arms), *doubts_of_policies(values, rows)],
+        assumptions=list(assumptions_of(reading)),
+        measure=measure_of(reading),
+        scale=scale_of(reading),
+        columns=dict(reading.columns),
+        doubtful_arms=thin_arms,
+        doubtful_policies=[name for name, value in values.items() if is_misguessed or is_thin(value, rows)],
+        logged_curve=evaluator.logged_curve(curve_ends(rows)).tolist(),
+    )
 
 
 def _arm_values(reading: Reading, evaluator: Evaluator) -> Iterator[ArmValue]:
@@ -115,32 +136,3 @@ def _arm_values(reading: Reading, evaluator: Evaluator) -> Iterator[ArmValue]:
 def _mean(rewards: Floats, maximum: float | None) -> float | None:
     known = rewards[~np.isnan(rewards)]
     return float(known.mean()) * maximum if maximum and len(known) else None
-
-
-def _doubts_of_log(reading: Reading, arms: dict[str, ArmValue]) -> Iterator[str]:
-    log = reading.log
-    if (missing := log.share_still_to_come(reading.end)) > _NOTABLY_YOUNG:
-        effect = "so values are too low" if silence_is_zero(log.unreported) else "so quick rewards weigh too much"
-        yield f"The last pulls are too young: about {missing:.0%} of the long rewards had not yet come, {effect}."
-    elif reading.end < log.window and silence_is_zero(log.unreported):
-        yield "The pulls are too young: none has reached the end of its window, so values may be too low."
-    unknown = np.isnan(log.long)
-    if unknown.mean() > 0.2 and (log.long[~unknown] > 0).all():
-        yield "Every long reward that is not blank is above 0. If a blank means 0, pass --unreported zero."
-    if thin := [name for name, value in arms.items() if value.effective_rows < _FEW_ROWS]:
-        more = f" and {len(thin) - _ARMS_NAMED} more" if len(thin) > _ARMS_NAMED else ""
-        listed = ", ".join(map(repr, thin[:_ARMS_NAMED])) + more
-        yield f"The log explored too little to judge {listed}: the effective sample size is under {_FEW_ROWS}."
-    if len({name.casefold() for name in arms}) < len(arms):
-        yield "Some arms' names differ only in case. They are taken as different arms."
-
-
-def _doubts_of_policies(values: dict[str, PolicyValue], rows: int) -> Iterator[str]:
-    for name, value in values.items():
-        thin = value.effective_rows < max(_FEW_ROWS, _LEAST_EFFECTIVE_SHARE * rows)
-        if thin or not _WEIGHT_RANGE[0] <= value.mean_weight <= _WEIGHT_RANGE[1]:
-            yield (
-                f"The log explored too little to answer for {name}: the effective sample size is "
-                f"{value.effective_rows:.0f} and the mean importance weight {value.mean_weight:.2f}, where it "
-                "should be 1. Do not trust its interval."
-            )

@@ -3,6 +3,7 @@
 import csv
 import math
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from afterpull_policies.evidence.rules import silence_is_zero
 from afterpull_policies.offline.baselines import OFFLINE_POLICIES
+from afterpull_policies.offline.description import describe
 from afterpull_policies.offline.environment import Environment
 from afterpull_policies.offline.scenario import Scenario
 from afterpull_policies.offline.simulate import Simulation, Simulator, learns_contexts, simulate_policy
@@ -56,7 +58,11 @@ def simulate(
         raise InputError("upload_every must be at least 1 round.")
     advance = in_fractions(progress, environment.rounds * len(names))
     with threadpool_limits(1):  # the matrices are small, so more threads only wait for one another
-        return {name: simulate_policy(environment, name, runs, seed, exact, advance, upload_every) for name in names}
+        found = {name: simulate_policy(environment, name, runs, seed, exact, advance, upload_every) for name in names}
+    world = describe(environment)
+    if every := upload_every or getattr(environment, "upload_every", None):
+        world.sentences.append(f"Long rewards are reported in bulk, once in {every:,} rounds.")
+    return {name: replace(result, world=world) for name, result in found.items()}
 
 
 def write_log(

@@ -1,25 +1,34 @@
 """Opening a log, whatever holds it, as a lazy table of the columns that were asked for."""
 
 import csv
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import glob
+import gzip
+import zlib
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import numpy as np
 import orjson
 import polars as pl
 
 from ..schema.problems import InputError
+from .columns import plain, positions
+from .frames import frame_of
 
 ROW = "row"
 OVERFLOW = "overflow"  # a cell beyond the header's last column
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
+_PEEKED_CHARACTERS = 4_096
+_FORMATS = "Save it as CSV in UTF-8, JSON Lines or Parquet."
+_UNREAD = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods", ".numbers"), "a workbook"),
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".bz2", ".xz", ".zst"), "an archive, and only gzip is unpacked"),
+}
 
 
 @dataclass(frozen=True)
@@ -38,58 +47,74 @@ class Table:
 
 @contextmanager
 def opened(log: Any, names: Mapping[str, str]) -> Iterator[Table]:
-    path = Path(log) if isinstance(log, str | PathLike) else None
-    is_json = path is not None and path.suffix.lower() in (".jsonl", ".ndjson", ".json")
+    path, is_json_lines = Path(log) if isinstance(log, str | PathLike) else None, False
     try:
         if path is None:
-            frame = _of_columns(log, names)
-        elif path.suffix.lower() in (".parquet", ".pq"):
-            frame = _of_columns(pl.scan_parquet(path, glob=False), names)
+            frame = frame_of(log, names).with_row_index(ROW, 1)
+        elif (ending := _ending(path)) in _UNREAD:
+            raise InputError(f"{path} is {_UNREAD[ending]}. {_FORMATS}")
+        elif ending in (".parquet", ".pq"):
+            frame = frame_of(pl.scan_parquet(path.absolute(), glob=False), names).with_row_index(ROW, 1)
+        elif (start := "" if ending in (".csv", ".tsv") else _start(path)).startswith(("[{", "[]")):
+            frame = frame_of(_json_array(path), names).with_row_index(ROW, 1)
+        elif is_json_lines := start.startswith('{"') or ending in (".jsonl", ".ndjson", ".json"):
+            frame = _json_lines(path, names)
         else:
-            frame = (_json_lines if is_json else _delimited)(path, names)
+            frame = _delimited(path, names)
         yield Table(frame, names)
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8, JSON Lines or Parquet.") from None
+        raise InputError(f"{path or 'The log'} is not UTF-8 text. {_FORMATS}") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"Cannot unpack {path}: {error}.") from None
     except (pl.exceptions.PolarsError, csv.Error) as error:
-        if path and is_json:
+        if path and is_json_lines:
             list(_json_keys(path))  # raises at the line that is not JSON
         raise InputError(f"Cannot read {path or 'the log'}: {str(error).splitlines()[0]}") from None
 
 
-def _of_columns(log: Any, names: Mapping[str, str]) -> pl.LazyFrame:
-    if isinstance(log, pl.DataFrame | pl.LazyFrame):
-        header = log.lazy().collect_schema().names()
-        frame = log.lazy().select(**{role: pl.nth(at) for role, at in _positions(header, names).items()})
-    else:
-        keys = list(log.keys())
-        frame = pl.LazyFrame({role: _series(log[keys[at]]) for role, at in _positions(map(str, keys), names).items()})
-    return frame.with_row_index(ROW, 1)
+def _ending(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _series(column: Any) -> pl.Series:
-    if isinstance(column, list | tuple) or (column := np.asarray(column)).dtype == object:
-        # pandas marks a blank with NaN, NaT or NA, whatever the column holds.
-        cells = [None if str(cell) in ("nan", "NaT", "<NA>") and not isinstance(cell, str) else cell for cell in column]
-        return pl.Series(cells, strict=False)
-    return pl.Series(column)
+def _text(path: Path) -> IO[str]:
+    return (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig", newline="")
+
+
+def _start(path: Path) -> str:
+    with _text(path) as file:
+        return "".join(file.read(_PEEKED_CHARACTERS).split())
+
+
+def _json_array(path: Path) -> Any:
+    with _text(path) as file:
+        try:
+            return orjson.loads(text := file.read())
+        except orjson.JSONDecodeError as error:
+            raise _not_json(f"Line {error.lineno} of {path} is not part of a JSON array", text[error.pos :]) from None
+
+
+def _not_json(where: str, rest: str) -> InputError:
+    if rest.startswith(("NaN", "Infinity", "-Infinity")):
+        return InputError(f"{where}: JSON has no NaN or Infinity. Write null for a blank, as pandas' to_json does.")
+    return InputError(f"{where}: look at {rest[:20]!r}.")
 
 
 def _delimited(path: Path, names: Mapping[str, str]) -> pl.LazyFrame:
     """The header is the first line that has the most of the named columns, under any usual separator."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
+    with _text(path) as file:
         lines = list(islice(file, _TITLE_LINES))
     if not lines:
         raise InputError(f"{path} is empty.")
-    wanted = set(map(_plain, names.values()))
+    wanted = set(map(plain, names.values()))
     readings = (
         (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
         for number, line in enumerate(lines)
         for separator in _SEPARATORS
     )
-    number, separator, header = max(readings, key=lambda it: (len(wanted & set(map(_plain, it[2]))), len(it[2]) > 1))
-    positions = _positions(header, names) | {OVERFLOW: len(header)}
+    number, separator, header = max(readings, key=lambda it: (len(wanted & set(map(plain, it[2]))), len(it[2]) > 1))
+    found_at = positions(header, names) | {OVERFLOW: len(header)}
     frame = pl.scan_csv(
-        path,
+        path.absolute(),
         has_header=False,
         separator=separator,
         skip_lines=number + 1,
@@ -100,53 +125,32 @@ def _delimited(path: Path, names: Mapping[str, str]) -> pl.LazyFrame:
         raise_if_empty=False,
         glob=False,
     )
-    return frame.select(**{role: str(at) for role, at in positions.items()}).with_row_index(ROW, number + 2)
+    return frame.select(**{role: str(at) for role, at in found_at.items()}).with_row_index(ROW, number + 2)
 
 
 def _json_lines(path: Path, names: Mapping[str, str]) -> pl.LazyFrame:
     keys: dict[str, None] = {}
-    missing = set(map(_plain, names.values()))
+    missing = set(map(plain, names.values()))
     for found in _json_keys(path):  # a rare reward's key may first appear far down
         if new := [key for key in found if key not in keys]:
             keys |= dict.fromkeys(new)
-            if not (missing := missing - set(map(_plain, new))):
+            if not (missing := missing - set(map(plain, new))):
                 break
     if not keys:
         raise InputError(f"{path} is empty.")
-    columns = {role: list(keys)[at] for role, at in _positions(keys, names).items()}
+    columns = {role: list(keys)[at] for role, at in positions(keys, names).items()}
     schema = {key: pl.List(pl.String) if role == "eligible" else pl.String() for role, key in columns.items()}
-    frame = pl.scan_ndjson(path, schema=schema)
+    frame = pl.scan_ndjson(glob.escape(str(path.absolute())), schema=schema)
     return frame.select(**{role: pl.nth(list(schema).index(key)) for role, key in columns.items()}).with_row_index(
         ROW, 1
     )
 
 
 def _json_keys(path: Path) -> Iterator[Collection[str]]:
-    with path.open(encoding="utf-8-sig") as file:
+    with _text(path) as file:
         for number, line in enumerate(file, 1):
             try:
                 yield orjson.loads(line.strip() or "{}").keys()
             except (orjson.JSONDecodeError, AttributeError) as error:
-                rest = line.strip()[getattr(error, "pos", 0) :][:20]
-                raise InputError(f"Row {number} of {path} is not one JSON object: look at {rest!r}.") from None
-
-
-def _positions(header: Iterable[str], names: Mapping[str, str]) -> dict[str, int]:
-    columns, positions = list(header), {}
-    for role, name in names.items():
-        found = [at for at, column in enumerate(columns) if column == name]
-        found = found or [at for at, column in enumerate(columns) if _plain(column) == _plain(name)]
-        if not found:
-            raise MissingColumnError(f"There is no column {name!r}. The log has: {', '.join(columns)[:500]}.")
-        if len(found) > 1:
-            raise InputError(f"{len(found)} columns are called {name!r}. Rename all but one.")
-        positions[role] = found[0]
-    return positions
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name).casefold()
-
-
-class MissingColumnError(InputError):
-    pass
+                rest = line.strip()[getattr(error, "pos", 0) :]
+                raise _not_json(f"Row {number} of {path} is not one JSON object", rest) from None

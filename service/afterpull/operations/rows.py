@@ -178,4 +178,4 @@ def _write_parquet(pages: Iterable[list[Row]], out: IO[bytes]) -> None:
             # Features differ from row to row, so a context is JSON text.
             rows = [{**row, "context": row["context"] and orjson.dumps(row["context"]).decode()} for row in page]
             pl.DataFrame(rows, schema).with_columns(typed).write_parquet(parts[-1])
-        pl.scan_parquet(parts).sink_parquet(out, row_group_size=50_000)
+        pl.scan_parquet(parts, glob=False).sink_parquet(out, row_group_size=50_000)

@@ -48,6 +48,10 @@ class Analysis:
     def contest_rates(self) -> Rates:
         return Rates.of(self.contest) if self._has_removed_arms else self.summary.rates
 
+    def label(self, kind: str) -> str:
+        """What the experiment's owner calls the `short` or the `long` reward."""
+        return getattr(self.experiment.definition, f"{kind}_label") or f"{kind} reward"
+
     def time_text(self, age: float) -> str:
         return to_text(self.experiment.time_ms(age))
 

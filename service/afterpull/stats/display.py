@@ -14,3 +14,11 @@ def span(lower: float | None, upper: float | None) -> str:
 def quoted(name: str) -> str:
     """A user's name within a sentence, as it was typed."""
     return f"'{name}'"
+
+
+def signed(value: float | None) -> str:
+    return "+" * (value is not None and value > 0) + figure(value)
+
+
+def signed_span(lower: float | None, upper: float | None) -> str:
+    return "–" if lower is None else f"{signed(lower)} to {signed(upper)}"

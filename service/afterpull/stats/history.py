@@ -9,6 +9,7 @@ from ..schema.stats import History
 from .analysis import Analysis
 
 _AGE_PER_SPAN = 6  # neighbouring periods are shown as one while that spans at most a sixth of its age
+_SHORTEST_LULL_SECONDS, _SHORTEST_LULL_SHARE = 1.0, 0.01  # of the experiment's age
 _LEAST_EXPOSURE = 0.5  # pulls; with less, a period has no rate
 
 
@@ -20,10 +21,13 @@ def history_of(analysis: Analysis) -> History:
     times = np.maximum.accumulate(np.minimum.reduceat(periods.spans[0], starts)[has_pulls])
     shown = _thinned(times, evidence.now)
     firsts = np.r_[0, starts[has_pulls][shown][1:]].astype(np.intp)
-    bounds = [0.0, *times[shown][1:].tolist(), max(evidence.now, float(periods.spans.max()))]
+    ends = np.maximum.reduceat(np.where(sums.pulls.any(axis=(1, 2)), periods.spans[1], 0), firsts)
+    bounds, places = _with_lulls(times[shown], ends, max(evidence.now, float(periods.spans.max())))
 
     def by_arm(by_block: Floats) -> Floats:
-        return np.add.reduceat(by_block[:, 0], firsts).T
+        by_span = np.zeros((by_block.shape[-1], len(bounds) - 1))
+        by_span[:, places] = np.add.reduceat(by_block[:, 0], firsts).T
+        return by_span
 
     def rates(rewards: Floats, exposure: Floats, scale: float) -> dict[str, list[float | None]]:
         known = by_arm(exposure) >= _LEAST_EXPOSURE
@@ -36,6 +40,18 @@ def history_of(analysis: Analysis) -> History:
         "short": rates(sums.short_sum, sums.pulls if rules.silence_is_zero else sums.short_count, rules.short_max),
         "long": rates(sums.long_sum, project(evidence).block_exposure, rules.long_max),
     }
+
+
+def _with_lulls(starts: Floats, ends: Floats, now: float) -> tuple[list[float], list[int]]:
+    """The bounds of the spans, with an empty one for each long wait for traffic, and the places of the others."""
+    if not len(starts):
+        return [0.0, now], [0]
+    shortest = max(_SHORTEST_LULL_SECONDS, now * _SHORTEST_LULL_SHARE)
+    bounds, places = [0.0, float(starts[0])] if starts[0] > shortest else [0.0], []
+    for end, following in zip(ends.tolist(), [*starts[1:].tolist(), now], strict=True):
+        places.append(len(bounds) - 1)
+        bounds += [max(end, bounds[-1]), following] if following - end > shortest else [following]
+    return bounds, places
 
 
 def _thinned(times: Floats, now: float) -> Ints:

@@ -13,7 +13,7 @@ def verdict_of(analysis: Analysis) -> Verdict:
     if len(arms) == 1:
         return _undecided("There is only one arm, so nothing to compare.")
     if not evidence.totals.pulls.any():
-        return _undecided("Nothing has been pulled yet.")
+        return _undecided("No arm has been shown yet.")
     if diagnosis.zeros_are_missing(analysis.evidence, analysis.summary):
         return _undecided(
             "Only rewards above 0 are posted, but unreported is 'ignore', so the arms cannot be compared. "
@@ -34,7 +34,7 @@ def verdict_of(analysis: Analysis) -> Verdict:
     if evidence.final_long()[0].any():
         return _undecided(f"{quoted(leader)} is not yet clearly better than {rival} under like conditions.")
     if evidence.rules.silence_is_zero:
-        return _undecided("No pull has closed yet. A verdict rests on final rewards, not on projections.")
+        return _undecided("No pull has reached the end of its window yet, so no result is final.")
     return _undecided("No long reward has been posted yet.")
 
 

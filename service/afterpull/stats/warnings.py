@@ -31,7 +31,9 @@ def _of_setup(analysis: Analysis) -> Iterator[Caution]:
     evidence, summary = analysis.evidence, analysis.summary
     if misleading := diagnosis.misleading_arm(summary):
         favourite, better = (quoted(analysis.names[arm]) for arm in misleading)
-        message = f"The short reward misleads: {favourite} has the best one, but {better} earns more in the long term."
+        message = (
+            f"{favourite} leads in {analysis.label('short')}, but {better} earns more in {analysis.label('long')}."
+        )
         yield {"code": "short_misleads", "message": message}
     if diagnosis.window_is_short(evidence, summary):
         yield {
@@ -65,8 +67,8 @@ def _of_stopped_rewards(analysis: Analysis) -> Iterator[Caution]:
         since = analysis.time_text(latest)
         yield {
             "code": "rewards_stopped",
-            "message": f"No {kind} reward has arrived for any arm since about {since}, though many were due. "
-            "Check what posts them. Raise grace_seconds to keep pulls open until it is mended.",
+            "message": f"No arm has had any {analysis.label(kind)} since about {since}, which is too long for chance. "
+            "Check the system that reports rewards. Raise grace_seconds to keep pulls open until it is mended.",
             "since": since,
         }
 
@@ -81,7 +83,7 @@ def _of_changed_arms(analysis: Analysis) -> Iterator[Caution]:
         name, since = analysis.names[arm], analysis.start_of_period(period)
         yield {
             "code": "arm_changed",
-            "message": f"The {kind} reward of {quoted(name)} {'rose' if factor > 1 else 'fell'} by about "
+            "message": f"The {analysis.label(kind)} of {quoted(name)} {'rose' if factor > 1 else 'fell'} by about "
             f"{abs(factor - 1):.0%} against the other arms, at about {since}.",
             "arm": name,
             "since": since,

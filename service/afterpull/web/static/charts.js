@@ -1,37 +1,54 @@
-// Small SVG charts for the dashboard and the reports. Names only ever enter the page as text nodes.
+// Small SVG charts for the dashboard and the reports. Each is drawn at its real width, so its text keeps its size.
 const Charts = (() => {
+  const { html, svg } = Dom;
   const COLOURS = ["#e8743b", "#4c8bf5", "#19a979", "#945ecf", "#d9a400", "#13a4b4", "#ed4a7b", "#8c6d4f", "#7cb518", "#5560b0"];
   const OTHER = "#98a1b0";
-  const MARGIN = { left: 52, right: 24, top: 10, bottom: 36 };
+  const MARGIN = { left: 52, right: 24, top: 10, bottom: 38 };
+  const HEIGHT = 230;
+  const TICK_PIXELS = 90;
+  const THINNEST_BAR = 2;
+  const [SECOND, MINUTE, HOUR, DAY] = [1e3, 60e3, 3600e3, 86400e3];
+  const TIME_STEPS = [[SECOND, 1, 5, 15, 30], [MINUTE, 1, 2, 5, 15, 30], [HOUR, 1, 3, 6, 12], [DAY, 1, 2, 7, 14, 30, 90, 365]]
+    .flatMap(([unit, ...times]) => times.map((factor) => unit * factor));
 
-  function fill(node, attributes, children) {
-    for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-    node.append(...children.flat().filter((child) => child || child === 0));
-    return node;
-  }
-  const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
-  const svg = (tag, attributes = {}, ...children) =>
-    fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-
-  const colour = (number) => COLOURS[number % COLOURS.length];
   const sum = (values) => values.reduce((total, value) => total + value, 0);
-  const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
-  const percent = (share) => `${Math.round(100 * share)}%`;
-
-  function swatch(paint) {
-    const node = html("span", { class: "swatch" });
-    node.style.background = paint;
-    return node;
-  }
-
+  const swatch = (fill) => svg("svg", { class: "swatch", viewBox: "0 0 10 10" }, svg("rect", { width: 10, height: 10, rx: 3, fill }));
   const legend = (series) => html("div", { class: "legend" }, series.map((one) => html("span", {}, swatch(one.colour), one.name)));
 
-  function roundTicks(low, high) {
-    const rough = (high - low) / 5;
+  // The inner width of a card that has the page's width, or shares it with another as `.grid` lets it.
+  function widthOf(columns) {
+    const page = document.body.clientWidth - 40;
+    return (page >= 852 && columns === 2 ? (page - 12) / 2 : page) - 34;
+  }
+
+  // Gives the first `keys` a colour each. One that had a colour `before` keeps it.
+  function palette(keys, before = new Map()) {
+    const shown = keys.slice(0, COLOURS.length);
+    const free = COLOURS.filter((colour) => !shown.some((key) => before.get(key) === colour));
+    return new Map(shown.map((key) => [key, before.get(key) ?? free.shift()]));
+  }
+
+  function roundTicks({ low, high }, most) {
+    const rough = (high - low) / most;
     const power = 10 ** Math.floor(Math.log10(rough));
-    const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.999);
+    return multiples(power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.999), low, high);
+  }
+
+  function multiples(step, low, high) {
     const first = Math.ceil(low / step);
     return Array.from({ length: Math.floor(high / step + 1e-9) - first + 1 }, (_, at) => (first + at) * step);
+  }
+
+  // Ticks fall on round local times. They have dates as soon as the axis passes midnight.
+  function timeAxis(low, high, width) {
+    const step = TIME_STEPS.find((it) => (high - low) / it <= width / TICK_PIXELS) ?? TIME_STEPS.at(-1);
+    const offset = (time) => new Date(time).getTimezoneOffset() * MINUTE;
+    const ticks = multiples(step, low - offset(low), high - offset(high)).map((local) => local + offset(local));
+    const [first, last] = [low, high].map((time) => new Date(time).toLocaleDateString([], { dateStyle: "medium" }));
+    const clock = step < DAY && { hour: "2-digit", minute: "2-digit", second: step < MINUTE ? "2-digit" : undefined, hourCycle: "h23" };
+    const day = first !== last && { month: "short", day: "numeric", year: step > 30 * DAY ? "2-digit" : undefined };
+    const { format } = new Intl.DateTimeFormat([], { ...day, ...clock });
+    return { low, high, ticks, format, label: first === last ? first : `${first} to ${last}` };
   }
 
   // An axis is {low, high, format, label?, ticks?, log?}.
@@ -40,74 +57,75 @@ const Charts = (() => {
     return (value) => start + ((end - start) * (warp(value) - warp(axis.low))) / (warp(axis.high) - warp(axis.low));
   }
 
-  function frame(title, x, y, { width = 540, height = 230 }, draw) {
+  function frame(title, x, y, width, draw) {
     for (const axis of [x, y]) if (!(axis.high > axis.low)) axis.high = axis.low + 1;
-    const [across, up] = [scale(x, MARGIN.left, width - MARGIN.right), scale(y, height - MARGIN.bottom, MARGIN.top)];
-    const points = (xs, ys) => xs.map((value, at) => `${across(value).toFixed(1)},${up(ys[at]).toFixed(1)}`);
-    const band = (xs, lower, upper, attributes, ...children) =>
-      svg("polygon", { points: [...points(xs, upper), ...points(xs, lower).reverse()].join(" "), ...attributes }, ...children);
+    const [across, up] = [scale(x, MARGIN.left, width - MARGIN.right), scale(y, HEIGHT - MARGIN.bottom, MARGIN.top)];
+    const label = (text, left, top, anchor = "middle") => svg("text", { x: left, y: top, "text-anchor": anchor }, text);
     return svg(
       "svg",
-      { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title },
-      roundTicks(y.low, y.high).flatMap((tick) => [
+      { class: "chart", viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": title },
+      roundTicks(y, 5).map((tick) => [
         svg("line", { class: "rule", x1: MARGIN.left, x2: width - MARGIN.right, y1: up(tick), y2: up(tick) }),
-        svg("text", { x: MARGIN.left - 6, y: up(tick) + 4, "text-anchor": "end" }, y.format(tick)),
+        label(y.format(tick), MARGIN.left - 6, up(tick) + 4, "end"),
       ]),
-      (x.ticks ?? roundTicks(x.low, x.high)).map((tick) =>
-        svg("text", { x: across(tick), y: height - MARGIN.bottom + 15, "text-anchor": "middle" }, x.format(tick)),
-      ),
-      svg("text", { x: (width + MARGIN.left) / 2, y: height - 4, "text-anchor": "middle" }, x.label),
-      draw(points, band),
+      (x.ticks ?? roundTicks(x, width / TICK_PIXELS)).map((tick) => label(x.format(tick), across(tick), HEIGHT - MARGIN.bottom + 16)),
+      label(x.label, (width + MARGIN.left) / 2, HEIGHT - 4),
+      draw(across, (value) => up(Math.max(y.low, Math.min(value, y.high)))),
     );
   }
 
-  // Each series is {name, colour, x, y, lower?, upper?}.
-  function lines(title, series, x, y, size = {}) {
-    const chart = frame(title, x, y, size, (points, band) =>
-      series.flatMap((one) => [
-        one.lower && band(one.x, ...[one.lower, one.upper].map((edge) => edge.map((value) => Math.max(y.low, Math.min(value, y.high)))), { fill: one.colour, opacity: 0.16 }),
-        svg("polyline", { points: points(one.x, one.y).join(" "), fill: "none", stroke: one.colour, "stroke-width": 2 }, svg("title", {}, one.name)),
-      ]),
-    );
-    return html("div", {}, chart, series.length > 1 && legend(series));
-  }
-
-  // With more arms than colours, the busiest keep theirs and the rest are drawn as one.
-  function painted(arms) {
-    const busiest = new Set([...arms].sort((a, b) => sum(b[1]) - sum(a[1])).slice(0, COLOURS.length));
-    const series = arms.filter((arm) => busiest.has(arm)).map(([name, amounts], at) => ({ name, amounts, colour: colour(at) }));
-    const rest = arms.filter((arm) => !busiest.has(arm));
-    if (!rest.length) return series;
-    const amounts = rest[0][1].map((_, period) => sum(rest.map((arm) => arm[1][period])));
-    return [...series, { name: `${rest.length} others`, amounts, colour: OTHER, others: true }];
-  }
-
-  // A series' amounts[i] falls between edges[i] and edges[i + 1].
-  function shares(title, edges, series, x) {
-    const totals = series[0].amounts.map((_, period) => sum(series.map((one) => one.amounts[period])));
-    const steps = totals.flatMap((_, period) => [edges[period], edges[period + 1]]);
-    let below = steps.map(() => 0);
-    const chart = frame(title, { low: edges[0], high: edges.at(-1), ...x }, { low: 0, high: 1, format: percent }, {}, (_, band) =>
+  // A series is {name, colour, x, y, lower?, upper?, dashed?, dotted?, breaks?}. Its line stops before each break.
+  function lines(title, series, x, y, width) {
+    const chart = frame(title, x, y, width, (across, up) =>
       series.map((one) => {
-        const lower = below;
-        below = lower.map((level, at) => level + (one.amounts[at >> 1] / totals[at >> 1] || 0));
-        return band(steps, lower, below, { fill: one.colour, opacity: 0.9 }, svg("title", {}, one.name));
+        const points = (values) => values.map((value, at) => `${across(one.x[at]).toFixed(1)},${up(value).toFixed(1)}`);
+        const path = points(one.y).map((point, at) => (at && !one.breaks?.has(at) ? "L" : "M") + point).join("");
+        const dot = (value, at) =>
+          svg("circle", { cx: across(one.x[at]), cy: up(value), r: 2.5, fill: one.colour }, svg("title", {}, `${one.name}: ${y.format(value)}`));
+        const stroke = { fill: "none", stroke: one.colour, "stroke-width": 2, "stroke-dasharray": one.dashed && "6 4" };
+        return [
+          one.lower && svg("polygon", { points: [...points(one.upper), ...points(one.lower).reverse()].join(" "), fill: one.colour, opacity: 0.16 }),
+          svg("path", { d: path, ...stroke }, svg("title", {}, one.name)),
+          one.dotted && one.y.map(dot),
+        ];
+      }),
+    );
+    return html("div", {}, chart, series.some((one) => one.name !== title) && legend(series));
+  }
+
+  // An arm is {name, colour?, amounts}, and amounts[i] falls between edges[i] and edges[i + 1]. Those without a
+  // colour are drawn as one. A period without any amount stays blank.
+  function shares(title, edges, arms, x, width) {
+    const totalsOf = (some) => edges.slice(1).map((_, period) => sum(some.map((arm) => arm.amounts[period])));
+    const [series, rest, totals] = [arms.filter((arm) => arm.colour), arms.filter((arm) => !arm.colour), totalsOf(arms)];
+    if (rest.length) series.push({ name: `${Format.count(rest.length)} more`, amounts: totalsOf(rest), colour: OTHER });
+    const levels = totals.map(() => 0);
+    const chart = frame(title, x, { low: 0, high: 1, format: Format.percent }, width, (across, up) =>
+      series.map((one) => {
+        const bars = totals.map((total, period) => {
+          if (!one.amounts[period]) return "";
+          const [bottom, top] = [up(levels[period]), up((levels[period] += one.amounts[period] / total))];
+          const left = across(edges[period]);
+          return `M${left},${bottom}V${top}H${Math.max(across(edges[period + 1]), left + THINNEST_BAR)}V${bottom}Z`;
+        });
+        return svg("path", { class: "share", d: bars.join(""), fill: one.colour }, svg("title", {}, one.name));
       }),
     );
     return html("div", {}, chart, legend(series));
   }
 
-  function interval({ estimate, lower, upper }, most, paint) {
-    const at = (value) => 4 + 122 * Math.min(value / most, 1);
+  // A dot on its interval, from 0 to `most`. An arrow shows that the interval goes on.
+  function interval({ estimate, lower, upper }, most, colour) {
+    const at = (value) => 4 + 84 * Math.min(value / most, 1);
     return svg(
       "svg",
-      { class: "interval", viewBox: "0 0 130 14", "aria-hidden": "true" },
-      estimate !== null && [
-        svg("line", { x1: at(lower), x2: at(upper), y1: 7, y2: 7, stroke: paint, "stroke-width": 6, opacity: 0.35 }),
-        svg("circle", { cx: at(estimate), cy: 7, r: 3.5, fill: paint }),
-      ],
+      { class: "interval", viewBox: "0 0 100 14", "aria-hidden": "true" },
+      svg("line", { class: "rule", x1: at(0), x2: at(most), y1: 7, y2: 7 }),
+      svg("line", { x1: at(lower), x2: at(upper), y1: 7, y2: 7, stroke: colour, "stroke-width": 6, opacity: 0.35 }),
+      upper > most && svg("path", { class: "goes-on", d: "M89,1L98,7L89,13Z", fill: colour }),
+      estimate !== null && svg("circle", { cx: at(estimate), cy: 7, r: 3.5, fill: colour }),
     );
   }
 
-  return { OTHER, colour, compact, html, interval, lines, painted, percent, shares, swatch };
+  return { COLOURS, OTHER, interval, lines, palette, shares, sum, swatch, timeAxis, widthOf };
 })();

@@ -1,0 +1,69 @@
+"""What a reader needs to know of a world, to make sense of its regret."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .environment import Environment
+from .scenario import Scenario
+
+_TIMES, _VISITORS, _DELAYS = 100, 50, 2_001  # samples
+
+
+class ArmFacts(NamedTuple):
+    """Means are those before any drift or context. What a world does not tell is None."""
+
+    name: str
+    short: float | None
+    long: float | None
+    median_delay: float | None
+    best_share: float | None  # of the rounds
+
+
+class Description(NamedTuple):
+    sentences: list[str]
+    arms: list[ArmFacts]
+
+
+def describe(world: Environment) -> Description:
+    if not isinstance(world, Scenario):
+        values = getattr(world, "values", None)
+        best = [None] * len(world.arm_names) if values is None else (np.asarray(values) == np.max(values)).tolist()
+        arms = [ArmFacts(name, None, None, None, share) for name, share in zip(world.arm_names, best, strict=True)]
+        return Description(list(_of_any(world)), arms)
+    rng = np.random.default_rng(0)
+    visits = [world.visits(int(first), _VISITORS, rng) for first in np.arange(_TIMES) * world.rounds // _TIMES]
+    worth = np.vstack([it.values if it.eligible is None else np.where(it.eligible, it.values, -1) for it in visits])
+    shares = (worth == worth.max(axis=1, keepdims=True)).mean(axis=0)
+    delays = [float(np.median(arm.delay.draw(_DELAYS, rng))) for arm in world.arms]
+    facts = zip(
+        world.arm_names, world.short_means.tolist(), world.long_means.tolist(), delays, shares.tolist(), strict=True
+    )
+    return Description([*_of_any(world), *_of_scenario(world)], [ArmFacts(*arm) for arm in facts])
+
+
+def _of_any(world: Environment) -> Iterator[str]:
+    yield f"There are {len(world.arm_names):,} arms and {world.rounds:,} rounds, with one visitor in each round."
+    yield (
+        f"A pull earns its long reward plus {world.kappa:g} times its short one."
+        if world.kappa
+        else "Only the long reward is earned."
+    )
+    if world.window:
+        yield f"A long reward that takes more than {world.window:,.0f} rounds is never reported."
+    if world.unreported == "zero":
+        yield "Only rewards above 0 are reported, so a policy cannot tell a late reward from none."
+
+
+def _of_scenario(world: Scenario) -> Iterator[str]:
+    if world.link == "funnel":
+        yield "A long reward only ever follows a short one, as a sale follows a click."
+    if world.drift:
+        yield f"The rates change in the course of a run, first in round {world.drift[0].round:,}."
+    if world.contexts:
+        yield f"There are {len(world.contexts):,} kinds of visitor."
+    if world.slots:
+        yield f"Each visitor is shown {len(world.slots)} arms at once."
+    if any(arm.lost for arm in world.arms):
+        yield "Some long rewards are lost, and never reported."

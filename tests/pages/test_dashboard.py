@@ -1,0 +1,176 @@
+import re
+import sys
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from afterpull.client import Client, Feedback
+from loadtest import servers
+
+MARKUP = "</script><img src=x onerror=alert(1)>\u3000"
+KEY = "a-key-of-enough-length"
+SHOP = {"long_max": 500, "short_label": "clicks", "long_label": "revenue", "window_seconds": 3600}
+
+
+def visit(page, site, name, more=""):
+    page.goto(f"{site.url}/dashboard#experiment={name}{more}")
+    expect(page.locator("#verdict")).to_be_visible()
+
+
+def sell(site, name, revenue, count=1000, **asked):
+    """Every other pull of an arm gets a click and that arm's revenue."""
+    pulls = [pull for pull in site.select_batch(name, count, **asked)[::2] if revenue.get(pull.arm)]
+    site.feedback_batch(Feedback("short", pull.pull_id, 1) for pull in pulls)
+    site.feedback_batch(Feedback("long", pull.pull_id, revenue[pull.arm]) for pull in pulls)
+
+
+def card(page, title):
+    return page.locator("section").filter(has=page.get_by_role("heading", name=title))
+
+
+def next_refresh(page):
+    expect(page.locator("#updated")).not_to_have_text(page.locator("#updated").inner_text())
+
+
+@pytest.mark.slow
+def test_from_login_to_outage(page, tmp_path):
+    with (
+        servers.Service(tmp_path, f"sqlite:///{tmp_path}/a.db", env={"AFTERPULL_ADMIN_KEYS": KEY}) as service,
+        Client(service.url, key=KEY, timeout=30) as client,
+    ):
+        page.goto(service.url)
+        for key, shown in (("wrong", "Check that all of it was pasted"), (KEY, "No experiments yet")):
+            page.get_by_label("Reader key").fill(key)
+            page.get_by_role("button").click()
+            expect(page.get_by_text(shown)).to_be_visible()
+
+        name, holdout = "<b>ads #1?", {"arm": "plain", "share": 0.1}
+        client.put_experiment(name, [MARKUP, "plain"], policy="se", horizon=100, holdout=holdout)
+        page.get_by_role("link", name=name).click()
+        expect(page.get_by_text("No pulls yet")).to_be_visible()
+        pulls = client.select_batch(name, 400)
+        client.feedback_batch(Feedback("short", pull.pull_id, pull.arm == "plain") for pull in pulls)
+        client.feedback_batch(Feedback("long", pull.pull_id, pull.arm == MARKUP) for pull in pulls)
+        client.select_batch(name, 10)
+
+        expect(page.get_by_role("row", name="plain")).to_contain_text("holdouteliminated")
+        assert f"'{MARKUP}' has beaten" in page.locator("#verdict").text_content()
+        expect(page.get_by_text("Do not judge by short reward")).to_be_visible()
+        expect(page.locator("h1")).to_have_text(name)
+        expect(page.locator("img, b")).to_have_count(0)
+
+        service.kill()
+        expect(page.get_by_role("alert")).to_contain_text(re.compile("cannot be reached.*figures below are from"))
+
+
+def test_lift_and_score_are_in_the_user_s_units(page, site, clock):
+    site.put_experiment("ads", ["old", "new"], holdout={"arm": "old", "share": 0.5}, pinned="new", **SHOP)
+    sell(site, "ads", {"old": 100, "new": 200})
+    clock.advance(7200)
+    sides = site.stats("ads")["holdout"]
+    lift, share = 500 * sides["lift"]["estimate"], sides["lift"]["estimate"] / sides["control"]["estimate"]
+    page.goto(f"{site.url}/dashboard")
+    expect(page.get_by_role("row", name="ads")).to_contain_text(re.compile(r"pinnednew\+[\d.]+% revenue"))
+    page.get_by_role("link", name="ads").click()
+    shown = page.locator(".tiles .card", has_text="Lift over old").locator("strong").inner_text()
+    assert list(map(float, re.findall(r"[\d.]+", shown))) == pytest.approx([lift, 100 * share], rel=0.01)
+    site.patch_experiment("ads", kappa=0.1)
+    expect(page.get_by_text("It is revenue + 50 × clicks")).to_be_visible()
+    expect(card(page, "Changes to the settings")).to_contain_text("kappa: from 0 to 0.1")
+
+
+def test_nothing_is_projected_before_a_sale_and_a_likely_leader_is_explained(page, site):
+    site.put_experiment("ads", ["a", "b"], policy="uniform", unreported="zero", **SHOP)
+    pulls = [pull.pull_id for pull in site.select_batch("ads", 1000) if pull.arm == "b"]
+    site.feedback_batch(Feedback("short", pull_id, 1) for pull_id in pulls)
+    visit(page, site, "ads")
+    revenue = page.locator("td[data-label='Revenue per pull']")
+    expect(revenue).to_have_text(["none yet"] * 2)
+    site.feedback_batch(Feedback("long", pull_id, 90) for pull_id in pulls[:100])
+    expect(page.locator("#verdict")).to_contain_text(re.compile("No winner yet.*'b' is best .over 99%. steers"))
+    expect(revenue.last).to_contain_text("none yetat most")
+
+
+@pytest.mark.slow
+def test_a_late_winner_among_many_arms_is_found_and_the_view_survives(page, site):
+    site.put_experiment("ads", [f"arm {number}" for number in range(120)], policy="uniform", unreported="zero", **SHOP)
+    sell(site, "ads", {}, eligible=[f"arm {number}" for number in range(119)])
+    sell(site, "ads", {"arm 119": 400}, count=6, eligible=["arm 119"])
+    visit(page, site, "ads")
+    names = card(page, "How each arm").locator("td:first-child")
+    expect(names.first).to_have_text("arm 119")
+    page.get_by_role("link", name="Arm", exact=True).click()
+    page.get_by_role("link", name="Next").click()
+    expect(names.first).to_have_text("arm 25")
+    page.get_by_label("Search arms").press_sequentially("m 11")
+    next_refresh(page)
+    expect(page.get_by_label("Search arms")).to_be_focused()
+    page.mouse.wheel(0, 300)
+    servers.wait_until(lambda: page.evaluate("scrollY") == 300, "the scroll")
+    page.reload()
+    expect(names).to_have_count(11)
+    next_refresh(page)
+    assert page.evaluate("scrollY") == 300
+
+    page.locator(".tiles strong").first.select_text()
+    site.select("ads")
+    expect(page.locator("#updated")).to_contain_text("Paused")
+    assert page.evaluate("getSelection().toString()") == "1,006"
+
+
+def test_one_experiment_s_figures_never_stand_for_another(page, site):
+    for name in ("first", "second"):
+        site.put_experiment(name, [f"arm of {name}"])
+    visit(page, site, "first")
+    page.route("**/experiments/second/stats", lambda route: None)  # it hangs
+    page.evaluate("location.hash = 'experiment=second'")
+    expect(page.locator("h1")).to_have_text("second")
+    expect(page.locator("main")).to_have_text("Loading…")
+    visit(page, site, "first")
+    site.delete_experiment("first")
+    expect(page.locator("main")).to_contain_text("There is no experiment called 'first'")
+    assert page.url.endswith("#experiment=first")
+
+
+@pytest.mark.slow
+def test_weeks_of_history_on_a_phone_and_in_print(page, site, clock):
+    site.put_experiment("ads", ["a long name for the first arm", "b"], policy="uniform", unreported="zero", **SHOP)
+    for _ in range(21 * 6):
+        sell(site, "ads", {"a long name for the first arm": 120, "b": 250}, count=40)
+        clock.advance(4 * 3600)
+    clock.advance(21 * 86_400)
+    page.set_viewport_size({"width": 390, "height": 800})
+    visit(page, site, "ads")
+    traffic = page.get_by_role("img", name="Share of traffic")
+    expect(traffic).to_contain_text(re.compile(r"Jan \d+.*Feb \d+"))
+    painted, axis = traffic.locator(".share").first.bounding_box(), traffic.locator(".rule").first.bounding_box()
+    assert painted["width"] / axis["width"] == pytest.approx(0.5, abs=0.03)
+    boxes = [cell.bounding_box() for cell in page.locator(".measure").all()]
+    assert len(boxes) == 4 and all(box["x"] + box["width"] <= 390 for box in boxes)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    page.emulate_media(media="print")
+    expect(page.get_by_role("img", name="Revenue per pull over time").locator("circle").first).to_be_visible()
+
+
+@pytest.mark.slow
+def test_visitors_and_slots(page, site, clock):
+    site.put_experiment("ads", ["a", "b"], **SHOP)
+    for device, liked in [("phone", "a"), ("desk", "b")] * 6:
+        sell(site, "ads", {liked: 100}, count=200, context={"device": device})
+    rng = np.random.default_rng(0)
+    slates = [pull for _ in range(60) for pull in site.select_slate("ads", 2)]
+    site.feedback_batch(Feedback("short", it.pull_id, 1) for it in slates if rng.random() < (0.6, 0.2)[it.slot])
+    clock.advance(120)
+    visit(page, site, "ads")
+    expect(page.get_by_role("row", name="device is desk").locator("td").nth(2)).to_have_text("b")
+    expect(card(page, "Which features matter")).to_contain_text(re.compile(r"deviceabout [\d,]+%"))
+    expect(page.get_by_role("row", name="Position 2")).to_contain_text("%")
+
+
+@pytest.mark.slow
+def test_the_demo_shows_traffic_at_once(page, tmp_path):
+    with servers.WebServer([sys.executable, "-m", "afterpull", "demo"], tmp_path, {"TMPDIR": str(tmp_path)}) as demo:
+        page.goto(f"{demo.url}/dashboard")
+        page.get_by_role("link", name="spring-ads").click()
+        expect(page.get_by_role("img", name="Clicks per pull over time")).to_be_visible()
