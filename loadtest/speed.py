@@ -173,7 +173,7 @@ def memory(bench: Bench) -> None:
         "a unit and both rewards": sizes(rewarded=True),
         **{
             f"the same, with {some} of {arms:,} arms eligible": sizes(some_of(arms, some), rewarded=True, arms=arms)
-            for some, arms in ((10, 24), (10, 100), (10, 1000), (100, 1000))
+            for some, arms in ((10, 24), (10, 25), (10, 100), (10, 1000), (100, 1000))
         },
         "both rewards, as an order that is found by its unit": sizes(
             rewarded=True, event_id="order-441100", attribution="last_click"

@@ -96,7 +96,8 @@ def test_nothing_is_projected_before_a_sale_and_a_likely_leader_is_explained(pag
 def test_a_late_winner_among_many_arms_is_found_and_the_view_survives(page, site):
     site.put_experiment("ads", [f"arm {number}" for number in range(120)], policy="uniform", unreported="zero", **SHOP)
     sell(site, "ads", {}, eligible=[f"arm {number}" for number in range(119)])
-    sell(site, "ads", {"arm 119": 400}, count=6, eligible=["arm 119"])
+    winning = [pull.pull_id for pull in site.select_batch("ads", 1000) if pull.arm == "arm 119"]
+    site.feedback_batch(Feedback("long", pull_id, 500) for pull_id in winning)
     visit(page, site, "ads")
     names = card(page, "How each arm").locator("td:first-child")
     expect(names.first).to_have_text("arm 119")
@@ -116,7 +117,7 @@ def test_a_late_winner_among_many_arms_is_found_and_the_view_survives(page, site
     page.locator(".tiles strong").first.select_text()
     site.select("ads")
     expect(page.locator("#updated")).to_contain_text("Paused")
-    assert page.evaluate("getSelection().toString()") == "1,006"
+    assert page.evaluate("getSelection().toString()") == "2,000"
 
 
 def test_one_experiment_s_figures_never_stand_for_another(page, site):

@@ -39,7 +39,7 @@ def test_one_run_has_no_interval_and_an_arm_keeps_its_colour(page, tmp_path):
 
 
 def test_a_replay_s_report_on_a_phone_and_in_print(page, tmp_path):
-    result = replay(generated_log(np.random.default_rng(0), 300, unequal=True), ["uniform"], **COLUMNS)
+    result = replay(generated_log(np.random.default_rng(0), 150, unequal=True), ["uniform"], **COLUMNS)
     page.set_viewport_size({"width": 390, "height": 800})
     opened(page, result, tmp_path)
     expect(page.locator(".lead")).to_contain_text("This log cannot tell")

@@ -8,7 +8,7 @@ import numpy as np
 from .environment import Environment
 from .scenario import Scenario
 
-_TIMES, _VISITORS, _DELAYS = 100, 50, 2_001  # samples
+_TIMES, _VISITORS, _DELAYS = 100, 50, 20_001  # samples
 
 
 class ArmFacts(NamedTuple):
@@ -17,7 +17,7 @@ class ArmFacts(NamedTuple):
     name: str
     short: float | None
     long: float | None
-    median_delay: float | None
+    median_delay: float | None  # to two digits
     best_share: float | None  # of the rounds
 
 
@@ -36,7 +36,7 @@ def describe(world: Environment) -> Description:
     visits = [world.visits(int(first), _VISITORS, rng) for first in np.arange(_TIMES) * world.rounds // _TIMES]
     worth = np.vstack([it.values if it.eligible is None else np.where(it.eligible, it.values, -1) for it in visits])
     shares = (worth == worth.max(axis=1, keepdims=True)).mean(axis=0)
-    delays = [float(np.median(arm.delay.draw(_DELAYS, rng))) for arm in world.arms]
+    delays = [float(f"{np.median(arm.delay.draw(_DELAYS, np.random.default_rng(0))):.2g}") for arm in world.arms]
     facts = zip(
         world.arm_names, world.short_means.tolist(), world.long_means.tolist(), delays, shares.tolist(), strict=True
     )

@@ -66,5 +66,5 @@ def _of_delays(reading: Reading, long: str) -> Iterator[str]:
             f"Rewards that came more than {terms.window:,.10g} {unit} after their pull fall outside the window, "
             f"and do not count. There are {reading.outside_window:,}."
         )
-    elif np.any(reading.log.delay):
+    elif terms.fixed_delay is None and np.any(reading.log.delay):
         yield f"No window was given, so every reward counts. The longest delay is {reading.log.window:,.10g} {unit}."

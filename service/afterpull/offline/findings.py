@@ -147,4 +147,6 @@ def _world(results: Mapping[str, Simulation]) -> TextTable:
         [arm.name, figure(arm.short), figure(arm.long), figure(arm.median_delay), mark(arm.best_share)]
         for arm in (world.arms if world else ())
     ]
-    return TextTable("The arms", ["arm", "mean short reward", "mean long reward", "median delay, rounds", "note"], rows)
+    return TextTable(
+        "The arms", ["arm", "mean short reward", "mean long reward", "typical delay, rounds", "note"], rows
+    )

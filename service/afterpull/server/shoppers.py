@@ -17,13 +17,13 @@ _ADS = {
     "You won't believe this": (0.30, 0.03),
     "20% off today": (0.16, 0.15),
     "Free returns, always": (0.14, 0.50),
-    "New for spring": (0.10, 0.17),
+    "New for spring": (0.11, 0.40),
     "House ad": (0.06, 0.20),
 }
 _ITEMS = {"Kettle": (0.20, 0.2), "Lamp": (0.30, 0.3), "Rug": (0.10, 0.3), "Mug": (0.35, 0.1), "Vase": (0.15, 0.2)}
 _ADDED_BY_A_VISITOR = (0.1, 0.1)
 _SOLD_OUT, _SALES_LEFT = "Free returns, always", 0.1
-_CLICKS_ON_PHONES = {"20% off today": 2.5, "Free returns, always": 0.6}
+_CLICKS_ON_PHONES = {"20% off today": 2.5, "Free returns, always": 0.6, "New for spring": 0.5}
 _SLOTS = (1.0, 0.6, 0.35)
 _VIEWS_PER_DEVICE, _SLATES_PER_BEAT = 40, 3
 _MEDIAN_DELAY, _WINDOW = 3.0, 15.0

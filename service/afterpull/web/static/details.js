@@ -18,7 +18,7 @@ const Details = (() => {
     return card(
       "Who gets which arm",
       rows.length ? table(["Visitors", "Share of all", "Best arm", "Best for"], rows) : caption("So far, the same arm looks best for every kind of visitor."),
-      rows.length > 0 && terms.isMeasured &&
+      gain.upper > 0 && terms.isMeasured &&
         caption(`By the model's estimate, choosing for each visitor gains ${Format.signed(gain.estimate)} in ${terms.objective} per pull`,
           ` (${Format.span(gain, Format.signed)}) over showing '${context.best_single_arm}' to all.`),
       definition.policy !== "thompson" && caption(`The policy ${definition.policy} does not act on this. Only thompson does.`),

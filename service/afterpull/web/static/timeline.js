@@ -2,7 +2,8 @@
 const Timeline = (() => {
   const { caption, card } = Dom;
   const REWARDS_PER_POINT = 25;
-  const DELAY_TICKS = [0.001, 0.01, 0.1, 1, 10, 60, 600, 3600, 21600, 86400, 604800, 2592000, 31536000];
+  const MOST_POINTS = 30;
+  const DELAY_TICKS = [0.001, 0.01, 0.1, 1, 3, 10, 60, 600, 3600, 21600, 86400, 604800, 2592000, 31536000];
 
   // Periods are joined until a point has `least` pulls behind it, or it would show only noise.
   function pointsOf(edges, pulls, rates, isIdle, least) {
@@ -14,7 +15,8 @@ const Timeline = (() => {
       size += pulls[period];
       earned += pulls[period] * rate;
       time += (pulls[period] * (edges[period] + edges[period + 1])) / 2;
-      if (size < least) return;
+      const isCrowded = time / size - line.x.at(-1) < (edges.at(-1) - edges[0]) / MOST_POINTS;
+      if (size < least || (isCrowded && period < rates.length - 1)) return;
       line.x.push(time / size);
       line.y.push(earned / size);
       [size, earned, time] = [0, 0, 0];
