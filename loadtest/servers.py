@@ -56,6 +56,11 @@ class Process:
     def is_up(self) -> bool:
         return True
 
+    def processor_seconds(self) -> float:
+        """Linux only."""
+        user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
     def signal(self, number: int) -> None:
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, number)

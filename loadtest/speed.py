@@ -26,6 +26,7 @@ from .bench import SECONDS, Bench, Fields, Measure, five_features, selects, some
 from .load import KEY, latencies
 
 ROUNDS = 3
+_LATENCY_RUNS = 5
 _PULLS_SIZED = 6_000
 
 Case = Callable[[], AbstractContextManager[Measure]]
@@ -106,12 +107,14 @@ def rates(bench: Bench) -> None:
 
 
 def latency(bench: Bench) -> None:
-    """The later rows each take one cause of waiting away, at the first row's rate."""
+    """At half of each server's top rate. The later rows each take one cause of waiting away."""
 
     def percentiles(server: servers.WebServer, names: list[str], rate: float) -> list[str]:
-        runs = [latencies(server.port, "/select", selects(names), rate, SECONDS) for _ in range(5)]
+        before = server.processor_seconds()
+        runs = [latencies(server.port, "/select", selects(names), rate, SECONDS) for _ in range(_LATENCY_RUNS)]
+        busy = (server.processor_seconds() - before) / (_LATENCY_RUNS * SECONDS)
         found = np.median([np.percentile(run, [50, 99]) for run in runs], axis=0)
-        return [f"{rate:,.0f}", *(f"{1000 * seconds:.1f}" for seconds in found)]
+        return [f"{rate:,.0f}", f"{busy:.0%}", *(f"{1000 * seconds:.1f}" for seconds in found)]
 
     def half_rate(server: servers.WebServer, names: list[str]) -> float:
         return bench.rate(server, "/select", selects(names)) / 2
@@ -123,7 +126,8 @@ def latency(bench: Bench) -> None:
         rows += [["select, if Redis does not sync", *percentiles(bench.service, names, rate)]]
         rows += [["the same under `uniform`, which refits nothing", *percentiles(bench.service, even, rate)]]
         bench.redis.client.config_set("appendfsync", "always")
-    print_table(["route", "requests per second", "p50, ms", "p99, ms"], rows)
+        rows += [["select, at a tenth of its top rate", *percentiles(bench.service, names, rate / 5)]]
+    print_table(["route", "requests per second", "processor busy", "p50, ms", "p99, ms"], rows)
 
 
 def client(bench: Bench) -> None:

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from afterpull.cli import main
-from afterpull.client import Client
+from afterpull.client import Client, Feedback
 from afterpull.offline import replay
 from loadtest import servers
 from tests.harness import afterpull
@@ -145,3 +145,13 @@ def test_an_export_replays_the_same_through_pandas(run, live_service, tmp_path, 
     run("export", ending, "--url", live_service.url, "-o", path := tmp_path / f"pulls.{ending}")
     direct, through = (replay(source, ["uniform"]) for source in (path, read(path)))
     assert (through.rows, through.policies["uniform"].value) == (42, pytest.approx(direct.policies["uniform"].value))
+
+
+def test_status_gives_the_lift_in_the_user_s_units(run, live_service):
+    name, terms = "全角\u3000", {"long_max": 500, "long_label": "revenue", "unreported": "ignore", "pinned": "new"}
+    with Client(live_service.url, timeout=30) as client:
+        client.put_experiment("lift", [name, "new"], holdout={"arm": name, "share": 0.5}, **terms)
+        pulls = client.select_batch("lift", 100)
+        client.feedback_batch(Feedback("long", pull.pull_id, 100 if pull.holdout else 113.1) for pull in pulls)
+    shown = run("status", "lift", "--url", live_service.url)
+    assert f"Lift over '{name}': +13.1 in revenue per pull" in shown and "+13.1%" in shown

@@ -39,6 +39,7 @@ SPELLINGS = {
     "a BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "CR alone": CLEAN.replace("\n", "\r"),
     "a title": 'Report, March\n\n"2" ads\n' + CLEAN,
+    "a Markdown fence": f"```csv\n{CLEAN}```\n",
     "blank rows": CLEAN.replace("\n", "\n\n,,,,\n"),
     "headers in another case": CLEAN.replace("shown at,ad,click", " Shown_At , AD,Click "),
     "spaces": CLEAN.replace(",", " , "),
@@ -122,6 +123,7 @@ def test_seconds_that_look_like_dates_can_be_named_so():
         (CLEAN, "log.jsonl", "utf-8", "Row 1 .* is not one JSON object"),
         ('{"ad": "Café", "click": NaN}', "log.jsonl", "utf-8", "JSON has no NaN or Infinity. Write null"),
         ('[{"ad": "Café", "click": NaN}]', "log.json", "utf-8", "JSON has no NaN"),
+        ('{"ad": "a"}\r{"ad": "b"}\r', "log.jsonl", "utf-8", "end in CR alone"),
         (CLEAN, "log.xlsx", "utf-16", "is a workbook"),
         (CLEAN, "log.csv.gz", "utf-8", "Cannot unpack"),
         (CLEAN.replace(",", " "), "log.txt", "utf-8", "its separator"),
@@ -165,7 +167,7 @@ def test_a_date_without_a_clock_may_be_the_pull_s_own_day_but_not_the_day_before
         arms_in(saved(tmp_path, CLEAN.replace("03-03 13:30:00", "03-02")))
 
 
-@pytest.mark.parametrize("other", ["Red ad", "red  ad", "red\u00a0ad", "red ad\u200b", "r\u0435d ad"])
+@pytest.mark.parametrize("other", ["Red ad", "red  ad", "red\u00a0ad", "red ad\u200b", "red ad\0", "r\u0435d ad"])
 def test_names_that_look_alike_draw_a_warning(other):
     warnings = replay({"ad": ["red ad", other], "sale": [1, 0]}, [], arm="ad", long="sale").warnings
     assert any("look alike" in warning and ascii(other) in warning for warning in warnings)

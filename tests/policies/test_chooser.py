@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from afterpull.offline.simulating import environment_of
 from afterpull_policies.algorithms.catalog import POLICIES
 from afterpull_policies.algorithms.policy import State
-from afterpull_policies.choosing.chooser import Chooser
+from afterpull_policies.choosing.chooser import Chooser, Progress
 from afterpull_policies.choosing.decision import Decision
 from afterpull_policies.choosing.sweep import Sweep
 from afterpull_policies.offline.calendar import Calendar
@@ -54,3 +54,11 @@ def test_the_calendar_hands_each_event_over_when_it_is_due(steps):
         step += leap
         assert sorted(calendar.pop(step)[0]) == sorted(due for due in waiting if due <= step)
         waiting = [due for due in waiting if due > step]
+
+
+@pytest.mark.parametrize(("hurried", "growth"), [(False, 0.02), (True, 0.12)])
+def test_an_assessment_serves_until_the_pulls_have_grown_by(hurried, growth):
+    chooser = Chooser(POLICIES["uniform"], State.initial(1, 2), np.random.default_rng(0))
+    chooser.observe(evidence(served=[5000, 5000], pulls=[5000, 5000]))
+    limit = 10_000 * (1 + growth)
+    assert [chooser.is_stale(Progress(limit + more, 0, 0), 1, hurried=hurried) for more in (-2, 1)] == [False, True]

@@ -33,7 +33,7 @@ def plain(name: str) -> str:
 
 def as_seen(name: str) -> str:
     """Equal for names that differ only in case, spacing, or characters that cannot be seen."""
-    visible = (letter for letter in unicodedata.normalize("NFKC", name) if unicodedata.category(letter) != "Cf")
+    visible = (letter for letter in unicodedata.normalize("NFKC", name) if letter.isprintable() or letter.isspace())
     return " ".join("".join(visible).casefold().split())
 
 

@@ -181,7 +181,9 @@ def _require_valid(frame: pl.DataFrame, table: Table, terms: Terms) -> None:
     for role in table.names:
         cell = pl.col(role)
         if role in ("arm", "propensity", "time"):
-            checks.append((role, cell.is_null(), f"should hold the pull's {role}"))
+            checks.append(
+                (role, cell.is_null(), f"should hold the pull's {role}. Remove any row of totals or of units")
+            )
         if role in _TIMES:
             checks.append((role, cell.is_infinite(), "is not a time like the column's first. See --time-format"))
         elif role not in _NAMES and not _is_context(role):

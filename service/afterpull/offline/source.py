@@ -123,6 +123,7 @@ def _delimited(path: Path, names: Mapping[str, str]) -> pl.LazyFrame:
         missing_columns="insert",
         truncate_ragged_lines=True,
         raise_if_empty=False,
+        comment_prefix="```",  # the end of a table that was pasted from a chat, or it would pass for an arm
         glob=False,
     )
     return frame.select(**{role: str(at) for role, at in found_at.items()}).with_row_index(ROW, number + 2)
@@ -149,6 +150,8 @@ def _json_lines(path: Path, names: Mapping[str, str]) -> pl.LazyFrame:
 def _json_keys(path: Path) -> Iterator[Collection[str]]:
     with _text(path) as file:
         for number, line in enumerate(file, 1):
+            if line.endswith("\r"):
+                raise InputError(f"The lines of {path} end in CR alone. Save it with LF or CRLF line endings.")
             try:
                 yield orjson.loads(line.strip() or "{}").keys()
             except (orjson.JSONDecodeError, AttributeError) as error:
