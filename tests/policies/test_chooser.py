@@ -13,6 +13,7 @@ from afterpull_policies.choosing.decision import Decision
 from afterpull_policies.choosing.sweep import Sweep
 from afterpull_policies.offline.calendar import Calendar
 from afterpull_policies.offline.simulate import Simulator
+from tests.harness import evidence
 
 
 @pytest.fixture(scope="module")

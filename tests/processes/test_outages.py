@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from afterpull.client import Client
+from afterpull.storage.keys import address_of, cluster_slot, shard_space, space_of
 from loadtest import servers
 from loadtest.wire import Wire
 from tests.processes.test_topologies import is_master, slot_of
@@ -81,3 +82,32 @@ def test_a_redis_that_restarts_empty_gets_its_configured_experiments_again(tmp_p
         redis.start()
         servers.wait_until(lambda: selects(service), "the experiment", RESUMES_WITHIN)
         assert redis.client.get("afterpull:format") == b"2" and "lost its data" in service.log.read_text()
+
+
+@pytest.mark.parametrize("down", [0, 1], ids=["the home", "another shard"])
+def test_shards_spread_over_a_cluster_and_outlive_a_silent_node(tmp_path, down):
+    with (
+        servers.cluster(tmp_path, "cluster-require-full-coverage no\n") as nodes,
+        servers.Service(tmp_path, "redis+cluster://" + ",".join(f"127.0.0.1:{it.port}" for it in nodes[:3])) as service,
+        httpx.Client(base_url=service.url, timeout=30) as http,
+    ):
+
+        def select(request_id, count=1):
+            return http.post("/select/batch", json={"experiment": "ads", "request_id": request_id, "count": count})
+
+        def node_of(shard):
+            return cluster_slot(shard_space(space_of("ads"), shard)) * 3 // 16384
+
+        http.put("/experiments/ads", json={"arms": ["a", "b"], "shards": 3}).raise_for_status()
+        shards = {str(key): address_of(select(str(key), 50).json()["pulls"][0]["pull_id"]).shard for key in range(300)}
+        sizes = [sum(map(node.client.memory_usage, node.client.keys("*}:p:*"))) for node in nodes[:3]]
+        assert max(sizes) < 0.45 * sum(sizes)
+
+        nodes[3 + node_of(down)].kill()
+        nodes[node_of(down)].signal(signal.SIGSTOP)
+        elsewhere, answers, end = [key for key, shard in shards.items() if shard != down], [], time.monotonic() + 15
+        while time.monotonic() < end:
+            answers.append(select(elsewhere[len(answers) % len(elsewhere)], 50).status_code)
+            answers.append(http.post("/select", json={"experiment": "ads"}).status_code)
+        assert answers.count(503) <= 1  # the first select that may go to any shard can meet the silent one
+        assert http.get("/experiments/ads/stats").status_code == 503

@@ -43,10 +43,11 @@ class Outage:
         return guarded
 
 
-@pytest.mark.parametrize("name", ["ads", "home", "checkout-button"])
-def test_twelve_shards_lie_evenly_on_three_nodes(name):
-    nodes = Counter(cluster_slot(shard_space(space_of(name), shard)) * 3 // 16_384 for shard in range(12))
-    assert max(nodes.values()) <= 5
+@pytest.mark.parametrize(("shards", "masters", "most"), [(3, 3, 1), (12, 3, 4), (16, 3, 6), (16, 4, 6), (20, 5, 6)])
+def test_shards_lie_evenly_on_a_cluster_whatever_the_name(shards, masters, most):
+    for name in ["ads", "home", "checkout-button", *map(str, range(10))]:
+        slots = (cluster_slot(shard_space(space_of(name), shard)) for shard in range(shards))
+        assert max(Counter(slot * masters // 16_384 for slot in slots).values()) <= most
 
 
 @real_stores

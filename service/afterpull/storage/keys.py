@@ -48,8 +48,8 @@ SECRET_LENGTH = 12
 _STRAYS_SPAN_MS = 10_000
 _PULL_ID = re.compile(r"([0-9a-f]{12})([0-9a-f]{16})([A-Za-z0-9_-]{12})(0[1-9a-f]|[1-3][0-9a-f])?")
 _CLUSTER_SLOTS = 16_384
-_SLOT_TOLERANCE = 32
-_SHARD_BITS = 6
+_SLOT_TOLERANCE = 8
+_SHARD_DIGITS = 4  # in base 3
 
 
 class Address(NamedTuple):
@@ -76,14 +76,14 @@ def space_of(name: str) -> str:
 
 @lru_cache(maxsize=4_096)
 def shard_space(home: str, shard: int) -> str:
-    """Named so that its slot in a Redis Cluster halves the widest gap between those of the shards before it.
+    """Named so that the shards' slots in a Redis Cluster lie evenly apart: first by thirds, then ninths, and so on.
 
-    Random slots would often put half of an experiment on one of three nodes.
+    Random slots would often put two of three shards on one of three nodes, which is what most clusters have.
     """
     if not shard:
         return home
-    turn = int(f"{shard:0{_SHARD_BITS}b}"[::-1], 2) * _CLUSTER_SLOTS >> _SHARD_BITS
-    wanted = cluster_slot(home) + turn
+    turn = sum(shard // 3**digit % 3 / 3 ** (digit + 1) for digit in range(_SHARD_DIGITS))
+    wanted = cluster_slot(home) + round(turn * _CLUSTER_SLOTS)
     names = (f"{home}.{shard}.{number}" for number in count())
     return next(name for name in names if (cluster_slot(name) - wanted) % _CLUSTER_SLOTS < _SLOT_TOLERANCE)
 

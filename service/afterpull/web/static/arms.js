@@ -10,9 +10,16 @@ const Arms = (() => {
     const cell = (arm) => {
       const interval = intervalOf(arm);
       if (!interval || interval.upper === null) return faint("none yet");
-      const words = interval.estimate === null ? [faint("none yet"), html("small", {}, `at most ${figure(interval.upper)}`)]
-        : [figure(interval.estimate), html("small", {}, span(interval))];
-      return html("div", { class: "measure" }, html("span", {}, words), Charts.interval(interval, reach, colours.get(arm.name) ?? Charts.OTHER));
+      const words =
+        interval.estimate === null
+          ? [faint("none yet"), html("small", {}, `at most ${figure(interval.upper)}`)]
+          : [figure(interval.estimate), html("small", {}, span(interval))];
+      return html(
+        "div",
+        { class: "measure" },
+        html("span", {}, words),
+        Charts.interval(interval, reach, colours.get(arm.name) ?? Charts.OTHER),
+      );
     };
     return { key, text, cell, rank: (arm) => intervalOf(arm)?.estimate ?? -1 };
   }
@@ -33,9 +40,11 @@ const Arms = (() => {
     return [
       { key: "name", text: "Arm", cell: name },
       { key: "pulls", text: "Pulls", cell: (arm) => Format.count(arm.pulls), rank: (arm) => arm.pulls },
-      terms.posted("short") > 0 && measure("short", `${capital(terms.short)} per pull`, arms, colours, (arm) => arm.current.short),
+      terms.posted("short") > 0 &&
+        measure("short", `${capital(terms.short)} per pull`, arms, colours, (arm) => arm.current.short),
       measure("long", `${capital(terms.long)} per pull`, arms, colours, (arm) => long(arm) || null),
-      terms.formula && measure("score", "Score per pull", arms, colours, (arm) => (terms.isMeasured ? inUnits(arm.current) : null)),
+      terms.formula &&
+        measure("score", "Score per pull", arms, colours, (arm) => (terms.isMeasured ? inUnits(arm.current) : null)),
       {
         key: "best",
         text: "Chance best",
@@ -48,7 +57,9 @@ const Arms = (() => {
   function of(definition, stats, terms, colours) {
     const [columns, { sort, reversed, search }] = [columnsOf(definition, stats, terms, colours), View.current()];
     const by = columns.find((column) => column.key === sort) ?? columns.at(-1);
-    const ranked = terms.arms.toSorted((a, b) => (by.rank && (by.rank(b) - by.rank(a) || b.pulls - a.pulls)) || Format.byName(a.name, b.name));
+    const ranked = terms.arms.toSorted(
+      (a, b) => (by.rank && (by.rank(b) - by.rank(a) || b.pulls - a.pulls)) || Format.byName(a.name, b.name),
+    );
     const { shown, pager } = View.paged(reversed ? ranked.reverse() : ranked, "arms");
     const heads = columns.map((column) => ({
       text: column.text,
@@ -58,10 +69,15 @@ const Arms = (() => {
     return Dom.card(
       "How each arm does now",
       (ranked.length > Charts.COLOURS.length || search) && View.search("Search arms"),
-      Dom.table(heads, shown.map((arm) => columns.map((column) => column.cell(arm)))),
+      Dom.table(
+        heads,
+        shown.map((arm) => columns.map((column) => column.cell(arm))),
+      ),
       pager,
       Dom.caption(
-        terms.formula ? `The score decides the winner. It is ${terms.formula}. ` : `The winner is decided by ${terms.long}. `,
+        terms.formula
+          ? `The score decides the winner. It is ${terms.formula}. `
+          : `The winner is decided by ${terms.long}. `,
         "Each figure is an estimate for today with its 95% interval, as if all arms had the same visitors, and it allows for",
         " rewards that are still to come. An arrow marks an interval that runs past its bar.",
       ),

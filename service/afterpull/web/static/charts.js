@@ -1,19 +1,40 @@
 // Small SVG charts for the dashboard and the reports. Each is drawn at its real width, so its text keeps its size.
 const Charts = (() => {
   const { html, svg } = Dom;
-  const COLOURS = ["#e8743b", "#4c8bf5", "#19a979", "#945ecf", "#d9a400", "#13a4b4", "#ed4a7b", "#8c6d4f", "#7cb518", "#5560b0"];
+  const COLOURS = [
+    "#e8743b",
+    "#4c8bf5",
+    "#19a979",
+    "#945ecf",
+    "#d9a400",
+    "#13a4b4",
+    "#ed4a7b",
+    "#8c6d4f",
+    "#7cb518",
+    "#5560b0",
+  ];
   const OTHER = "#98a1b0";
   const MARGIN = { left: 52, right: 24, top: 10, bottom: 38 };
   const HEIGHT = 230;
   const TICK_PIXELS = 90;
   const THINNEST_BAR = 2;
   const [SECOND, MINUTE, HOUR, DAY] = [1e3, 60e3, 3600e3, 86400e3];
-  const TIME_STEPS = [[SECOND, 1, 5, 15, 30], [MINUTE, 1, 2, 5, 15, 30], [HOUR, 1, 3, 6, 12], [DAY, 1, 2, 7, 14, 30, 90, 365]]
-    .flatMap(([unit, ...times]) => times.map((factor) => unit * factor));
+  const TIME_STEPS = [
+    [SECOND, 1, 5, 15, 30],
+    [MINUTE, 1, 2, 5, 15, 30],
+    [HOUR, 1, 3, 6, 12],
+    [DAY, 1, 2, 7, 14, 30, 90, 365],
+  ].flatMap(([unit, ...times]) => times.map((factor) => unit * factor));
 
   const sum = (values) => values.reduce((total, value) => total + value, 0);
-  const swatch = (fill) => svg("svg", { class: "swatch", viewBox: "0 0 10 10" }, svg("rect", { width: 10, height: 10, rx: 3, fill }));
-  const legend = (series) => html("div", { class: "legend" }, series.map((one) => html("span", {}, swatch(one.colour), one.name)));
+  const swatch = (fill) =>
+    svg("svg", { class: "swatch", viewBox: "0 0 10 10" }, svg("rect", { width: 10, height: 10, rx: 3, fill }));
+  const legend = (series) =>
+    html(
+      "div",
+      { class: "legend" },
+      series.map((one) => html("span", {}, swatch(one.colour), one.name)),
+    );
 
   // The inner width of a card that has the page's width, or shares it with another as `.grid` lets it.
   function widthOf(columns) {
@@ -45,7 +66,12 @@ const Charts = (() => {
     const offset = (time) => new Date(time).getTimezoneOffset() * MINUTE;
     const ticks = multiples(step, low - offset(low), high - offset(high)).map((local) => local + offset(local));
     const [first, last] = [low, high].map((time) => new Date(time).toLocaleDateString([], { dateStyle: "medium" }));
-    const clock = step < DAY && { hour: "2-digit", minute: "2-digit", second: step < MINUTE ? "2-digit" : undefined, hourCycle: "h23" };
+    const clock = step < DAY && {
+      hour: "2-digit",
+      minute: "2-digit",
+      second: step < MINUTE ? "2-digit" : undefined,
+      hourCycle: "h23",
+    };
     const day = first !== last && { month: "short", day: "numeric", year: step > 30 * DAY ? "2-digit" : undefined };
     const { format } = new Intl.DateTimeFormat([], { ...day, ...clock });
     return { low, high, ticks, format, label: first === last ? first : `${first} to ${last}` };
@@ -68,7 +94,9 @@ const Charts = (() => {
         svg("line", { class: "rule", x1: MARGIN.left, x2: width - MARGIN.right, y1: up(tick), y2: up(tick) }),
         label(y.format(tick), MARGIN.left - 6, up(tick) + 4, "end"),
       ]),
-      (x.ticks ?? roundTicks(x, width / TICK_PIXELS)).map((tick) => label(x.format(tick), across(tick), HEIGHT - MARGIN.bottom + 16)),
+      (x.ticks ?? roundTicks(x, width / TICK_PIXELS)).map((tick) =>
+        label(x.format(tick), across(tick), HEIGHT - MARGIN.bottom + 16),
+      ),
       label(x.label, (width + MARGIN.left) / 2, HEIGHT - 4),
       draw(across, (value) => up(Math.max(y.low, Math.min(value, y.high)))),
     );
@@ -79,12 +107,23 @@ const Charts = (() => {
     const chart = frame(title, x, y, width, (across, up) =>
       series.map((one) => {
         const points = (values) => values.map((value, at) => `${across(one.x[at]).toFixed(1)},${up(value).toFixed(1)}`);
-        const path = points(one.y).map((point, at) => (at && !one.breaks?.has(at) ? "L" : "M") + point).join("");
+        const path = points(one.y)
+          .map((point, at) => (at && !one.breaks?.has(at) ? "L" : "M") + point)
+          .join("");
         const dot = (value, at) =>
-          svg("circle", { cx: across(one.x[at]), cy: up(value), r: 2.5, fill: one.colour }, svg("title", {}, `${one.name}: ${y.format(value)}`));
+          svg(
+            "circle",
+            { cx: across(one.x[at]), cy: up(value), r: 2.5, fill: one.colour },
+            svg("title", {}, `${one.name}: ${y.format(value)}`),
+          );
         const stroke = { fill: "none", stroke: one.colour, "stroke-width": 2, "stroke-dasharray": one.dashed && "6 4" };
         return [
-          one.lower && svg("polygon", { points: [...points(one.upper), ...points(one.lower).reverse()].join(" "), fill: one.colour, opacity: 0.16 }),
+          one.lower &&
+            svg("polygon", {
+              points: [...points(one.upper), ...points(one.lower).reverse()].join(" "),
+              fill: one.colour,
+              opacity: 0.16,
+            }),
           svg("path", { d: path, ...stroke }, svg("title", {}, one.name)),
           one.dotted && one.y.map(dot),
         ];
@@ -97,7 +136,11 @@ const Charts = (() => {
   // colour are drawn as one. A period without any amount stays blank.
   function shares(title, edges, arms, x, width) {
     const totalsOf = (some) => edges.slice(1).map((_, period) => sum(some.map((arm) => arm.amounts[period])));
-    const [series, rest, totals] = [arms.filter((arm) => arm.colour), arms.filter((arm) => !arm.colour), totalsOf(arms)];
+    const [series, rest, totals] = [
+      arms.filter((arm) => arm.colour),
+      arms.filter((arm) => !arm.colour),
+      totalsOf(arms),
+    ];
     if (rest.length) series.push({ name: `${Format.count(rest.length)} more`, amounts: totalsOf(rest), colour: OTHER });
     const levels = totals.map(() => 0);
     const chart = frame(title, x, { low: 0, high: 1, format: Format.percent }, width, (across, up) =>

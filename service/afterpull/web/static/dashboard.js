@@ -13,10 +13,16 @@
 
   async function get(path) {
     const key = sessionStorage.getItem("key");
-    const response = await fetch(path, { headers: key ? { authorization: `Bearer ${key}` } : {}, signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const response = await fetch(path, {
+      headers: key ? { authorization: `Bearer ${key}` } : {},
+      signal: AbortSignal.timeout(TIMEOUT_MS),
+    });
     if (response.ok) return response.json();
     const problem = await response.json().catch(() => ({}));
-    throw Object.assign(new Error(response.statusText), { status: response.status, kind: problem.type?.split(":").at(-1) });
+    throw Object.assign(new Error(response.statusText), {
+      status: response.status,
+      kind: problem.type?.split(":").at(-1),
+    });
   }
 
   const pathOf = (name) => `experiments/${encodeURIComponent(name)}`;
@@ -35,7 +41,9 @@
     const missing = { missing: true };
     if (name.startsWith(".")) return missing; // no name does, and a browser would read ".." as part of the path
     try {
-      const [definition, stats, history, { changes }] = await Promise.all(["", "/stats", "/history", "/changes"].map((end) => get(pathOf(name) + end)));
+      const [definition, stats, history, { changes }] = await Promise.all(
+        ["", "/stats", "/history", "/changes"].map((end) => get(pathOf(name) + end)),
+      );
       return { definition, stats, history, changes };
     } catch (error) {
       if (["unknown_experiment", "invalid"].includes(error.kind)) return missing;
@@ -44,11 +52,21 @@
   }
 
   function experimentPage(name, { missing, definition, stats, history, changes }) {
-    if (missing) return [card("No such experiment", `There is no experiment called '${name}'. It may have been deleted, or the address may be mistyped.`)];
+    if (missing)
+      return [
+        card(
+          "No such experiment",
+          `There is no experiment called '${name}'. It may have been deleted, or the address may be mistyped.`,
+        ),
+      ];
     const terms = termsOf(definition, stats);
     const weight = (arm) => (arm === terms.leader || arm.name === stats.verdict.winner ? Number.MAX_VALUE : arm.pulls);
-    const byImportance = terms.arms.length > Charts.COLOURS.length ? terms.arms.toSorted((a, b) => weight(b) - weight(a)) : terms.arms;
-    colours = Charts.palette(byImportance.map((arm) => arm.name), colours);
+    const byImportance =
+      terms.arms.length > Charts.COLOURS.length ? terms.arms.toSorted((a, b) => weight(b) - weight(a)) : terms.arms;
+    colours = Charts.palette(
+      byImportance.map((arm) => arm.name),
+      colours,
+    );
     return [
       caption(definition.description && `${definition.description} · `, `Policy: ${definition.policy}`),
       ...Summary.of(definition, stats, terms),
@@ -68,12 +86,16 @@
   function showTrouble(error) {
     const hasKey = Boolean(sessionStorage.getItem("key"));
     const isLocked = error.status === 401 || (error.status === 403 && hasKey);
-    const refusal = error.status === 401 ? "That key was refused. Check that all of it was pasted." : "That key may not read figures. Ask for a reader key.";
+    const refusal =
+      error.status === 401
+        ? "That key was refused. Check that all of it was pasted."
+        : "That key may not read figures. Ask for a reader key.";
     const causes = {
       403: "The service has no keys, so it shows its figures only at a localhost address.",
       503: "The service cannot reach its data right now.",
     };
-    const cause = causes[error.status] ?? (error.status ? "The service failed to answer." : "The service cannot be reached.");
+    const cause =
+      causes[error.status] ?? (error.status ? "The service failed to answer." : "The service cannot be reached.");
     const age = shown.time ? ` The figures below are from ${Format.moment(shown.time)}.` : "";
     part("login").hidden = !isLocked;
     part("error").hidden = isLocked && !hasKey;
@@ -132,7 +154,9 @@
     follow();
   }
 
-  part("page").addEventListener("input", ({ target }) => changeView(View.address({ ...View.current(), search: target.value, page: null })));
+  part("page").addEventListener("input", ({ target }) =>
+    changeView(View.address({ ...View.current(), search: target.value, page: null })),
+  );
   part("page").addEventListener("click", (event) => {
     const link = event.target.closest("a[data-in-place]");
     if (!link || event.ctrlKey || event.metaKey) return;
@@ -141,7 +165,12 @@
   });
   part("login").addEventListener("submit", (event) => {
     event.preventDefault();
-    sessionStorage.setItem("key", part("key").value.trim().replace(/[^ -~]/g, "?"));
+    sessionStorage.setItem(
+      "key",
+      part("key")
+        .value.trim()
+        .replace(/[^ -~]/g, "?"),
+    );
     refresh();
   });
   // The browser would restore the scroll position before there is anything to scroll.

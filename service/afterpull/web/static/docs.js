@@ -14,19 +14,26 @@ fetch("openapi.json")
   .then((response) => response.json())
   .then((spec) => {
     // Only this page is regrouped: generated clients take their names from the document's own tags.
-    FIRST_STEPS.forEach(([path, method], step) => Object.assign(spec.paths[path][method], { tags: [START.name], "x-step": step }));
+    FIRST_STEPS.forEach(([path, method], step) =>
+      Object.assign(spec.paths[path][method], { tags: [START.name], "x-step": step }),
+    );
     spec.paths["/experiments/{name}"].delete.tags = [CLEAN_UP.name];
     const stepOf = (route) => route.getIn(["operation", "x-step"], 0);
     const examplePullId = spec.components.schemas.Short.examples[0].pull_id;
     let latestPullId = examplePullId;
     SwaggerUIBundle({
-      spec: { ...spec, tags: [START, ...spec.tags, CLEAN_UP], servers: [{ url: new URL(".", location).href.replace(/\/$/, "") }] },
+      spec: {
+        ...spec,
+        tags: [START, ...spec.tags, CLEAN_UP],
+        servers: [{ url: new URL(".", location).href.replace(/\/$/, "") }],
+      },
       dom_id: "#routes",
       validatorUrl: null,
       tryItOutEnabled: true,
       defaultModelsExpandDepth: 0,
       operationsSorter: (one, other) => stepOf(one) - stepOf(other),
-      requestInterceptor: (request) => Object.assign(request, { body: request.body?.replaceAll(examplePullId, latestPullId) }),
+      requestInterceptor: (request) =>
+        Object.assign(request, { body: request.body?.replaceAll(examplePullId, latestPullId) }),
       responseInterceptor: (response) => {
         if (response.url.includes("/select")) latestPullId = response.text.match(PULL_ID)?.[1] ?? latestPullId;
         return response;

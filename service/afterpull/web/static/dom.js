@@ -17,7 +17,12 @@ const Dom = (() => {
   // A head is its text, or {text, content, sort}. On a phone each row becomes a block, with a label on each cell.
   function table(heads, rows) {
     const head = (it) => html("th", { "aria-sort": it.sort }, it.content ?? it);
-    const row = (cells) => html("tr", {}, cells.map((cell, at) => html("td", { "data-label": heads[at].text ?? heads[at] }, cell)));
+    const row = (cells) =>
+      html(
+        "tr",
+        {},
+        cells.map((cell, at) => html("td", { "data-label": heads[at].text ?? heads[at] }, cell)),
+      );
     return html("table", { class: "stacks" }, html("tr", {}, heads.map(head)), rows.map(row));
   }
 
@@ -27,15 +32,17 @@ const Dom = (() => {
       const old = parent.childNodes[at];
       if (!old) parent.append(next);
       else if (old.nodeName !== next.nodeName || old.id !== next.id) old.replaceWith(next);
-      else if (old.nodeType === Node.TEXT_NODE) old.data === next.data || (old.data = next.data);
-      else {
-        for (const { name } of [...old.attributes]) if (!next.hasAttribute(name)) old.removeAttribute(name);
-        for (const { name, value } of next.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-        if (old instanceof HTMLInputElement && old !== document.activeElement) old.value = next.value;
-        update(old, [...next.childNodes]);
-      }
+      else if (old instanceof Element) updateElement(old, next);
+      else if (old.data !== next.data) old.data = next.data;
     });
     while (parent.childNodes.length > children.length) parent.lastChild.remove();
+  }
+
+  function updateElement(old, next) {
+    for (const { name } of [...old.attributes]) if (!next.hasAttribute(name)) old.removeAttribute(name);
+    for (const { name, value } of next.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+    if (old instanceof HTMLInputElement && old !== document.activeElement) old.value = next.value;
+    update(old, [...next.childNodes]);
   }
 
   return { badge, caption, card, faint, html, svg, table, update };

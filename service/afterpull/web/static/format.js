@@ -1,6 +1,12 @@
 // Numbers, times and names as people read them.
 const Format = (() => {
-  const UNITS = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"], [0.001, "ms"]];
+  const UNITS = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+    [1, "s"],
+    [0.001, "ms"],
+  ];
   const SERVICE_TIME = /(?<=about )\d{4}-\d\d-\d\dT[\d:.]+Z/g;
 
   const count = (value) => value.toLocaleString("en");
@@ -23,5 +29,19 @@ const Format = (() => {
     return `${figure(Number((seconds / size).toPrecision(2)))} ${unit}`;
   }
 
-  return { byName, capital, chance, compact, count, duration, figure, moment, percent, signed, signedPercent, span, withLocalTimes };
+  return {
+    byName,
+    capital,
+    chance,
+    compact,
+    count,
+    duration,
+    figure,
+    moment,
+    percent,
+    signed,
+    signedPercent,
+    span,
+    withLocalTimes,
+  };
 })();

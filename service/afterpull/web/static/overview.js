@@ -16,26 +16,42 @@ const Overview = (() => {
   function standing(definition, stats, terms) {
     const pinned = definition.pinned !== null && html("div", {}, badge("pinned"), definition.pinned);
     if (stats.verdict.winner !== null) return [badge("winner", "good"), stats.verdict.winner, pinned];
-    return [terms.leader ? [badge("ahead so far"), terms.leader.name] : faint(stats.pulls ? "Too early to say" : "No traffic yet"), pinned];
+    return [
+      terms.leader
+        ? [badge("ahead so far"), terms.leader.name]
+        : faint(stats.pulls ? "Too early to say" : "No traffic yet"),
+      pinned,
+    ];
   }
 
   function lift(stats, terms) {
     if (!terms.hasLift) return faint(stats.holdout ? "Too early to say" : "No holdout");
-    const size = terms.relativeLift === null ? Format.signed(terms.inUnits(stats.holdout.lift).estimate) : Format.signedPercent(terms.relativeLift);
+    const size =
+      terms.relativeLift === null
+        ? Format.signed(terms.inUnits(stats.holdout.lift).estimate)
+        : Format.signedPercent(terms.relativeLift);
     return [`${size} ${terms.objective}`, !terms.isLiftClear && html("div", {}, faint("could be chance"))];
   }
 
   // `stats` is undefined while it loads, and null if it could not be loaded.
   function row(definition, stats) {
-    const name = [html("a", { href: View.address({ experiment: definition.name }) }, definition.name), html("div", {}, faint(definition.description))];
-    if (!stats) return [name, faint(stats === null ? "Its figures cannot be loaded right now." : "Loading…"), "", "", ""];
+    const name = [
+      html("a", { href: View.address({ experiment: definition.name }) }, definition.name),
+      html("div", {}, faint(definition.description)),
+    ];
+    if (!stats)
+      return [name, faint(stats === null ? "Its figures cannot be loaded right now." : "Loading…"), "", "", ""];
     const terms = termsOf(definition, stats);
     const titles = new Set(stats.warnings.map((warning) => Summary.titleOf(warning, terms)));
     const health = titles.size ? [...titles].map((title) => html("div", {}, badge(title, "warn"))) : faint("None");
     return [name, standing(definition, stats, terms), lift(stats, terms), Format.count(stats.pulls), health];
   }
 
-  const page = (definitions) => View.paged([...definitions].sort((a, b) => Format.byName(a.name, b.name)), "experiments");
+  const page = (definitions) =>
+    View.paged(
+      [...definitions].sort((a, b) => Format.byName(a.name, b.name)),
+      "experiments",
+    );
 
   function of({ definitions, stats }) {
     if (!definitions.length) return [nothingYet()];
@@ -45,9 +61,15 @@ const Overview = (() => {
       Dom.card(
         "Experiments",
         (definitions.length > View.PAGE_ROWS || View.current().search) && View.search("Search experiments"),
-        html("div", { class: "wordy" }, Dom.table(["Experiment", "Standing", "Lift over the holdout", "Pulls", "Warnings"], rows)),
+        html(
+          "div",
+          { class: "wordy" },
+          Dom.table(["Experiment", "Standing", "Lift over the holdout", "Pulls", "Warnings"], rows),
+        ),
         pager,
-        Dom.caption("A pull is one showing of an arm, such as an ad. A holdout is a group of visitors who always get the same arm, for comparison."),
+        Dom.caption(
+          "A pull is one showing of an arm, such as an ad. A holdout is a group of visitors who always get the same arm, for comparison.",
+        ),
       ),
     ];
   }

@@ -9,7 +9,13 @@
     if (baseline) series.push({ ...baseline, colour: Charts.OTHER, dashed: true });
     // A log's first means are wild, and would flatten all that follows. So its curves start a little later.
     const later = (values) => values?.slice(baseline ? Math.floor(values.length / 20) : 0);
-    const shown = series.map((one) => ({ ...one, x: later(one.x), y: later(one.y), lower: later(one.lower), upper: later(one.upper) }));
+    const shown = series.map((one) => ({
+      ...one,
+      x: later(one.x),
+      y: later(one.y),
+      lower: later(one.lower),
+      upper: later(one.upper),
+    }));
     const high = Math.max(...shown.flatMap((one) => one.upper ?? one.y));
     return card(title, Charts.lines(title, shown, axis(), { low: 0, high, format: Format.compact }, Charts.widthOf(1)));
   }
@@ -20,11 +26,15 @@
     return policies.map((policy) => {
       const heading = `What ${policy.name} chose`;
       const series = arms.map((name, arm) => ({ name, colour: colours.get(arm), amounts: policy.shares[arm] }));
-      return card(heading, Charts.shares(heading, [0, ...policy.x], series, axis(), Charts.widthOf(Math.min(policies.length, 2))));
+      return card(
+        heading,
+        Charts.shares(heading, [0, ...policy.x], series, axis(), Charts.widthOf(Math.min(policies.length, 2))),
+      );
     });
   }
 
-  const draw = () => Dom.update(document.getElementById("charts"), [curves(), html("div", { id: "shares", class: "grid" }, shares())]);
+  const draw = () =>
+    Dom.update(document.getElementById("charts"), [curves(), html("div", { id: "shares", class: "grid" }, shares())]);
   if (policies.length) {
     draw();
     addEventListener("resize", draw);

@@ -4,8 +4,10 @@ const Summary = (() => {
   const { count, figure, signed, span } = Format;
   const LIKELY = 0.8;
 
-  const note = (tone, title, text, id) => html("p", { id, class: `note ${tone}` }, html("strong", {}, title), " ", text);
-  const tile = (label, value, detail) => html("div", { class: "card" }, faint(label), html("strong", {}, value), faint(detail));
+  const note = (tone, title, text, id) =>
+    html("p", { id, class: `note ${tone}` }, html("strong", {}, title), " ", text);
+  const tile = (label, value, detail) =>
+    html("div", { class: "card" }, faint(label), html("strong", {}, value), faint(detail));
 
   function titleOf({ code }, { short }) {
     const titles = {
@@ -24,22 +26,32 @@ const Summary = (() => {
 
   function verdict({ verdict: { winner, reason } }, { leader }) {
     if (winner !== null) return note("good", `Winner: ${winner}.`, Format.withLocalTimes(reason), "verdict");
-    const why = leader?.probability_best >= LIKELY &&
+    const why =
+      leader?.probability_best >= LIKELY &&
       ` The model's chance that '${leader.name}' is best (${Format.chance(leader.probability_best)}) steers the traffic, and` +
-      " leans on forecasts. A winner is named only on rewards that have really come, by a stricter test.";
+        " leans on forecasts. A winner is named only on rewards that have really come, by a stricter test.";
     return note("", "No winner yet.", [reason, why], "verdict");
   }
 
   function holdout({ holdout: sides }, terms) {
     if (!sides) return tile("Lift", "–", "Without a holdout there is nothing to compare with.");
-    if (!terms.hasLift) return tile(`Lift over ${sides.arm}`, "–", `It needs pulls on both sides, and some ${terms.long}.`);
+    if (!terms.hasLift)
+      return tile(`Lift over ${sides.arm}`, "–", `It needs pulls on both sides, and some ${terms.long}.`);
     const [control, treated, lift] = [sides.control, sides.treated, sides.lift].map(terms.inUnits);
     const relative = terms.relativeLift === null ? "" : ` (${Format.signedPercent(terms.relativeLift)})`;
     const unit = `${terms.objective} per pull`;
     return [
-      tile(`Holdout: always ${sides.arm}`, figure(control.estimate), `${unit}, from ${count(sides.control.pulls)} pulls`),
+      tile(
+        `Holdout: always ${sides.arm}`,
+        figure(control.estimate),
+        `${unit}, from ${count(sides.control.pulls)} pulls`,
+      ),
       tile("Everyone else", figure(treated.estimate), `${unit}, from ${count(sides.treated.pulls)} pulls`),
-      tile(`Lift over ${sides.arm}`, signed(lift.estimate) + relative, `95% interval ${span(lift, signed)}${terms.isLiftClear ? "" : ", so it could be chance"}`),
+      tile(
+        `Lift over ${sides.arm}`,
+        signed(lift.estimate) + relative,
+        `95% interval ${span(lift, signed)}${terms.isLiftClear ? "" : ", so it could be chance"}`,
+      ),
     ];
   }
 
@@ -50,13 +62,20 @@ const Summary = (() => {
         "div",
         {},
         verdict(stats, terms),
-        definition.pinned !== null && note("", `Pinned to ${definition.pinned}.`, "It is shown wherever it is eligible, except to the holdout."),
-        stats.warnings.map((warning) => note("warn", `${titleOf(warning, terms)}.`, Format.withLocalTimes(warning.message))),
+        definition.pinned !== null &&
+          note("", `Pinned to ${definition.pinned}.`, "It is shown wherever it is eligible, except to the holdout."),
+        stats.warnings.map((warning) =>
+          note("warn", `${titleOf(warning, terms)}.`, Format.withLocalTimes(warning.message)),
+        ),
       ),
       html(
         "div",
         { class: "tiles" },
-        tile("Pulls (times shown)", count(stats.pulls), `${count(stats.pending)} may still earn ${terms.long}${unattributed}`),
+        tile(
+          "Pulls (times shown)",
+          count(stats.pulls),
+          `${count(stats.pending)} may still earn ${terms.long}${unattributed}`,
+        ),
         holdout(stats, terms),
       ),
     ];

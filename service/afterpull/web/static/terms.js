@@ -5,7 +5,12 @@ function termsOf(definition, stats) {
   const posted = (kind) => Charts.sum(arms.map((arm) => arm[`${kind}_count`]));
   const weight = (definition.kappa * definition.long_max) / definition.short_max;
   const inUnits = (interval) =>
-    Object.fromEntries(["estimate", "lower", "upper"].map((end) => [end, interval[end] === null ? null : interval[end] * definition.long_max]));
+    Object.fromEntries(
+      ["estimate", "lower", "upper"].map((end) => [
+        end,
+        interval[end] === null ? null : interval[end] * definition.long_max,
+      ]),
+    );
   // Before the first long reward, whatever the model says of it is only its prior.
   const isMeasured = posted("long") > 0;
   const { lift, control } = stats.holdout ?? {};
@@ -22,6 +27,9 @@ function termsOf(definition, stats) {
     formula: weight ? `${long} + ${Format.figure(weight)} × ${short}` : null,
     relativeLift: hasLift && control.lower > 0 ? lift.estimate / control.estimate : null,
     isLiftClear: hasLift && (lift.lower > 0 || lift.upper < 0),
-    leader: isMeasured && arms.length > 1 ? arms.reduce((best, arm) => (arm.probability_best > best.probability_best ? arm : best)) : null,
+    leader:
+      isMeasured && arms.length > 1
+        ? arms.reduce((best, arm) => (arm.probability_best > best.probability_best ? arm : best))
+        : null,
   };
 }

@@ -30,7 +30,11 @@ const Timeline = (() => {
     const least = (REWARDS_PER_POINT * stats.pulls) / terms.posted(kind);
     const series = [...colours]
       .filter(([name]) => Object.hasOwn(history.pulls, name))
-      .map(([name, colour]) => ({ name, colour, ...pointsOf(edges, history.pulls[name], history[kind][name], isIdle, least) }))
+      .map(([name, colour]) => ({
+        name,
+        colour,
+        ...pointsOf(edges, history.pulls[name], history[kind][name], isIdle, least),
+      }))
       .filter((one) => one.x.length);
     if (!series.length) return card(title, caption("Too little has been earned to draw this yet."));
     const y = { low: 0, high: 1.05 * Math.max(...series.flatMap((one) => one.y)), format: Format.compact };
@@ -55,16 +59,32 @@ const Timeline = (() => {
     const [x, y] = [seconds.slice(first), share.slice(first)];
     const round = DELAY_TICKS.filter((tick) => tick >= x[0] && tick <= x.at(-1));
     const ticks = round.length > 1 ? round : [x[0], x.at(-1)];
-    const across = { low: x[0], high: x.at(-1), log: true, ticks, format: Format.duration, label: "time since the pull" };
+    const across = {
+      low: x[0],
+      high: x.at(-1),
+      log: true,
+      ticks,
+      format: Format.duration,
+      label: "time since the pull",
+    };
     return card(
       title,
-      Charts.lines(title, [{ name: title, colour: Charts.OTHER, x, y }], across, { low: 0, high: 1, format: Format.percent }, width),
-      caption(`Of what has been seen so far, half came within ${Format.duration(quantiles.p50)}, and 90% within ${Format.duration(quantiles.p90)}.`),
+      Charts.lines(
+        title,
+        [{ name: title, colour: Charts.OTHER, x, y }],
+        across,
+        { low: 0, high: 1, format: Format.percent },
+        width,
+      ),
+      caption(
+        `Of what has been seen so far, half came within ${Format.duration(quantiles.p50)}, and 90% within ${Format.duration(quantiles.p90)}.`,
+      ),
     );
   }
 
   function of(history, stats, terms, colours) {
-    if (!stats.pulls) return card("No pulls yet", caption("Charts appear here once your site starts asking this experiment for arms."));
+    if (!stats.pulls)
+      return card("No pulls yet", caption("Charts appear here once your site starts asking this experiment for arms."));
     const edges = history.times.map(Date.parse);
     const kinds = terms.posted("short") ? ["short", "long"] : ["long"];
     const charts = kinds.map((kind) => rates(kind, edges, history, stats, terms, colours));
