@@ -20,6 +20,7 @@ from .log import Log
 from .off_policy import Evaluator
 
 _MOST_SHARED_ROWS = 256
+_LOOKS_PER_REFIT = 2
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class _Player:
     def __init__(self, log: Log, policy: str, seed: int) -> None:
         self.matched = 0
         self._log = log
+        self._next_look = 0
         arms, chosen = len(log.arm_names), OFFLINE_POLICIES[policy]
         # Time is stretched if need be, so that a cohort is a fine part of the window in any unit.
         self._pace = max(1.0, COHORTS_PER_WINDOW / log.window)
@@ -88,16 +90,23 @@ class _Player:
     def step(self, rows: slice) -> tuple[Floats, Floats]:
         """The policy's probability of each row's arm, and the sum of its probabilities by slot and arm."""
         log = self._log
-        evidence = self._ledger.evidence(rows.start, log.time[rows.start] * self._pace)
-        if self._learner and self._learner.refit_if_due(rows.start, evidence):
-            self._chooser.use(self._learner.model)
-        self._chooser.observe(evidence)
+        if rows.start >= self._next_look:
+            self._look(rows.start)
         by_row = self.probabilities(rows)
         chances = by_row[np.arange(len(by_row)), log.arm[rows]]
         kept = rows.start + (self._hurdle[rows] < chances).nonzero()[0]
         if len(kept):
             self._learn_from(kept, np.minimum(chances[kept - rows.start], log.propensity[kept]))
         return chances, (log.slots[rows] == np.arange(log.slot_count)[:, None]) @ by_row
+
+    def _look(self, row: int) -> None:
+        """A costly policy waits for more rows, even where a short window would have it refit for every one."""
+        log = self._log
+        evidence = self._ledger.evidence(row, log.time[row] * self._pace)
+        if self._learner and self._learner.refit_if_due(row, evidence):
+            self._chooser.use(self._learner.model)
+        self._chooser.observe(evidence)
+        self._next_look = row + self._chooser.policy.pulls_between_refits(row, len(log.arm_names)) // _LOOKS_PER_REFIT
 
     def _learn_from(self, rows: Ints, chances: Floats) -> None:
         log = self._log
