@@ -16,7 +16,7 @@ from afterpull_policies.offline.replay import _Player
 from .markdown import print_table
 from .parallel import in_parallel
 
-TRIALS, OWN_LOGS = 100, 5
+TRIALS, OWN_LOGS = 60, 4
 MEANS = np.array([0.1, 0.15, 0.2, 0.3])
 UNEQUAL = np.array([0.6, 0.25, 0.1, 0.05])  # the best arm is the rarest
 COLUMNS: dict[str, Any] = {name: name for name in ("arm", "short", "long", "delay", "propensity")}

@@ -33,7 +33,7 @@ def test_values_match_a_log_small_enough_to_work_out_by_hand():
 
 @pytest.mark.parametrize("unequal", [False, True])
 def test_intervals_cover_the_truth(unequal):
-    assert min(coverage(["uniform", "wait"], unequal, trials=25, rows=400).values()) >= 0.88
+    assert min(coverage(["uniform", "wait"], unequal, trials=100, rows=400).values()) >= 0.88
 
 
 def test_a_reward_is_seen_only_after_its_delay_in_the_logs_own_time():
