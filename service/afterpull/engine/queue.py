@@ -13,6 +13,8 @@ from .metrics import Metrics
 Request = TypeVar("Request")
 
 _LARGEST_GROUP = 4_000  # pulls and feedback items
+_SMALLEST_HALF = 32  # requests; fewer are not worth a second commit
+_HEAD_START_TURNS = 2  # of the event loop, which a commit takes to reach the socket
 _TIMER_SLACK_SECONDS = 0.005
 log = logging.getLogger("afterpull")
 
@@ -28,6 +30,8 @@ class GroupQueue(Generic[Request]):
     """Answers every request within the deadline: with what `handle` returns for it, or with a `Problem`.
 
     While one group is handled the next gathers, so nothing is held back, and a lone request waits for nothing.
+    Under load, the store commits one half of the requests while the worker answers and reads the other half. For
+    that, no group takes more than its half, and its commit is sent before the last group's answers.
     """
 
     def __init__(
@@ -68,28 +72,36 @@ class GroupQueue(Generic[Request]):
         try:
             while group := self._next_group():
                 self._handling = group
-                await self._answer(group)
+                _deliver(group, await self._answers(group), _HEAD_START_TURNS if self._waiting else 0)
         finally:
             self._draining, self._handling = None, []
 
     def _next_group(self) -> list[_Job]:
-        group, size = [], 0
-        while self._waiting and size < _LARGEST_GROUP:
+        group: list[_Job] = []
+        size, most = 0, max((len(self._handling) + len(self._waiting) + 1) // 2, _SMALLEST_HALF)
+        while self._waiting and size < _LARGEST_GROUP and len(group) < most:
             job = self._waiting.popleft()
             if not job.answer.done():
                 group.append(job)
                 size += job.size
         return group
 
-    async def _answer(self, group: list[_Job]) -> None:
+    async def _answers(self, group: list[_Job]) -> Sequence[object]:
         self._metrics.group_size.observe(sum(job.size for job in group))
         try:
-            answers = await self._handle([job.request for job in group])
+            return await self._handle([job.request for job in group])
         except Problem as problem:
-            answers = [problem] * len(group)
+            return [problem] * len(group)
         except Exception:
             log.exception("A group of requests failed")
-            answers = [internal()] * len(group)
-        for job, answer in zip(group, answers, strict=True):
-            if not job.answer.done():
-                job.answer.set_result(answer)
+            return [internal()] * len(group)
+
+
+def _deliver(group: list[_Job], answers: Sequence[object], turns: int) -> None:
+    """After that many turns of the event loop."""
+    if turns:
+        asyncio.get_running_loop().call_soon(_deliver, group, answers, turns - 1)
+        return
+    for job, answer in zip(group, answers, strict=True):
+        if not job.answer.done():
+            job.answer.set_result(answer)
