@@ -14,7 +14,7 @@ Request = TypeVar("Request")
 
 _LARGEST_GROUP = 4_000  # pulls and feedback items
 _SMALLEST_HALF = 32  # requests; fewer are not worth a second commit
-_HEAD_START_TURNS = 2  # of the event loop, which a commit takes to reach the socket
+_HEAD_START_TURNS = 4  # of the event loop: the most that redis-py takes to get a commit to the socket
 _TIMER_SLACK_SECONDS = 0.005
 log = logging.getLogger("afterpull")
 

@@ -1,0 +1,47 @@
+"""How requests are gathered into groups."""
+
+import asyncio
+
+import pytest
+from redis.asyncio.connection import AbstractConnection
+
+from afterpull.engine.metrics import Metrics
+from afterpull.engine.queue import GroupQueue
+from afterpull.storage.urls import store_at
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.mark.parametrize(("requests", "sizes"), [(1, [1]), (32, [32]), (200, [100, 100])])
+async def test_many_requests_go_in_two_halves_and_few_in_one_group(requests, sizes):
+    groups = []
+
+    async def handle(group):
+        groups.append(group)
+        return [-request for request in group]
+
+    queue = GroupQueue(handle, 30, Metrics())
+    answers = await asyncio.gather(*(queue.submit(request, 1) for request in range(requests)))
+    assert answers == [-request for request in range(requests)]
+    assert list(map(len, groups)) == sizes
+
+
+async def test_redis_has_the_next_group_before_the_last_is_answered(redis_server, monkeypatch):
+    store, events, send = store_at(redis_server.url, timeout=30), [], AbstractConnection._send_packed_command
+
+    async def handle(group):
+        await store.read("space", {"bucket": None})
+        return group
+
+    async def noted(connection, command):
+        events.append("sent")
+        await send(connection, command)
+
+    await handle([])  # connects, and loads the script
+    monkeypatch.setattr(AbstractConnection, "_send_packed_command", noted)
+    queue = GroupQueue(handle, 30, Metrics())
+    answers = [queue.submit(request, 1) for request in range(64)]
+    answers[0].add_done_callback(lambda _: events.append("answered"))
+    await asyncio.gather(*answers)
+    await store.close()
+    assert events == ["sent", "sent", "answered"]
