@@ -18,11 +18,12 @@ def arms_of(slate):
     return [pull["arm"] for pull in slate]
 
 
-async def show(api, rounds, rates=RATES, **fields):
+async def show(api, rounds, rates=RATES, wait=lambda: None, **fields):
     rng, slates = np.random.default_rng(1), []
     for _ in range(rounds):
         slates += (batch := await asyncio.gather(*(api.slate(len(SLOTS), **fields) for _ in range(40))))
         hits = [it for slate in batch for it in slate if rng.random() < rates[it["arm"]] * SLOTS[it["slot"]]]
+        wait()
         for kind in ("short", "long"):
             await api.reward_all(hits, lambda arm: 1, kind)
     return slates
@@ -60,7 +61,8 @@ async def test_the_best_arm_reaches_the_best_slot_and_estimates_allow_for_slots(
         it["lower"] <= effect / SLOTS[0] <= it["upper"] for it, effect in zip(stats["slots"], SLOTS, strict=True)
     )
     for arm in "bcd":
-        assert stats["arms"][arm]["lower"] < RATES[arm] * np.mean(SLOTS) < stats["arms"][arm]["upper"]
+        # Without the allowance for slots, b and d would miss by more than this.
+        assert stats["arms"][arm]["estimate"] == pytest.approx(RATES[arm] * np.mean(SLOTS), abs=0.04)
     (path := tmp_path / "log.csv").write_bytes((await api.get("/experiments/ads/pulls?format=csv&limit=10000")).content)
     lower, upper = replay(path, ["uniform"]).policies["uniform"].interval
     assert lower < np.mean(SLOTS) * np.mean(list(RATES.values())) < upper
@@ -90,9 +92,9 @@ async def test_a_whole_slate_is_sticky_and_an_order_finds_its_arm(api):
 
 
 @one_store
-async def test_new_items_get_a_trial_but_not_the_page(api):
+async def test_new_items_get_a_trial_but_not_the_page(api, clock):
     await api.define(RATES)
-    await show(api, 10)
+    await show(api, 10, wait=lambda: clock.advance(60))
     new = [f"new{number}" for number in range(30)]
     await api.change(arms=[*RATES, *new])
     slates = [arms_of(slate) for slate in await asyncio.gather(*(api.slate(4) for _ in range(400)))]
