@@ -72,7 +72,7 @@ if __name__ == "__main__":
         logs = {rows: write_log(Path(folder, f"{rows}.csv"), rows) for rows in (1_000_000,)}
         costs = ([f"{rows:,}", *command_cost(log)] for rows, log in logs.items())
         print_table(["rows, thompson and ucb", "seconds", "peak MB"], costs)
-        print(f"\nRiver's UCB: {river_rate():,.0f} rounds a second.")
+        print(f"\nRiver's UCB: {river_rate():,.0f} rounds per second.")
         rows = (
             [
                 policy,
@@ -83,6 +83,13 @@ if __name__ == "__main__":
             for policy in sys.argv[1:] or POLICIES
         )
         print_table(
-            ["policy", "simulate, rounds a second", "× River", "one run, × River", "replay, rows a second", "× River"],
+            [
+                "policy",
+                "simulate, rounds per second",
+                "× River",
+                "one run, × River",
+                "replay, rows per second",
+                "× River",
+            ],
             rows,
         )
