@@ -1,6 +1,7 @@
 """Faults under load, then an audit: `python -m loadtest.chaos redis|sentinel|cluster|sqlite`. Linux only."""
 
 import argparse
+import sys
 import time
 from collections.abc import Sequence
 from itertools import cycle, islice
@@ -10,6 +11,8 @@ from typing import NamedTuple
 
 from .faults import SETTINGS, Setting, on_sqlite
 from .workload import Workload
+
+FAULTS_PER_PROGRESS_LINE = 25
 
 
 class Endured(NamedTuple):
@@ -27,6 +30,8 @@ def endure(setting: Setting, faults: int, operations: int, experiments: int, win
                 workload.select_everywhere()
                 resumed.append(time.monotonic() - promoted)
                 restore()
+            if number % FAULTS_PER_PROGRESS_LINE == 0:
+                print(f"{time.strftime('%X')} {number} faults, {workload.operations:,} operations", file=sys.stderr)
         workload.run_until(0)
     workload.check_nothing_is_lost_or_doubled()
     workload.check_nothing_is_half_done()
