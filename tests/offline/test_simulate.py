@@ -68,6 +68,7 @@ def test_the_built_in_scenarios_load():
         ("clickbait", "greedy", "thompson"),
         (one_arm({"kind": "fixed", "round": 1}), "ucb", "arms.0.delay.fixed.round"),
         (one_arm({"kind": "fixed", "rounds": 1}, long=0.9) | {"link": "funnel"}, "ucb", "funnel"),
+        (one_arm(0), "ucb", r"valid: arms.0.delay: [^;]*$"),  # and not, besides, that there are no arms
     ],
 )
 def test_bad_input_names_its_cause(scenario, policy, cause):

@@ -87,8 +87,11 @@ def internal() -> Problem:
 
 def explain(errors: Iterable[Mapping[str, Any]]) -> str:
     """Pydantic's errors as one line that names each field. The values are left out: they may be secrets."""
-    parts = []
+    parts, errors = [], list(errors)
+    with_bad_items = {error["loc"][:depth] for error in errors for depth in range(len(error["loc"]))}
     for error in errors:
+        if error["type"] == "too_short" and error["loc"] in with_bad_items:
+            continue  # pydantic counts only the items that passed
         field = ".".join(str(step)[:64] for step in error["loc"])
         unknown = error["type"] == "extra_forbidden"
         message = "unknown field; check its spelling" if unknown else error["msg"].removeprefix("Value error, ")
