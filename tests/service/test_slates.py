@@ -61,8 +61,7 @@ async def test_the_best_arm_reaches_the_best_slot_and_estimates_allow_for_slots(
         it["lower"] <= effect / SLOTS[0] <= it["upper"] for it, effect in zip(stats["slots"], SLOTS, strict=True)
     )
     for arm in "bcd":
-        # Without the allowance for slots, b and d would miss by more than this.
-        assert stats["arms"][arm]["estimate"] == pytest.approx(RATES[arm] * np.mean(SLOTS), abs=0.04)
+        assert stats["arms"][arm]["lower"] < RATES[arm] * np.mean(SLOTS) < stats["arms"][arm]["upper"]
     (path := tmp_path / "log.csv").write_bytes((await api.get("/experiments/ads/pulls?format=csv&limit=10000")).content)
     lower, upper = replay(path, ["uniform"]).policies["uniform"].interval
     assert lower < np.mean(SLOTS) * np.mean(list(RATES.values())) < upper

@@ -16,6 +16,7 @@ from .band import Band
 from .clustering import design_effect
 from .delay_curve import DelayCurve
 from .extremes import long_extremes
+from .linking import to_lifetime, to_present
 from .present_level import present_level
 
 _POSTERIOR_REPEATS = 8
@@ -51,7 +52,9 @@ def summarise(evidence: Evidence, contenders: int | None = None) -> Summary:
     rules, totals = evidence.rules, evidence.totals
     rates, delays = Rates.of(evidence), DelayCurve.of(evidence)
     of_short, of_long = _certainty(evidence, rates)
-    short_now, long_now = of_short.of(rates.short.present), of_long.of(rates.long.present)
+    long_to_present = to_present(rates.long)
+    short_now = of_short.of(to_present(rates.short).of(rates.short.plain))
+    long_now = of_long.of(long_to_present.of(rates.long.plain))
     rng = np.random.default_rng(0)  # the same evidence always reads the same
     repeats = _POSTERIOR_REPEATS if totals.pulls.size <= _MANY_ARMS else 1
     beliefs = [posterior(short_now, long_now, rules.kappa, rng) for _ in range(repeats)]
@@ -71,12 +74,13 @@ def summarise(evidence: Evidence, contenders: int | None = None) -> Summary:
     plain = Estimates.of(
         Band.of(of_short.of(rates.short.plain)), long_band(Adjustment(np.ones(1), np.ones(1))), rules.kappa
     )
-    lifetime = Estimates.of(Band.of(of_short.of(rates.short.lifetime)), long_band(rates.long.to_lifetime), rules.kappa)
+    short_ever = of_short.of(to_lifetime(rates.short).of(rates.short.plain))
+    lifetime = Estimates.of(Band.of(short_ever), long_band(to_lifetime(rates.long)), rules.kappa)
     short_level = present_level(rates.short.course.fit, rates.timeline)
     beyond_short = present_level(rates.long.course.fit, rates.timeline, rates.short_level)
     current = Estimates.of(
         Band.of(short_now).times(short_level.factor, short_level.variance + _unnoticed(rates.short)),
-        long_band(rates.long.to_present).times(
+        long_band(long_to_present).times(
             short_level.factor * beyond_short.factor,
             short_level.variance + beyond_short.variance + _unnoticed(rates.short, rates.long),
         ),

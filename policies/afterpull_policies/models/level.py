@@ -13,7 +13,7 @@ from .sample import Sample
 
 _FITTING_STEPS = 6
 _SMOOTHING = 0.5  # events; keeps a step finite where an arm has won or lost none
-_LEVEL_PRECISION = 2.0  # a prior: blocks' levels differ by a factor of about two, which is all that links lone arms
+LEVEL_PRECISION = 2.0  # a prior: blocks' levels differ by a factor of about two, which is all that links lone arms
 _LEAST_VARIANCE = 0.05  # relative to a Poisson count's, at rates near 1
 _ENOUGH_EVENTS = 30.0  # to show how much an arm's rewards vary
 _SMALLEST = 1e-12
@@ -51,6 +51,12 @@ class Fit(NamedTuple):
     observed: Floats  # (blocks, runs, 1): the block's events
     expected: Floats  # the same, at a level of 1
 
+    @classmethod
+    def of(cls, counts: Counts, effect: Floats) -> "Fit":
+        fitted = counts.exposure * effect
+        expected = total(fitted) + _SMALLEST
+        return cls(effect, fitted / expected, total(counts.events), expected)
+
 
 def fit(counts: Counts, start: Floats | None = None) -> Fit:
     """Maximum likelihood, by Mantel-Haenszel steps.
@@ -69,9 +75,7 @@ def fit(counts: Counts, start: Floats | None = None) -> Fit:
         predicted = effect * np.einsum("bra,br->ra", exposure, observed[..., 0] * per_expected)
         won, lost = np.maximum(by_arm - from_itself, 0), np.maximum(predicted - from_itself, 0)
         effect = effect * np.sqrt((won + _SMOOTHING) / (lost + _SMOOTHING))  # a half step, as all arms move at once
-    fitted = exposure * effect
-    expected = total(fitted) + _SMALLEST
-    return Fit(effect, fitted / expected, observed, expected)
+    return Fit.of(counts, effect)
 
 
 class Adjustment(NamedTuple):
@@ -101,6 +105,6 @@ def adjustment(lifetime: Counts, counts: Counts, fitted: Fit) -> Adjustment:
     rest = 1 - ratio(own, total(own))
     beside = (predicted * (1 - share)).sum(axis=0, dtype=float)
     unmatched = np.maximum(own * rest - beside, 0)
-    information = beside + unmatched * _LEVEL_PRECISION / (_LEVEL_PRECISION + unmatched)
+    information = beside + unmatched * LEVEL_PRECISION / (LEVEL_PRECISION + unmatched)
     inflation = np.maximum(1 - rest + ratio(rest**2 * own, information + _SMALLEST), 1)
     return Adjustment(np.where(mean > 0, mean, 1), kept / inflation)

@@ -33,23 +33,16 @@ class Rate:
     change_variance: Floats  # (blocks, runs, arms): of the logarithm of the change since each block
 
     @cached_property
-    def to_lifetime(self) -> Adjustment:
-        return adjustment(self.plain_counts, self.counts, self.fit)
-
-    @cached_property
     def to_present(self) -> Adjustment:
         """The arm as it is now, at the experiment's mean level."""
-        course = self.course
-        adjusted = adjustment(self.plain_counts, course.counts, course.fit)
-        # As far as an arm's evidence is from before a change, the arm is no better known than that change is.
-        exposure = course.counts.exposure
+        return self.allowing_for_changes(adjustment(self.plain_counts, self.course.counts, self.course.fit))
+
+    def allowing_for_changes(self, adjusted: Adjustment) -> Adjustment:
+        """As far as an arm's evidence is from before a change, the arm is no better known than that change is."""
+        exposure = self.course.counts.exposure
         variance = ratio((exposure * self.change_variance).sum(axis=0, dtype=float), exposure.sum(axis=0, dtype=float))
         mean, size = adjusted.of(self.plain)
         return adjusted._replace(size=adjusted.size / (1 + variance * size * mean / (1 - np.minimum(mean, _HIGH_RATE))))
-
-    @property
-    def lifetime(self) -> Sample:
-        return self.to_lifetime.of(self.plain)
 
     @property
     def present(self) -> Sample:
