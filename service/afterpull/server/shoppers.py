@@ -25,7 +25,7 @@ _ADDED_BY_A_VISITOR = (0.1, 0.1)
 _SOLD_OUT, _SALES_LEFT = "Free returns, always", 0.1
 _CLICKS_ON_PHONES = {"20% off today": 2.5, "Free returns, always": 0.6, "New for spring": 0.5}
 _SLOTS = (1.0, 0.6, 0.35)
-_VIEWS_PER_DEVICE, _SLATES_PER_BEAT = 40, 3
+_VIEWS_PER_BATCH, _SLATES_PER_BEAT = 20, 3
 _MEDIAN_DELAY, _WINDOW = 3.0, 15.0
 
 
@@ -44,14 +44,17 @@ class Shoppers:
 
     async def beat(self, seconds: float) -> None:
         """Show some ads and carousels, and post their clicks and the sales that have fallen due."""
-        feedback = []
-        for device in ("phone", "desktop"):
+        # Batches are small and their clicks follow at once, since a click that is on its way counts as none.
+        for device in ("phone", "desktop") * 2:
+            feedback = []
             context = {"device": device, "member": self._rng.random() < 0.5}
-            for pull in await self._client.select_batch(ADS, _VIEWS_PER_DEVICE, context=context):
+            for pull in await self._client.select_batch(ADS, _VIEWS_PER_BATCH, context=context):
                 clicks, sales = _ADS.get(pull.arm, _ADDED_BY_A_VISITOR)
                 clicks *= _CLICKS_ON_PHONES.get(pull.arm, 1) if device == "phone" else 1
                 sales *= _SALES_LEFT if pull.arm == _SOLD_OUT and seconds > SOLD_OUT_SECONDS else 1
                 feedback += self._react(pull, clicks, sales, seconds)
+            await self._client.feedback_batch(feedback)
+        feedback = []
         slates = (self._client.select_slate(CAROUSEL, len(_SLOTS)) for _ in range(_SLATES_PER_BEAT))
         for slate in await asyncio.gather(*slates):
             for pull, seen in zip(slate, _SLOTS, strict=False):
