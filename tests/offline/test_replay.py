@@ -1,10 +1,11 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
 
-from afterpull.offline import InputError, replay
+from afterpull.offline import Estimate, InputError, replay
 from afterpull.offline.features import feature_roles
 from afterpull.offline.findings import findings_of
 from afterpull.offline.reading import Terms, read_log
@@ -124,6 +125,14 @@ def test_the_answer_is_in_the_log_s_units_and_states_its_assumptions():
     assert f"more than the log did: +{gain:.1f} in revenue + 5 × click per row" in findings.answers[0]
     for stated in ("are guessed", "delay is invented", f"There are {np.count_nonzero(log['revenue'])}", "κ = 0.01"):
         assert any(stated in premise for premise in findings.premises)
+
+
+@pytest.mark.parametrize(("policy", "is_qualified"), [("thompson", True), ("uniform", False)])
+def test_even_a_small_loss_by_a_learner_that_saw_most_rows_is_qualified(policy, is_qualified):
+    result = replay(generated_log(np.random.default_rng(0), 1000, unequal=False), [policy], **COLUMNS)
+    loss = replace(result.policies[policy], gain=Estimate(-0.002, (-0.003, -0.001)), matched=950)
+    [answer] = findings_of(replace(result, policies={policy: loss}, doubtful_policies=[])).answers
+    assert "less than the log" in answer and ("live it may do better" in answer) == is_qualified
 
 
 def test_a_log_that_cannot_tell_says_so_and_flags_its_rows():

@@ -12,7 +12,6 @@ from .replaying import Replay
 
 THE_LOG = "the log"
 _DOUBTFUL = "too little data"
-_FEW_MATCHED = 0.8
 _REGRET = "Regret is the reward that was lost against always pulling the best arm, so less is better."
 
 
@@ -58,8 +57,11 @@ def answer_for(replay: Replay, name: str) -> str:
             f"{signed(gain)} in {replay.measure} per row ({sureness}), against the log's {figure(logged)}."
         )
     learns = OFFLINE_POLICIES[name.removesuffix(":no-context")].learns
-    if upper < 0 and learns and value.matched < _FEW_MATCHED * replay.rows:
-        answer += f" It could learn from only {value.matched / replay.rows:.0%} of the rows, so live it may do better."
+    if upper < 0 and learns:
+        answer += (
+            f" Replay understates a policy that learns, and this one learned from {value.matched / replay.rows:.0%} "
+            "of the rows, so live it may do better."
+        )
     return answer
 
 
