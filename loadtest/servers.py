@@ -1,6 +1,7 @@
 """Servers on loopback, for the load tests and the test suite. Each stops when its `with` block ends."""
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,10 +18,17 @@ import redis
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 
+# Below the ports that the kernel gives to outgoing connections, which could take one before its server starts.
+_PORTS = range(10_000, 32_000)
+_turns = count(secrets.randbelow(len(_PORTS)))  # each process starts elsewhere
+
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    for _ in _PORTS:
+        port = _PORTS[next(_turns) % len(_PORTS)]
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("No port is free.")
 
 
 def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) -> None:
