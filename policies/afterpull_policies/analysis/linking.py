@@ -43,7 +43,7 @@ def _finished(counts: Counts, quick: Fit) -> Fit:
 
     bounds = Bounds(-_LARGEST_LOG_MOVE * scale, _LARGEST_LOG_MOVE * scale)
     found = minimize(loss_and_slope, np.zeros_like(scale), jac=True, method="L-BFGS-B", bounds=bounds)
-    return Fit.of(counts, quick.effect * np.exp(found.x / scale))
+    return Fit.of(quick.effect * np.exp(found.x / scale), counts.exposure, quick.observed)
 
 
 def _relative_variance(counts: Counts, fitted: Fit) -> Floats:

@@ -52,10 +52,10 @@ class Fit(NamedTuple):
     expected: Floats  # the same, at a level of 1
 
     @classmethod
-    def of(cls, counts: Counts, effect: Floats) -> "Fit":
-        fitted = counts.exposure * effect
+    def of(cls, effect: Floats, exposure: Floats, observed: Floats) -> "Fit":
+        fitted = exposure * effect
         expected = total(fitted) + _SMALLEST
-        return cls(effect, fitted / expected, total(counts.events), expected)
+        return cls(effect, fitted / expected, observed, expected)
 
 
 def fit(counts: Counts, start: Floats | None = None) -> Fit:
@@ -75,7 +75,7 @@ def fit(counts: Counts, start: Floats | None = None) -> Fit:
         predicted = effect * np.einsum("bra,br->ra", exposure, observed[..., 0] * per_expected)
         won, lost = np.maximum(by_arm - from_itself, 0), np.maximum(predicted - from_itself, 0)
         effect = effect * np.sqrt((won + _SMOOTHING) / (lost + _SMOOTHING))  # a half step, as all arms move at once
-    return Fit.of(counts, effect)
+    return Fit.of(effect, exposure, observed)
 
 
 class Adjustment(NamedTuple):

@@ -33,9 +33,10 @@ class Rate:
     change_variance: Floats  # (blocks, runs, arms): of the logarithm of the change since each block
 
     @cached_property
-    def to_present(self) -> Adjustment:
+    def present(self) -> Sample:
         """The arm as it is now, at the experiment's mean level."""
-        return self.allowing_for_changes(adjustment(self.plain_counts, self.course.counts, self.course.fit))
+        adjusted = adjustment(self.plain_counts, self.course.counts, self.course.fit)
+        return self.allowing_for_changes(adjusted).of(self.plain)
 
     def allowing_for_changes(self, adjusted: Adjustment) -> Adjustment:
         """As far as an arm's evidence is from before a change, the arm is no better known than that change is."""
@@ -43,10 +44,6 @@ class Rate:
         variance = ratio((exposure * self.change_variance).sum(axis=0, dtype=float), exposure.sum(axis=0, dtype=float))
         mean, size = adjusted.of(self.plain)
         return adjusted._replace(size=adjusted.size / (1 + variance * size * mean / (1 - np.minimum(mean, _HIGH_RATE))))
-
-    @property
-    def present(self) -> Sample:
-        return self.to_present.of(self.plain)
 
 
 @dataclass(frozen=True)
