@@ -38,6 +38,7 @@ def test_huge_headers_are_refused(http):
     assert http.get("/healthz", headers={"padding": "x" * 60_000}).status_code == 200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", [b"GET /healthz HTT", b"POST /select HTTP/1.1\r\ncontent-length: 9\r\n\r\n{"])
 def test_a_half_sent_request_is_closed(tmp_path, sent):
     script = "from afterpull.schema import limits; limits.REQUEST_SECONDS = 0.5; from afterpull.cli import main; main()"

@@ -1,13 +1,16 @@
-"""HTTP/1.1 with the two limits that uvicorn's parser lacks, and one packet for each small answer."""
+"""HTTP/1.1 with the two limits that uvicorn's parser lacks, no upgrades, and one packet for each small answer."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any, cast
 
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ..schema import limits
 
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+_INVALID = "Invalid HTTP request received."
 
 
 class _JoiningTransport:
@@ -41,10 +44,14 @@ class LimitedProtocol(HttpToolsProtocol):
     """Closes a connection whose headers are too large, or whose request stays half sent.
 
     A request that arrives in one piece, as nearly all do, sets no timer.
+
+    The parser skips the body of a request that offers an upgrade, as Java's client and `curl --http2` do. Such a
+    request is parsed a second time, without the offer.
     """
 
     _head_bytes: int | None = 0  # received of a request's head; None once that is complete
     _is_half_sent = False
+    _offers_upgrade = False
     _timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: Any) -> None:
@@ -57,14 +64,14 @@ class LimitedProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self._head_bytes is not None:
-            end = data.find(b"\r\n\r\n")
-            self._head_bytes += len(data) if end < 0 else end
-            if self._head_bytes > limits.HEADER_BYTES:
-                self.transport.write(_TOO_LARGE)
-                self.transport.close()
-                return
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        unread: bytes | memoryview = data
+        try:
+            while unread:
+                unread = self._parse(unread)
+        except (HttpParserError, HttpParserUpgrade):  # CONNECT is an upgrade even without the header
+            self.logger.warning(_INVALID)
+            self.send_400_response(_INVALID)
         if self._is_half_sent and self._timer is None:
             self._start_timer(limits.REQUEST_SECONDS)
 
@@ -75,9 +82,13 @@ class LimitedProtocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._head_bytes = None
-        super().on_headers_complete()
+        self._offers_upgrade = self.parser.should_upgrade()
+        if not self._offers_upgrade:
+            super().on_headers_complete()
 
     def on_message_complete(self) -> None:
+        if self._offers_upgrade:
+            return
         self._head_bytes, self._is_half_sent = 0, False
         self._stop_timer()
         super().on_message_complete()
@@ -85,6 +96,32 @@ class LimitedProtocol(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         self._joining.flush()  # the answer to HEAD has no body
         super().on_response_complete()
+
+    def _parse(self, data: bytes | memoryview) -> bytes | memoryview:
+        """Parse up to the limit of a head or to an offer of an upgrade, and return the rest."""
+        piece = data
+        if self._head_bytes is not None:
+            piece = data[: limits.HEADER_BYTES - self._head_bytes]
+            self._head_bytes += len(piece)
+        try:
+            self.parser.feed_data(piece)
+        except HttpParserUpgrade as upgrade:
+            self._parse_head_without_upgrade()
+            return memoryview(data)[upgrade.args[0] :]
+        if self._head_bytes == limits.HEADER_BYTES:
+            self.transport.write(_TOO_LARGE)
+            self.transport.close()
+            return b""
+        return data[len(piece) :]
+
+    def _parse_head_without_upgrade(self) -> None:
+        start = b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
+        headers = [b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"]
+        # The old parser reads nothing more if the request also asked to close the connection.
+        self.parser = HttpRequestParser(self)
+        with suppress(AttributeError):  # uvicorn's own setting, which httptools has from 0.6.3
+            self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        self.parser.feed_data(b"\r\n".join([start, *headers, b"", b""]))
 
     def _start_timer(self, seconds: float) -> None:
         self._timer = self.loop.call_later(seconds, self.transport.close)
