@@ -13,7 +13,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from ..operations.worker import Worker
-from ..schema.problems import MEDIA_TYPE, Problem, explain, internal
+from ..schema.problems import MEDIA_TYPE, Problem, internal, invalid
 from ..stats.gauges import Gauges
 from . import decisions, experiments, monitoring
 from .access import Access, role_needed
@@ -36,7 +36,8 @@ If the service has keys, press **Authorize** and paste one. Each route says whic
 | reader | people and monitoring | read definitions, stats, previews, exports and metrics |
 | admin | deployments | do all of that, and create, change and delete experiments |
 
-Every error has a `detail` that names its cause and the remedy. Programs should match on its `type`.
+Every error has a `detail` that names its cause and the remedy. Programs should match on its `type`, and on
+its `field` where one field of the request is at fault.
 """
 _TAGS = [
     {"name": "Decisions", "description": "What a backend calls for each visitor."},
@@ -98,7 +99,7 @@ def _allowed(path: str) -> str:
 async def _answer_error(request: Request, error: Exception) -> Response:
     problem, headers = error if isinstance(error, Problem) else internal(), {}
     if isinstance(error, RequestValidationError):
-        problem = Problem("invalid", explain({**item, "loc": item["loc"][1:]} for item in error.errors()))
+        problem = invalid([{**item, "loc": item["loc"][1:]} for item in error.errors()])
     elif isinstance(error, HTTPException):
         kind = _HTTP_KINDS.get(error.status_code, "bad_request")
         problem, headers = Problem(kind, f"{error.detail}. /docs lists the routes."), dict(error.headers or {})

@@ -25,7 +25,7 @@ from ..schema.messages import (
     Short,
     Void,
 )
-from ..schema.problems import Problem, explain
+from ..schema.problems import Problem, invalid
 from .routing import WITH_A_BODY, TheWorker, documented
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Any]])
@@ -122,7 +122,7 @@ def _validated(item: object) -> Item | Problem:
     try:
         return _ITEM.validate_python(item)
     except ValidationError as error:
-        return Problem("invalid", explain(error.errors()))
+        return item if isinstance(item, Problem) else invalid(error.errors())  # `salvage` refuses items too
 
 
 def _result(answer: Receipt | Problem) -> ItemResult:

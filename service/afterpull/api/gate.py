@@ -5,7 +5,6 @@ layers would cost more than the decision itself.
 """
 
 import logging
-from collections.abc import Mapping
 from functools import cache
 from time import perf_counter
 from urllib.parse import quote
@@ -15,9 +14,9 @@ from pydantic import ValidationError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..operations.worker import Worker
-from ..schema import limits
-from ..schema.problems import MEDIA_TYPE, Problem, explain, internal
+from ..schema.problems import MEDIA_TYPE, Problem, internal
 from .access import Access
+from .bodies import read_body, refuse_unreadable, salvage
 from .decisions import ROUTES
 
 log = logging.getLogger("afterpull")
@@ -39,17 +38,19 @@ class Gate:
         try:
             headers = dict(scope["headers"])
             self._access.check(method, path, headers)
-            body = await _read_body(headers, receive)
+            body = await read_body(headers, receive)
             if direct:
                 try:
                     request = direct.body.model_validate_json(body)
                 except ValidationError as error:
-                    raise Problem("invalid", explain(error.errors())) from None
+                    request = salvage(direct.body, headers, body, error)
                 status = await _respond(send, 200, await direct.endpoint(request, self._worker))
             elif path.endswith("/") and path != "/":
                 status = await _redirect_without_slash(scope, send)
             else:
                 _refuse_slash_in_name(scope)
+                if body:
+                    refuse_unreadable(headers, body)
                 # The server still knows that the method is HEAD, and leaves the body out.
                 scope = {**scope, "method": "GET"} if method == "HEAD" else scope
                 status = await self._forward(scope, body, receive, send)
@@ -74,23 +75,6 @@ class Gate:
 
         await self._app(scope, receive_again, send_and_note)
         return status
-
-
-async def _read_body(headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
-    size, parts, more = int(headers.get(b"content-length", 0)), [], True
-    received = 0
-    while more and max(size, received) <= limits.BODY_BYTES:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise Problem("bad_request", "The connection closed before the body was complete.")
-        parts.append(message.get("body", b""))
-        received, more = received + len(parts[-1]), message.get("more_body", False)
-    if max(size, received) > limits.BODY_BYTES:
-        raise Problem("too_large", f"A body may have {limits.BODY_BYTES} bytes. Send smaller batches.")
-    # A browser will not send this type to another origin without asking first.
-    if received and headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
-        raise Problem("unsupported_media_type", "Send the header 'Content-Type: application/json'.")
-    return b"".join(parts)
 
 
 def _refuse_slash_in_name(scope: Scope) -> None:

@@ -11,7 +11,11 @@ from .error_examples import ERRORS
 _PROBLEM_SCHEMA = {
     "type": "object",
     "required": ["type", "title", "status", "detail"],
-    "properties": {name: {"type": "string"} for name in ("type", "title", "detail")} | {"status": {"type": "integer"}},
+    "properties": {
+        **{name: {"type": "string"} for name in ("type", "title", "detail")},
+        "status": {"type": "integer"},
+        "field": {"type": "string", "description": "The first top-level field of the request that is at fault."},
+    },
 }
 
 

@@ -14,12 +14,13 @@ from ..engine.copies import storing
 from ..engine.transaction import StaleError, Transaction
 from ..schema import limits
 from ..schema.definition import KEPT_BY_PUT, PATCHABLE, PUTTABLE, Definition
-from ..schema.problems import Problem, explain, unknown_experiment
+from ..schema.problems import Problem, invalid, unknown_experiment
 from ..storage.experiment import Experiment
 from ..storage.keys import CHANGES, EXPERIMENT, SHARDS, STATE
 from ..storage.store import ABSENT, COMMITS, HEAD, Change
 
 log = logging.getLogger("afterpull")
+_WEAK = "W/"
 
 
 class Terms(NamedTuple):
@@ -116,7 +117,7 @@ async def _revise(
     try:
         Definition.model_validate(old | changes)
     except ValidationError as error:
-        raise Problem("invalid", explain(error.errors())) from None
+        raise invalid(error.errors()) from None
 
     now_ms, started = transaction.clock.now_ms(), _has_pulls(transaction)
     if started and changes.get("shards", limits.SHARDS) < current.definition.shards:
@@ -157,12 +158,20 @@ def _storing(home: Transaction, experiment: Experiment) -> Change:
 
 
 def _require_conditions(current: Experiment | None, terms: Terms) -> None:
-    def matches(tags: str) -> bool:
-        return current is not None and bool({"*", current.etag}.intersection(tag.strip() for tag in tags.split(",")))
-
-    if terms.if_match is not None and not matches(terms.if_match):
+    matching = {"*", current.etag} if current else set()
+    if terms.if_match is not None and matching.isdisjoint(tags := _tags(terms.if_match)):
+        if any(tag.startswith(_WEAK) for tag in tags):
+            raise Problem(
+                "precondition_failed",
+                "If-Match has a weak ETag, which never matches. A proxy that compresses answers puts the W/ before it. "
+                "Send the ETag without the W/.",
+            )
         raise Problem(
             "precondition_failed", "If-Match is not the experiment's current ETag. GET it again and redo the change."
         )
-    if terms.if_none_match is not None and matches(terms.if_none_match):
+    if any(tag.removeprefix(_WEAK) in matching for tag in _tags(terms.if_none_match or "")):
         raise Problem("precondition_failed", "The experiment exists already, and If-None-Match forbids changing it.")
+
+
+def _tags(header: str) -> list[str]:
+    return [tag.strip() for tag in header.split(",")]

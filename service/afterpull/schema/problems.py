@@ -1,6 +1,7 @@
 """The ways a request can fail, as RFC 9457 problem documents."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 # kind: (HTTP status, title). Programs match on the kind, so it never changes.
@@ -25,6 +26,8 @@ KINDS = {
 }
 MEDIA_TYPE = "application/problem+json"
 _ERRORS_SHOWN = 5
+_NAME_SHOWN = 64  # characters
+_OPENING_FIELD = re.compile(r"(\w+): ")
 
 
 class InputError(ValueError):
@@ -32,10 +35,14 @@ class InputError(ValueError):
 
 
 class Problem(Exception):
-    def __init__(self, kind: str, detail: str) -> None:
+    """`field` is the top-level field of the request that is at fault. A detail such as "unit: ..." implies it."""
+
+    def __init__(self, kind: str, detail: str, *, field: str | None = None) -> None:
         super().__init__(detail)
         self.kind = kind
         self.detail = detail
+        opening = _OPENING_FIELD.match(detail) if kind == "invalid" else None
+        self.field = field or (opening[1] if opening else None)
         self.status, self.title = KINDS[kind]
 
     def document(self) -> dict[str, Any]:
@@ -44,7 +51,7 @@ class Problem(Exception):
             "title": self.title,
             "status": self.status,
             "detail": self.detail,
-        }
+        } | ({"field": self.field} if self.field else {})
 
     def headers(self) -> dict[str, str]:
         return {503: {"retry-after": "1"}, 401: {"www-authenticate": "Bearer"}}.get(self.status, {})
@@ -85,6 +92,12 @@ def internal() -> Problem:
     return Problem("internal", "The request failed. The service's log has the cause.")
 
 
+def invalid(errors: Sequence[Mapping[str, Any]]) -> Problem:
+    """From pydantic's errors. Its `field` is that of the first."""
+    first = next(iter(errors[0]["loc"]), None)
+    return Problem("invalid", explain(errors), field=first[:_NAME_SHOWN] if isinstance(first, str) else None)
+
+
 def explain(errors: Iterable[Mapping[str, Any]]) -> str:
     """Pydantic's errors as one line that names each field. The values are left out: they may be secrets."""
     parts, errors = [], list(errors)
@@ -92,7 +105,7 @@ def explain(errors: Iterable[Mapping[str, Any]]) -> str:
     for error in errors:
         if error["type"] == "too_short" and error["loc"] in with_bad_items:
             continue  # pydantic counts only the items that passed
-        field = ".".join(str(step)[:64] for step in error["loc"])
+        field = ".".join(str(step)[:_NAME_SHOWN] for step in error["loc"])
         unknown = error["type"] == "extra_forbidden"
         message = "unknown field; check its spelling" if unknown else error["msg"].removeprefix("Value error, ")
         parts.append(f"{field}: {message}" if field else message)
