@@ -4,15 +4,23 @@ import logging
 import random
 import time
 from collections.abc import Iterator
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import httpx
 
 from .calls import Call, Result
+from .certificates import strict_check_advice
 from .results import ApiError, UnavailableError
 
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 2.0
+_OUR_PROBLEMS = "urn:afterpull:problem:"
+_FOREIGN = "unknown"  # the kind of an answer that a proxy or a gateway wrote
+_VISITOR_FIELDS = ("context", "eligible", "unit", "request_id")
+_WITHOUT_STRICT_CHECK = (
+    "Or pass the client verify=context, where context is an ssl.SSLContext that trusts the authority "
+    "and has had context.verify_flags &= ~ssl.VERIFY_X509_STRICT."
+)
 log = logging.getLogger("afterpull.client")
 
 
@@ -22,10 +30,11 @@ class Attempt(NamedTuple):
 
 
 class Attempts(Generic[Result]):
-    def __init__(self, call: Call[Result], timeout: float, retries: int) -> None:
+    def __init__(self, call: Call[Result], timeout: float, retries: int, proxy_advice: str) -> None:
         self._call = call
         self._timeout = timeout
         self._retries = retries if call.repeatable else 0
+        self._proxy_advice = proxy_advice
         self._cause = ""
         self._retry_after = 0.0
 
@@ -42,29 +51,34 @@ class Attempts(Generic[Result]):
             yield Attempt(pause, timeout)
 
     def failed(self, error: Exception) -> None:
-        self._cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+        cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+        if advice := strict_check_advice(error):
+            cause = _sentences(cause, advice, _WITHOUT_STRICT_CHECK)
+        self._cause = _sentences(cause, self._proxy_advice)
 
     def is_final(self, response: httpx.Response) -> bool:
         if response.status_code < 500 and response.status_code not in (408, 429):
             return True
         wait = response.headers.get("retry-after", "")
-        self._cause, self._retry_after = str(_error(response)), float(wait) if wait.isdecimal() else 0.0
+        self._cause, self._retry_after = str(self._error(response)), float(wait) if wait.isdecimal() else 0.0
         return False
 
     def result(self, response: httpx.Response) -> Result:
         if not response.is_success:
-            error = _error(response)
-            # A proxy's own answer is an outage. An item that is out of stock, or not yet an arm, is a routine race.
-            is_routine = error.kind == "unknown" or (error.kind == "invalid" and error.detail.startswith("eligible"))
-            if self._call.fallback is None or not is_routine:
-                raise error
-            self._cause = str(error)
-            return self.give_up()
+            return self.refused(self._error(response))
         try:
             return self._call.read(response.json() if response.content else None)
         except (ValueError, LookupError, TypeError):
-            self._cause = "the answer is not one of afterpull's; check the URL"
+            self._cause = _sentences("the answer is not one of afterpull's; check the URL", self._proxy_advice)
             return self.give_up()
+
+    def refused(self, error: ApiError) -> Result:
+        """The fallback covers an outage and one visitor's data, but not a mistake that would fail for every visitor."""
+        is_visitors = error.kind == "too_large" or (error.kind == "invalid" and error.field in _VISITOR_FIELDS)
+        if self._call.fallback is None or not (is_visitors or error.kind == _FOREIGN):
+            raise error
+        self._cause = str(error)
+        return self.give_up()
 
     def give_up(self) -> Result:
         if self._call.fallback is None:
@@ -72,9 +86,26 @@ class Attempts(Generic[Result]):
         log.warning("Serving the fallback arm: %s", self._cause)
         return self._call.fallback
 
+    def _error(self, response: httpx.Response) -> ApiError:
+        problem = _problem(response)
+        match problem:
+            case {"type": str(kind), "detail": str(detail)} if kind.startswith(_OUR_PROBLEMS):
+                return ApiError(response.status_code, kind.removeprefix(_OUR_PROBLEMS), detail, problem.get("field"))
+            case {"detail": str(words)} | {"title": str(words)}:
+                detail = words
+            case _:
+                detail = response.reason_phrase
+        return ApiError(response.status_code, _FOREIGN, _sentences(detail, self._proxy_advice))
 
-def _error(response: httpx.Response) -> ApiError:
-    if not response.headers.get("content-type", "").startswith("application/problem+json"):
-        return ApiError(response.status_code, "unknown", response.reason_phrase)
-    problem = response.json()
-    return ApiError(response.status_code, problem.get("type", "").rpartition(":")[2], problem.get("detail", ""))
+
+def _problem(response: httpx.Response) -> Any:
+    is_problem = response.headers.get("content-type", "").startswith("application/problem+json")
+    try:
+        return response.json() if is_problem else None
+    except ValueError:
+        return None
+
+
+def _sentences(*parts: str) -> str:
+    *leading, last = [part for part in parts if part] or [""]
+    return " ".join([*(part.removesuffix(".") + "." for part in leading), last])

@@ -1,11 +1,11 @@
 """Splitting any number of feedback items into calls that the service takes."""
 
-import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from .bodies import converted, to_json
 from .calls import SKIPPED, Call, fields_of, is_skipped, receipt_of
-from .results import Feedback, Receipt
+from .results import ApiError, Feedback, Receipt
 
 # The service's limits, which the client cannot import.
 _MOST_ITEMS = 1_000
@@ -30,10 +30,10 @@ def _entry(item: Feedback) -> tuple[dict[str, Any] | Receipt, int]:
     if is_skipped(item):
         return SKIPPED, 0
     try:
-        fields = {"kind": item.kind, **fields_of(item)}
-        size = len(json.dumps(fields, allow_nan=False, ensure_ascii=False).encode()) + len(", ")
-    except (ValueError, TypeError, AttributeError, OverflowError) as error:
-        return Receipt("invalid", 422, detail=f"The item cannot be sent: {error}"), 0
+        fields = converted({"kind": item.kind, **fields_of(item)})
+        size = len(to_json(fields)) + len(",")
+    except ApiError as refusal:
+        return Receipt(refusal.kind, refusal.status, detail=refusal.detail), 0
     return (fields, size) if size <= _MOST_BYTES else (Receipt("too_large", 413, detail="The item is too large."), 0)
 
 

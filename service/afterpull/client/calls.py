@@ -1,17 +1,17 @@
 """Each route as a description of a call, which the sync and the async client both carry out."""
 
-import math
-import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
+from .bodies import unsendable
 from .results import Feedback, Id, Pull, Receipt
+from .values import is_missing, whole_number
 
 Result = TypeVar("Result")
-Context = Mapping[str, Any]
+Context = Mapping[Any, Any]
 
 SKIPPED = Receipt("skipped")
 
@@ -21,7 +21,7 @@ class Call(Generic[Result]):
     method: str
     path: str | None  # None if there is nothing to send
     read: Callable[[Any], Result]
-    body: Mapping[str, Any] | None = None
+    body: Mapping[str, Any] | None = None  # as the caller gave it; see `bodies.encode`
     query: Mapping[str, Any] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
     fallback: Result | None = None
@@ -53,6 +53,7 @@ def select_batch(
     fallback: str | None = None,
 ) -> Call[list[Pull]]:
     """Make `count` pulls at once."""
+    count = whole_number(count)
     body = _selection(experiment, eligible, context, unit, request_id) | {"count": count}
     return Call("POST", "/select/batch", _pulls, body, fallback=None if fallback is None else [Pull(fallback)] * count)
 
@@ -70,6 +71,7 @@ def select_slate(
     """Fill `slots` slots with distinct arms. `fallback` lists the arms to show if the service has not answered."""
     if isinstance(fallback, str):
         raise TypeError("A slate's fallback is a list of arms.")
+    slots = whole_number(slots)
     body = _selection(experiment, eligible, context, unit, request_id) | {"slots": slots}
     instead = None if fallback is None else [Pull(arm, slot=slot) for slot, arm in enumerate(fallback[:slots])]
     return Call("POST", "/select/slate", _pulls, body, fallback=instead)
@@ -82,7 +84,7 @@ def short(
     occurred_at: datetime | None = None,
     experiment: str | None = None,
     unit: Id | None = None,
-    arm: str | None = None,
+    arm: Id | None = None,
 ) -> Call[Receipt]:
     """Post the instant reward, to a `pull_id` or to the latest pull of a `unit` in an `experiment`."""
     return _single(
@@ -99,7 +101,7 @@ def long(
     revision: int = 0,
     experiment: str | None = None,
     unit: Id | None = None,
-    arm: str | None = None,
+    arm: Id | None = None,
 ) -> Call[Receipt]:
     """Post the delayed reward. Those with distinct `event_id`s add up, and a higher `revision` replaces one."""
     item = Feedback("long", pull_id, reward, occurred_at=occurred_at, event_id=event_id, revision=revision)
@@ -116,12 +118,12 @@ def put_experiment(
 ) -> Call[dict[str, Any]]:
     """Create an experiment, or replace its whole definition. To change some fields, use `patch_experiment`."""
     headers = {"if-none-match": "*"} if only_if_new else {}
-    return Call("PUT", _path(name), dict, {"arms": _arms(arms), **fields}, headers=headers, repeatable=not only_if_new)
+    return Call("PUT", _path(name), dict, {"arms": arms, **fields}, headers=headers, repeatable=not only_if_new)
 
 
 def patch_experiment(name: str, **fields: Any) -> Call[dict[str, Any]]:
     """Change these fields, and leave the others as they are."""
-    return Call("PATCH", _path(name), dict, fields | _given(arms=_arms(fields.get("arms"))))
+    return Call("PATCH", _path(name), dict, fields)
 
 
 def get_experiment(name: str) -> Call[dict[str, Any]]:
@@ -145,7 +147,7 @@ def void_pulls(
     name: str, *, start: datetime | None = None, end: datetime | None = None, unit: Id | None = None
 ) -> Call[int]:
     """Void the retained pulls from `start` up to `end`, or those of a `unit`. Returns how many were not yet void."""
-    body = _given(**{"from": _time(start), "to": _time(end), "unit": _text(unit)})
+    body = {"from": start, "to": end, "unit": unit}
     return Call("POST", _path(name) + "/void", lambda answer: int(answer["voided"]), body)
 
 
@@ -153,7 +155,7 @@ def preview(
     name: str, *, context: Context | None = None, eligible: Collection[str] | None = None
 ) -> Call[dict[str, float]]:
     """Each arm's probability for such a visitor. No pull is made."""
-    body = _given(context=_features(context), eligible=_arms(eligible))
+    body = {"context": context, "eligible": eligible}
     return Call("POST", _path(name) + "/preview", lambda answer: dict(answer["probabilities"]), body)
 
 
@@ -172,14 +174,11 @@ def pulls(name: str, *, after: str | None = None, limit: int = 1_000, settled: b
 
 def is_skipped(item: Feedback) -> bool:
     """Feedback on a fallback, which made no pull."""
-    return item.pull_id is None and item.unit is None and item.experiment is None
+    return is_missing(item.pull_id) and is_missing(item.unit) and is_missing(item.experiment)
 
 
 def fields_of(item: Feedback) -> dict[str, Any]:
-    reward = None if item.reward is None else float(item.reward)
-    by_unit = _given(experiment=item.experiment, unit=_text(item.unit), arm=item.arm)
-    event = _given(event_id=_text(item.event_id), revision=item.revision or None)
-    return _given(pull_id=item.pull_id, reward=reward, occurred_at=_time(item.occurred_at), **by_unit, **event)
+    return {name: getattr(item, name) for name in Feedback.__dataclass_fields__ if name != "kind"}
 
 
 def receipt_of(answer: Any) -> Receipt:
@@ -195,9 +194,7 @@ def receipt_of(answer: Any) -> Receipt:
 def _selection(
     experiment: str, eligible: Collection[str] | None, context: Context | None, unit: Id | None, request_id: Id | None
 ) -> dict[str, Any]:
-    # The id makes a retry return the first attempt's pulls instead of making more.
-    ids = _given(unit=_text(unit), request_id=_text(request_id) or uuid.uuid4().hex)
-    return _given(experiment=experiment, eligible=_arms(eligible), context=_features(context), **ids)
+    return {"experiment": experiment, "eligible": eligible, "context": context, "unit": unit, "request_id": request_id}
 
 
 def _single(item: Feedback) -> Call[Receipt]:
@@ -209,29 +206,11 @@ def _given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _text(value: Id | None) -> str | None:
-    return None if value is None else str(value)
-
-
-def _time(moment: datetime | None) -> str | None:
-    return moment.isoformat() if moment else None
-
-
-def _arms(arms: Collection[str] | None) -> list[str] | str | None:
-    """A lone string is passed on, for the service to refuse: as a list it would be its letters."""
-    return arms if arms is None or isinstance(arms, str) else list(arms)
-
-
-def _features(context: Context | None) -> dict[str, Any] | None:
-    """Numpy's scalars become Python's, and NaN is unknown."""
-    if context is None:
-        return None
-    values = {name: value.item() if hasattr(value, "item") else value for name, value in context.items()}
-    return {name: value for name, value in values.items() if not (isinstance(value, float) and math.isnan(value))}
-
-
 def _path(name: str) -> str:
-    return "/experiments/" + quote(name, safe="").replace(".", "%2E")  # or httpx would resolve ".."
+    try:
+        return "/experiments/" + quote(name, safe="").replace(".", "%2E")  # or httpx would resolve ".."
+    except UnicodeEncodeError as error:
+        raise unsendable("name", error) from None
 
 
 def _pull(answer: Any) -> Pull:

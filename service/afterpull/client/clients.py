@@ -4,23 +4,25 @@ import asyncio
 import inspect
 import time
 from collections.abc import Callable, Coroutine, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from functools import partial
+from typing import Any, Concatenate, ParamSpec, Self
 
 import httpx
 
 from . import calls
+from .async_pools import AsyncPools
 from .attempts import Attempts
 from .batches import batches
+from .bodies import encode
 from .calls import Call, Result
 from .forking import PerProcess
-from .results import Feedback, Receipt
+from .pools import Pool
+from .proxies import proxy_advice
+from .results import ApiError, Feedback, Receipt
 
 Arguments = ParamSpec("Arguments")
-Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
 DEFAULT_URL = "http://127.0.0.1:8000"
-_MOST_HELPERS = 100  # threads, as many as httpx has connections
 
 
 def _sync(describe: Callable[Arguments, Call[Result]]) -> Callable[Concatenate["Client", Arguments], Result]:
@@ -49,17 +51,6 @@ def _as_method(method: Result, describe: Callable[..., Any]) -> Result:
     return method
 
 
-def _with_key(http: Http, key: str | None) -> Http:
-    http.headers.update({"authorization": f"Bearer {key}"} if key else {})
-    return http
-
-
-def _request(http: httpx.Client | httpx.AsyncClient, call: Call[Any], timeout: float) -> httpx.Request:
-    return http.build_request(
-        call.method, str(call.path), json=call.body, params=call.query, headers=call.headers, timeout=timeout
-    )
-
-
 class Client:
     """Keep one for good: threads may share it, and so may the processes that fork from it.
 
@@ -69,9 +60,8 @@ class Client:
     def __init__(
         self, url: str = DEFAULT_URL, *, key: str | None = None, timeout: float = 1.0, retries: int = 2, **options: Any
     ) -> None:
-        self._pool = PerProcess(lambda: _with_key(httpx.Client(base_url=url, **options), key))
-        self._helpers = PerProcess(lambda: ThreadPoolExecutor(_MOST_HELPERS, "afterpull"))
-        self._patience = (timeout, retries)
+        self._pool = PerProcess(lambda: Pool(url, key, options))
+        self._attempts = partial(Attempts, timeout=timeout, retries=retries, proxy_advice=proxy_advice(url, options))
 
     select = _sync(calls.select)
     select_batch = _sync(calls.select_batch)
@@ -96,7 +86,6 @@ class Client:
         return [receipt for call in batches(items) for receipt in self._carry_out(call)]
 
     def close(self) -> None:
-        self._helpers.get().shutdown(wait=False, cancel_futures=True)
         self._http.close()
 
     def __enter__(self) -> Self:
@@ -107,28 +96,21 @@ class Client:
 
     @property
     def _http(self) -> httpx.Client:
-        return self._pool.get()
-
-    def _send(self, call: Call[Any], timeout: float) -> httpx.Response:
-        """httpx's time-outs leave out name lookups and start anew with each packet. A waiting page needs a real one."""
-        request = _request(self._http, call, timeout)
-        if call.fallback is None:
-            return self._http.send(request)
-        sending = self._helpers.get().submit(self._http.send, request)
-        try:
-            return sending.result(timeout)
-        finally:
-            sending.cancel()
+        return self._pool.get().http
 
     def _carry_out(self, call: Call[Result]) -> Result:
         if call.path is None:
             return call.read(None)
-        attempts = Attempts(call, *self._patience)
+        attempts: Attempts[Result] = self._attempts(call)
+        try:
+            content = encode(call.body)
+        except ApiError as refusal:
+            return attempts.refused(refusal)
         for pause, timeout in attempts:
             time.sleep(pause)
             try:
-                response = self._send(call, timeout)
-            except (httpx.RequestError, TimeoutError) as error:
+                response = self._pool.get().send(call, content, timeout)
+            except (httpx.RequestError, OSError) as error:
                 attempts.failed(error)
             else:
                 if attempts.is_final(response):
@@ -137,13 +119,16 @@ class Client:
 
 
 class AsyncClient:
-    """`Client` for asyncio. Further options go to `httpx.AsyncClient`."""
+    """`Client` for asyncio. Event loops may share it, in turn or in several threads.
+
+    Further options go to `httpx.AsyncClient`.
+    """
 
     def __init__(
         self, url: str = DEFAULT_URL, *, key: str | None = None, timeout: float = 1.0, retries: int = 2, **options: Any
     ) -> None:
-        self._pool = PerProcess(lambda: _with_key(httpx.AsyncClient(base_url=url, **options), key))
-        self._patience = (timeout, retries)
+        self._pools = PerProcess(lambda: AsyncPools(url, key, options))
+        self._attempts = partial(Attempts, timeout=timeout, retries=retries, proxy_advice=proxy_advice(url, options))
 
     select = _async(calls.select)
     select_batch = _async(calls.select_batch)
@@ -168,7 +153,7 @@ class AsyncClient:
         return [receipt for call in batches(items) for receipt in await self._carry_out(call)]
 
     async def aclose(self) -> None:
-        await self._http.aclose()
+        await self._pools.get().aclose()
 
     async def __aenter__(self) -> Self:
         return self
@@ -176,20 +161,21 @@ class AsyncClient:
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
-    @property
-    def _http(self) -> httpx.AsyncClient:
-        return self._pool.get()
-
     async def _carry_out(self, call: Call[Result]) -> Result:
         if call.path is None:
             return call.read(None)
-        attempts = Attempts(call, *self._patience)
+        attempts: Attempts[Result] = self._attempts(call)
+        try:
+            content = encode(call.body)
+        except ApiError as refusal:
+            return attempts.refused(refusal)
+        pool = await self._pools.get().of_running_loop()
         for pause, timeout in attempts:
             await asyncio.sleep(pause)
             try:
-                async with asyncio.timeout(timeout):
-                    response = await self._http.send(_request(self._http, call, timeout))
-            except (httpx.RequestError, TimeoutError) as error:
+                response = await pool.send(call, content, timeout)
+            # asyncio looks names up in an executor, which raises RuntimeError once the main thread has ended.
+            except (httpx.RequestError, OSError, RuntimeError) as error:
                 attempts.failed(error)
             else:
                 if attempts.is_final(response):

@@ -2,10 +2,11 @@
 
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
+from decimal import Decimal
 from typing import Literal, TypeAlias
 from uuid import UUID
 
-Id: TypeAlias = str | int | UUID
+Id: TypeAlias = str | int | float | Decimal | UUID
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Feedback:
     revision: int = 0
     experiment: str | None = None
     unit: Id | None = None
-    arm: str | None = None
+    arm: Id | None = None
 
 
 @dataclass(frozen=True)
@@ -53,13 +54,14 @@ class ClientError(Exception):
 
 
 class ApiError(ClientError):
-    """The service refused the request. Sending it again cannot help."""
+    """The request was refused, or cannot be sent. Sending it again cannot help."""
 
-    def __init__(self, status: int, kind: str, detail: str) -> None:
+    def __init__(self, status: int, kind: str, detail: str, field: str | None = None) -> None:
         super().__init__(status, kind, detail)
         self.status = status
         self.kind = kind
         self.detail = detail
+        self.field = field  # the field of the request that is at fault, if there is one
 
     def __str__(self) -> str:
         return f"{self.detail} (HTTP {self.status})"
