@@ -16,6 +16,20 @@ groups:
         annotations:
           summary: A replica cannot read the store.
 
+      - alert: AfterpullWithoutReplica
+        expr: max(afterpull_redis_replication{state=~"holding|alone"}) > 0
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: A Redis master has no replica in step, so a failover would lose acknowledged writes.
+
+      - alert: AfterpullUpkeepFailing
+        expr: sum(increase(afterpull_upkeep_failures_total[5m])) > 0
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: Some pulls are not being closed or forgotten, or a model is not being fitted. The log says which.
+
       - alert: AfterpullRefusing
         expr: >-
           sum(rate(afterpull_request_seconds_count{code=~"5.."}[5m]))

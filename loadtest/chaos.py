@@ -1,4 +1,4 @@
-"""Faults under load, then an audit: `python -m loadtest.chaos redis|sentinel|cluster|sqlite`. Linux only."""
+"""Faults under load, then an audit: `python -m loadtest.chaos STORE`. Linux only."""
 
 import argparse
 import sys

@@ -7,17 +7,15 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from . import servers
+from . import failovers, servers
 from .wire import Wire
 
 Fault = Callable[[], Callable[[], None] | None]  # a failover returns at the promotion, with what restores the old node
 _OUTAGE_SECONDS = 1.0
-_PAUSE_MS = 120_000
 
 
 class Setting(NamedTuple):
@@ -25,13 +23,16 @@ class Setting(NamedTuple):
     faults: list[Fault]
 
 
+def children_of(service: servers.Service) -> list[int]:
+    threads = Path(f"/proc/{service.process.pid}/task").iterdir()
+    return [int(child) for thread in threads for child in (thread / "children").read_text().split()]
+
+
 def workers_of(service: servers.Service) -> list[int]:
-    pid = service.process.pid
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     found = []
-    for child in children:
+    for child in children_of(service):
         with suppress(OSError):
-            found += [int(child)] * (b"spawn_main" in Path(f"/proc/{child}/cmdline").read_bytes())
+            found += [child] * (b"spawn_main" in Path(f"/proc/{child}/cmdline").read_bytes())
     return found
 
 
@@ -72,28 +73,8 @@ def _of_any_redis(masters: Callable[[], list[servers.Redis]]) -> list[Fault]:
     return [fill_memory, lose_scripts, cut_connections]
 
 
-def _masters(nodes: list[servers.Redis]) -> list[servers.Redis]:
-    return [node for node in nodes if node.client.info("replication")["role"] == "master"]
-
-
-def _fail_over(
-    nodes: list[servers.Redis], how: int, rejoin: Callable[[servers.Redis, servers.Redis], None]
-) -> Callable[[], None]:
-    """Redis replicates after it answers. The replica catches up first, since no client can mend a write lost there."""
-    master = random.choice(_masters(nodes))
-    [replica] = (node for node in nodes if node.client.info("replication").get("master_port") == master.port)
-    master.client.client_pause(_PAUSE_MS, all=False)
-    written = master.client.info("replication")["master_repl_offset"]
-    servers.wait_until(lambda: replica.client.info("replication")["master_repl_offset"] >= written, "the replica")
-    master.signal(how)
-    servers.wait_until(lambda: _masters([replica]), "the promotion", 120)
-
-    def restore() -> None:
-        master.kill()
-        rejoin(master, replica)
-        servers.wait_until(lambda: servers.is_in_step(master), "the old master to follow", 120)
-
-    return restore
+def _of_replicated(group: failovers.Failovers) -> list[Fault]:
+    return [*group.faults, *_of_any_redis(group.masters)]
 
 
 @contextmanager
@@ -111,33 +92,27 @@ def on_redis(folder: Path) -> Iterator[Setting]:
 
 
 @contextmanager
+def on_replicated(folder: Path) -> Iterator[Setting]:
+    """One Redis with a replica, behind an address that follows the master."""
+    with servers.replicated(folder) as nodes, Wire(nodes[0].port).serving() as wire:
+        faults = [wire.cut_after_commits, *_of_replicated(failovers.BehindOneAddress(nodes, wire))]
+        with _served(folder, wire.url, faults) as setting:
+            yield setting
+
+
+@contextmanager
 def on_sentinel(folder: Path) -> Iterator[Setting]:
-    def rejoin(old: servers.Redis, new: servers.Redis) -> None:
-        old.command[2:] = ["--replicaof", "127.0.0.1", str(new.port)]
-        old.start()
-
-    def fail_over() -> Callable[[], None]:
-        def is_ready() -> bool:
-            return any(it["master-link-status"] == "ok" and it["flags"] == "slave" for it in replicas("main"))
-
-        servers.wait_until(is_ready, "the sentinel to see the replica")
-        return _fail_over(nodes, random.choice([signal.SIGKILL, signal.SIGSTOP]), rejoin)
-
     with servers.sentinel(folder, watch="sentinel failover-timeout main 5000\n") as (*nodes, watcher):
-        url, replicas = f"redis+sentinel://127.0.0.1:{watcher.port}/main", watcher.client.sentinel_slaves
-        with _served(folder, url, [fail_over, *_of_any_redis(partial(_masters, nodes))]) as setting:
+        url = f"redis+sentinel://127.0.0.1:{watcher.port}/main"
+        with _served(folder, url, _of_replicated(failovers.BySentinel(nodes, watcher))) as setting:
             yield setting
 
 
 @contextmanager
 def on_cluster(folder: Path) -> Iterator[Setting]:
-    def fail_over() -> Callable[[], None]:
-        servers.wait_until(lambda: all(map(servers.sees_whole_cluster, nodes)), "the cluster")
-        return _fail_over(nodes, random.choice([signal.SIGKILL, signal.SIGSTOP]), lambda old, new: old.start())
-
     with servers.cluster(folder, "cluster-require-full-coverage no\ncluster-replica-validity-factor 0\n") as nodes:
         url = "redis+cluster://" + ",".join(f"127.0.0.1:{node.port}" for node in nodes)
-        with _served(folder, url, [fail_over, *_of_any_redis(partial(_masters, nodes))]) as setting:
+        with _served(folder, url, _of_replicated(failovers.ByCluster(nodes))) as setting:
             yield setting
 
 
@@ -165,4 +140,10 @@ def on_sqlite(folder: Path, small_disk: Path | None = None) -> Iterator[Setting]
         yield setting
 
 
-SETTINGS = {"redis": on_redis, "sentinel": on_sentinel, "cluster": on_cluster, "sqlite": on_sqlite}
+SETTINGS = {
+    "redis": on_redis,
+    "replicated": on_replicated,
+    "sentinel": on_sentinel,
+    "cluster": on_cluster,
+    "sqlite": on_sqlite,
+}

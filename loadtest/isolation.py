@@ -14,7 +14,8 @@ import numpy as np
 from afterpull.client import Client, Feedback
 from studies.markdown import print_table
 
-from .bench import Bench, arm_names
+from .bench import Bench, arm_names, five_features
+from .faults import children_of
 from .load import KEY
 
 SECONDS = 8
@@ -75,17 +76,29 @@ def cases(bench: Bench, client: Client, http: httpx.Client) -> Iterator[tuple[st
     yield "a start after a whole window down, with 1,000 arms", lambda: time.sleep(SECONDS)
 
 
-def megabytes(bench: Bench) -> str:
-    status = Path(f"/proc/{bench.service.process.pid}/status").read_text()
-    return f"{int(status.split('VmRSS:')[1].split()[0]) / 1024:.0f}"
+def peak_megabytes(*pids: int) -> str:
+    statuses = (Path(f"/proc/{pid}/status").read_text() for pid in pids)
+    return f"{sum(int(status.split('VmHWM:')[1].split()[0]) for status in statuses) / 1024:.0f}"
 
 
 def memory(bench: Bench) -> Iterator[list[str]]:
-    for experiments, arms in ((0, 10), (1000, 10), (120, 1000)):
-        bench.service.kill()
-        bench.service.start()
-        with bench.trained(bench.service, experiments, arms, pulls=600):
-            yield [f"{experiments:,} of {arms:,} arms" if experiments else "none", megabytes(bench)]
+    service = bench.service
+    for experiments, arms, pulls, context in (
+        (0, 10, 0, None),
+        (1000, 10, 600, None),
+        (120, 1000, 600, None),
+        (1, 10, 300_000, five_features),
+        (1, 1000, 300_000, five_features),
+    ):
+        service.kill()
+        service.start()
+        with bench.trained(service, experiments, arms, pulls, context):
+            name = f"{experiments:,} of {arms:,} arms" + ", with contexts" * bool(context)
+            yield [
+                name if experiments else "none",
+                peak_megabytes(service.process.pid),
+                peak_megabytes(*children_of(service)),
+            ]
 
 
 if __name__ == "__main__":
@@ -99,4 +112,4 @@ if __name__ == "__main__":
         print_table(["beside", "selects", "failed", "median, ms", "worst, ms"], rows)
         for left in ("quiet", "overdue"):
             ours.delete_experiment(left)
-        print_table(["experiments in use", "the worker's memory, MB"], memory(shared))
+        print_table(["experiments in use", "the worker, MB", "its fitting process, MB"], memory(shared))

@@ -6,8 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -16,6 +15,10 @@ from typing import Any, Self
 import httpx
 import redis
 
+from .waiting import wait_until
+from .wire import Wire
+
+PERSISTENT = ("--appendonly", "yes", "--appendfsync", "no")  # outlasts a kill of the process, and syncs nothing
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 
 # Below the ports that the kernel gives to outgoing connections, which could take one before its server starts.
@@ -31,16 +34,6 @@ def free_port() -> int:
     raise OSError("No port is free.")
 
 
-def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) -> None:
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        with suppress(httpx.TransportError, redis.RedisError):
-            if condition():
-                return
-        time.sleep(0.05)
-    raise TimeoutError(f"Gave up waiting for {what}.")
-
-
 class Process:
     """A process group of its own, so that a kill reaches its workers and nothing else."""
 
@@ -50,9 +43,10 @@ class Process:
         self._env = {name: value for name, value in os.environ.items() if not name.startswith("AFTERPULL_")}
         self._env |= env or {}
 
-    def start(self) -> Self:
+    def start(self, *more_arguments: object) -> Self:
+        command = [*self.command, *map(str, more_arguments)]
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=self._env, start_new_session=True)
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self._env, start_new_session=True)
         try:
             wait_until(lambda: self.process.poll() is not None or self.is_up(), f"{self.command[0]} to start")
             if self.process.poll() is not None:
@@ -104,6 +98,10 @@ class Service(WebServer):
 
 
 class Redis(Process):
+    # Of a cluster's node: the way in for the other nodes, and the address that its own connections come from.
+    bus: Wire
+    source: str
+
     def __init__(self, folder: Path, *options: object, config: str = "", **login: Any) -> None:
         """`{port}` in `config` stands for the port. `login` is for our own `client`."""
         self.port = free_port()
@@ -112,7 +110,9 @@ class Redis(Process):
         home = folder / f"redis-{self.port}"
         home.mkdir()
         settings = f'bind 127.0.0.1\nport {self.port}\ndir "{home}"\n' + config.replace("{port}", str(self.port))
-        (home / "redis.conf").write_text(settings + ("" if "--sentinel" in options else '\nsave ""\n'))
+        (home / "redis.conf").write_text(
+            settings + ("" if "--sentinel" in options else '\nsave ""\nrepl-diskless-sync-delay 0\n')
+        )
         super().__init__(["redis-server", home / "redis.conf", *options], home / "log")
 
     def is_up(self) -> bool:
@@ -122,37 +122,69 @@ class Redis(Process):
 @contextmanager
 def cluster(folder: Path, config: str = "", **login: Any) -> Iterator[list[Redis]]:
     """Three masters, then their replicas in the same order."""
-    config += "cluster-enabled yes\ncluster-node-timeout 1500\nrepl-diskless-sync-delay 0\n"
+    config += "cluster-enabled yes\ncluster-node-timeout 1500\ncluster-announce-ip 127.0.0.1\n"
+    config += "protected-mode no\n"  # it would take the nodes' own loopback addresses for foreign ones
     with ExitStack() as stack:
-        buses = [free_port() for _ in range(6)]
-        nodes = [stack.enter_context(Redis(folder, "--cluster-port", bus, config=config, **login)) for bus in buses]
+        nodes = []
+        for number in range(6):
+            bus, source = stack.enter_context(Wire(free_port()).serving()), f"127.0.0.{number + 2}"
+            ports = ("--cluster-port", bus.redis_port, "--cluster-announce-bus-port", bus.port)
+            sources = ("--bind-source-addr", source) * (sys.platform == "linux")
+            nodes.append(stack.enter_context(Redis(folder, *ports, *sources, config=config, **login)))
+            nodes[-1].bus, nodes[-1].source = bus, source
         for number, node in enumerate(nodes):
             node.client.execute_command("CLUSTER SET-CONFIG-EPOCH", number + 1)
         for number, node in enumerate(nodes[:3]):
             node.client.execute_command("CLUSTER ADDSLOTSRANGE", number * 16384 // 3, (number + 1) * 16384 // 3 - 1)
-        for node, bus in zip(nodes[1:], buses[1:], strict=True):
-            nodes[0].client.execute_command("CLUSTER MEET", "127.0.0.1", node.port, bus)
+        for node in nodes[1:]:
+            nodes[0].client.execute_command("CLUSTER MEET", "127.0.0.1", node.port, node.bus.port)
         for master, replica in zip(nodes[:3], nodes[3:], strict=True):
             follow = ("CLUSTER REPLICATE", master.client.execute_command("CLUSTER MYID"))
             wait_until(lambda node=replica, follow=follow: node.client.execute_command(*follow), "the nodes to meet")
         wait_until(lambda: all(map(sees_whole_cluster, nodes)) and all(map(is_in_step, nodes[3:])), "the cluster")
+        for master in nodes[:3]:
+            _wait_for_replicas(master, 1)
         yield nodes
 
 
 @contextmanager
-def sentinel(folder: Path, config: str = "", data: str = "", watch: str = "", **login: Any) -> Iterator[list[Redis]]:
-    """A master called `main`, its replica, and a sentinel. `config` is for all; `data` and `watch`, for each kind."""
-    data = config + data + "repl-diskless-sync-delay 0\n"
-    with (
-        Redis(folder, config=data, **login) as master,
-        Redis(folder, "--replicaof", "127.0.0.1", master.port, config=data, **login) as replica,
-    ):
-        wait_until(lambda: is_in_step(replica), "the replica")
-        config += f"sentinel monitor main 127.0.0.1 {master.port} 1\nsentinel down-after-milliseconds main 1000\n"
+def replicated(folder: Path, *options: object, replicas: int = 1, **more: Any) -> Iterator[list[Redis]]:
+    """A master, then its replicas."""
+    with ExitStack() as stack:
+        nodes = [stack.enter_context(Redis(folder, *options, **more)) for _ in range(1 + replicas)]
+        for replica in nodes[1:]:
+            replica.client.replicaof("127.0.0.1", nodes[0].port)
+        wait_until(lambda: all(map(is_in_step, nodes[1:])), "the replicas")
+        _wait_for_replicas(nodes[0], replicas)
+        yield nodes
+
+
+@contextmanager
+def sentinel(
+    folder: Path, config: str = "", data: str = "", watch: str = "", replicas: int = 1, **login: Any
+) -> Iterator[list[Redis]]:
+    """A master called `main`, its replicas, and a sentinel. `config` is for all; `data` and `watch`, for each kind."""
+    with replicated(folder, replicas=replicas, config=config + data, **login) as nodes:
+        config += f"sentinel monitor main 127.0.0.1 {nodes[0].port} 1\nsentinel down-after-milliseconds main 1000\n"
         with Redis(folder, "--sentinel", config=config + watch, **login) as watcher:
-            replicas = watcher.client.sentinel_slaves
-            wait_until(lambda: [it for it in replicas("main") if it["master-link-status"] == "ok"], "the sentinel")
-            yield [master, replica, watcher]
+            wait_until(lambda: promotable_replicas(watcher) == replicas, "the sentinel")
+            yield [*nodes, watcher]
+
+
+def _wait_for_replicas(master: Redis, count: int) -> None:
+    """A replica whose link is up gets writes only after its first acknowledgement."""
+    master.client.flushall()
+    master.client.wait(count, 10_000)
+
+
+def promotable_replicas(watcher: Redis) -> int:
+    return sum(
+        it["master-link-status"] == "ok" and it["flags"] == "slave" for it in watcher.client.sentinel_slaves("main")
+    )
+
+
+def is_master(node: Redis) -> bool:
+    return bool(node.client.info("replication")["role"] == "master")
 
 
 def is_in_step(replica: Redis) -> bool:

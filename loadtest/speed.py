@@ -1,6 +1,6 @@
 """afterpull beside its previous release and its rivals: `python -m loadtest.speed [PART ...]`.
 
-The parts are rates, latency, client and memory. It needs wrk, redis-server and the repository's history.
+The parts are rates, latency, replicas, client and memory. It needs wrk, redis-server and the repository's history.
 """
 
 import random
@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -23,7 +23,7 @@ from studies.markdown import print_table
 
 from . import servers
 from .bench import SECONDS, Bench, Fields, Measure, five_features, selects, some_of
-from .load import KEY, latencies
+from .load import CONNECTIONS, KEY, latencies
 
 ROUNDS = 3
 _LATENCY_RUNS = 5
@@ -32,14 +32,14 @@ _PULLS_SIZED = 6_000
 Case = Callable[[], AbstractContextManager[Measure]]
 
 
-def beside(yardstick: Measure, case: Case) -> tuple[float, list[float]]:
+def beside(yardstick: Measure, case: Case, rounds: int = ROUNDS) -> tuple[float, list[float]]:
     """A case's median, and its ratio in each round to the yardstick just before and after it.
 
     A shared machine's speed can halve within a minute, so only neighbouring measurements can be compared.
     """
     with case() as measure:
         marks, found = [yardstick()], []
-        for _ in range(ROUNDS):
+        for _ in range(rounds):
             found.append(measure())
             marks.append(yardstick())
     return median(found), [2 * rate / (marks[at] + marks[at + 1]) for at, rate in enumerate(found)]
@@ -130,6 +130,29 @@ def latency(bench: Bench) -> None:
     print_table(["route", "requests per second", "processor busy", "p50, ms", "p99, ms"], rows)
 
 
+def replicas(bench: Bench) -> None:
+    """The yardstick is a worker on the same servers that waits for no replica."""
+
+    def rows(count: int) -> Iterator[list[str]]:
+        with (
+            servers.replicated(
+                bench.folder, *servers.DURABLE, "--auto-aof-rewrite-percentage", 0, replicas=count
+            ) as it,
+            bench.serving(it[0].url) as waiting,
+            bench.serving(it[0].url, "--accept-data-loss") as hurried,
+            bench.trained(waiting) as names,
+        ):
+            for connections in (CONNECTIONS, 1):
+                ours, yardstick = (
+                    partial(bench.rate, service, "/select", selects(names), connections=connections)
+                    for service in (waiting, hurried)
+                )
+                rate, ratios = beside(yardstick, partial(nullcontext, ours), rounds=7)
+                yield [str(count), str(connections), f"{rate:,.0f}", spread(ratios)]
+
+    print_table(["replicas", "connections", "selects per second", "× not waiting"], chain(rows(1), rows(2)))
+
+
 def client(bench: Bench) -> None:
     def microseconds(call: Callable[[], object], calls: int = 2_000) -> str:
         started = time.process_time()
@@ -190,7 +213,7 @@ def memory(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (rates, latency, client, memory)}
+    parts = {part.__name__: part for part in (rates, latency, replicas, client, memory)}
     with TemporaryDirectory() as scratch, ExitStack() as running:
         shared = Bench(Path(scratch), running)
         for chosen in sys.argv[1:] or parts:

@@ -1,29 +1,32 @@
-"""A proxy between the service and Redis that can lose replies, or lead to another server."""
+"""A proxy in front of a Redis port that can lose replies, cut callers off, or lead to another server."""
 
 import select
 import socket
 import socketserver
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from . import servers
+from .waiting import wait_until
 
 
 class Wire(socketserver.ThreadingTCPServer):
-    """Stands between the service and Redis, to cut a connection once Redis has answered a commit."""
+    """Changing `redis_port` moves only new connections, as a change of DNS does."""
 
     daemon_threads = True
+    request_queue_size = 128
 
     def __init__(self, redis_port: int) -> None:
         super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
-        self.url = f"redis://127.0.0.1:{self.server_address[1]}"
+        self.port = self.server_address[1]
+        self.url = f"redis://127.0.0.1:{self.port}"
         self.redis_port = redis_port
+        self.cuts_off: Callable[[str], bool] = lambda host: False
         self._cuts = 0
 
     @contextmanager
     def serving(self) -> Iterator["Wire"]:
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
         with self:
             try:
                 yield self
@@ -31,18 +34,23 @@ class Wire(socketserver.ThreadingTCPServer):
                 self.shutdown()
 
     def cut_after_commits(self) -> None:
+        """Cut a few connections once Redis has answered a commit."""
         self._cuts = 5
-        servers.wait_until(lambda: self._cuts <= 0, "commits to cut")
+        wait_until(lambda: self._cuts <= 0, "commits to cut")
 
-    def finish_request(self, worker: socket.socket, address: object) -> None:  # type: ignore[override]
+    def finish_request(self, caller: socket.socket, address: tuple[str, int]) -> None:  # type: ignore[override]
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.redis_port)) as redis:
+            for end in (caller, redis):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             committing = False
-            while data := (sender := select.select([worker, redis], [], [])[0][0]).recv(1 << 16):
-                if sender is worker:
+            while data := (sender := select.select([caller, redis], [], [])[0][0]).recv(1 << 16):
+                if self.cuts_off(address[0]):
+                    return
+                if sender is caller:
                     committing |= b'"put":' in data
                 elif committing and self._cuts > 0 and data.startswith(b"*"):
                     self._cuts -= 1
                     return
                 else:
                     committing = False
-                (redis if sender is worker else worker).sendall(data)
+                (redis if sender is caller else caller).sendall(data)

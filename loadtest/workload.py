@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 
 from afterpull.client import Client, Feedback, Pull, Receipt, UnavailableError
 
-from .servers import wait_until
+from .waiting import wait_until
 
 Result = TypeVar("Result")
 

@@ -7,7 +7,9 @@ import fakeredis
 import pytest
 from hypothesis import HealthCheck, settings
 
-from afterpull.storage.redis import RedisStore
+from afterpull.storage.redis.servers import Address, Servers
+from afterpull.storage.redis.store import RedisStore
+from afterpull.storage.redis.topology import OneAddress
 from afterpull.storage.urls import store_at
 from loadtest import servers
 from loadtest.released import released_environment
@@ -49,7 +51,7 @@ def anyio_backend():
 @pytest.fixture(scope="session")
 def shared_redis(program, tmp_path_factory):
     program("redis-server")
-    with servers.Redis(tmp_path_factory.mktemp("redis")) as server:
+    with servers.Redis(tmp_path_factory.mktemp("redis"), *servers.PERSISTENT) as server:
         yield server
 
 
@@ -64,7 +66,12 @@ def connect(request, tmp_path):
     """Makes connections to one empty store, of each kind in turn."""
     if request.param == "fakeredis":
         server = fakeredis.FakeServer()
-        return lambda: RedisStore(fakeredis.FakeAsyncRedis(server=server))
+
+        def fake_store():
+            fakes = Servers(lambda address: fakeredis.FakeAsyncRedis(server=server, protocol=2).connection_pool)
+            return RedisStore(OneAddress(fakes, Address("fake", 0)), 30, accept_data_loss=True)
+
+        return fake_store
     url = request.getfixturevalue("redis_server").url if request.param == "redis" else f"sqlite:///{tmp_path}/a.db"
     return lambda: store_at(url, timeout=30)
 

@@ -1,5 +1,6 @@
 """A worker in this process, spoken to over HTTP, with a clock that the test moves."""
 
+import asyncio
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +31,13 @@ class Clock:
     def now_ms(self):
         return self.ms
 
+    def may_expire(self, lifetime_ms):
+        return True
+
     async def synchronise(self, store):
+        pass
+
+    async def record(self, store):
         pass
 
     def advance(self, seconds):
@@ -110,6 +117,14 @@ async def running_worker(store, *, seed=None, access=None, deadline=60, **option
 def ok(response):
     assert response.is_success, response.text
     return response.json()
+
+
+async def eventually(request, status):
+    """Sends the request until it gets this status, and returns that response."""
+    async with asyncio.timeout(60):
+        while (response := await request()).status_code != status:
+            await asyncio.sleep(0.05)
+    return response
 
 
 def refusal(response, status):

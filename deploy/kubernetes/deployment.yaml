@@ -33,7 +33,7 @@ spec:
               app.kubernetes.io/name: afterpull
       containers:
         - name: afterpull
-          image: afterpull:0.1.0
+          image: afterpull:0.3.0
           envFrom:
             - secretRef:
                 name: afterpull

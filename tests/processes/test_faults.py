@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -29,7 +30,7 @@ def test_a_short_chaos_run(store, program, tmp_path):
 
 def test_a_store_that_is_away_or_hung_gives_503s_until_it_is_back(program, tmp_path):
     program("redis-server")
-    with servers.Redis(tmp_path, "--requirepass", "hunter2", password="hunter2") as redis:
+    with servers.Redis(tmp_path, *servers.PERSISTENT, "--requirepass", "hunter2", password="hunter2") as redis:
         redis.kill()
         url = redis.url.replace("//", "//:hunter2@")
         with servers.Service(tmp_path, url, "--deadline", 1, "--log-level", "debug") as service:
@@ -98,3 +99,13 @@ def test_a_new_worker_takes_over_a_dead_one_s_metrics(redis_server, tmp_path):
             os.kill(min(faults.workers_of(service)), signal.SIGKILL)
         assert len(list(tmp_path.glob("afterpull-*/counter_*.db"))) == 2
     assert 'afterpull_request_seconds_count{code="404",route="other"} 30.0' in counted
+
+
+@pytest.mark.slow
+def test_an_idle_connection_is_kept_for_as_long_as_the_setting_says(tmp_path):
+    with (
+        servers.Service(tmp_path, f"sqlite:///{tmp_path}/a.db", "--keep-alive", 1) as service,
+        socket.create_connection(("127.0.0.1", service.port), 20) as line,
+    ):
+        line.sendall(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n")
+        assert line.makefile("rb").read().endswith(b'{"status":"ok"}')

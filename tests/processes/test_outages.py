@@ -1,17 +1,22 @@
 """Stores that fall silent, fail over behind one address, or come back empty."""
 
+import re
 import signal
 import sys
 import time
 
 import httpx
 import pytest
+from redis.crc import key_slot
 
-from afterpull.client import Client
-from afterpull.storage.keys import address_of, cluster_slot, shard_space, space_of
+from afterpull.client import Client, Feedback
+from afterpull.storage.keys import address_of, shard_space, space_of
+from afterpull.storage.redis.spaces import SPACES_KEY
+from afterpull.storage.redis.store import FORMAT_KEY
 from loadtest import servers
+from loadtest.servers import is_master
 from loadtest.wire import Wire
-from tests.processes.test_topologies import is_master, slot_of
+from tests.processes.test_topologies import slot_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs SIGSTOP")]
 RESUMES_WITHIN = 30  # seconds; the fault lasted for minutes, and this leaves room for a slow machine
@@ -31,7 +36,6 @@ def define(service, *names):
         for name in names:
             client.put_experiment(name, ["a"])
             client.select(name)
-    time.sleep(1)  # for the replicas to have it
 
 
 def test_a_silent_master_and_a_silent_sentinel(tmp_path):
@@ -68,14 +72,17 @@ def test_a_failover_behind_one_address(tmp_path):
             new.client.replicaof("NO", "ONE")
             old.client.replicaof("127.0.0.1", new.port)
             assert httpx.get(f"{service.url}/readyz").status_code == 503
-            servers.wait_until(lambda: "ReadOnlyError" in service.log.read_text(), "the log")
+            servers.wait_until(lambda: re.search("read.only", service.log.read_text()), "the log")
             address.redis_port = new.port
             servers.wait_until(lambda: selects(service), "service to resume", RESUMES_WITHIN)
 
 
 def test_a_redis_that_restarts_empty_gets_its_configured_experiments_again(tmp_path):
     (config := tmp_path / "config.toml").write_text('[experiments.ads]\narms = ["a"]')
-    with servers.Redis(tmp_path) as redis, servers.Service(tmp_path, redis.url, "--config", config) as service:
+    with (
+        servers.Redis(tmp_path) as redis,
+        servers.Service(tmp_path, redis.url, "--config", config, "--accept-data-loss") as service,
+    ):
         assert selects(service)
         redis.kill()
         servers.wait_until(lambda: "unavailable" in service.log.read_text(), "the log")
@@ -96,7 +103,7 @@ def test_shards_spread_over_a_cluster_and_outlive_a_silent_node(tmp_path, down):
             return http.post("/select/batch", json={"experiment": "ads", "request_id": request_id, "count": count})
 
         def node_of(shard):
-            return cluster_slot(shard_space(space_of("ads"), shard)) * 3 // 16384
+            return key_slot(shard_space(space_of("ads"), shard).encode()) * 3 // 16384
 
         http.put("/experiments/ads", json={"arms": ["a", "b"], "shards": 3}).raise_for_status()
         shards = {str(key): address_of(select(str(key), 50).json()["pulls"][0]["pull_id"]).shard for key in range(300)}
@@ -111,3 +118,35 @@ def test_shards_spread_over_a_cluster_and_outlive_a_silent_node(tmp_path, down):
             answers.append(http.post("/select", json={"experiment": "ads"}).status_code)
         assert answers.count(503) <= 1  # the first select that may go to any shard can meet the silent one
         assert http.get("/experiments/ads/stats").status_code == 503
+
+
+@pytest.mark.parametrize("key", [FORMAT_KEY, SPACES_KEY, "clock"])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "silent"])
+def test_the_node_with_a_key_of_the_whole_store_takes_only_its_own_experiments_with_it(tmp_path, key, how):
+    down = key_slot(key.encode()) * 3 // 16384
+    names = [f"x{number}" for number in range(60)]
+    lost = [name for name in names if slot_of(name) * 3 // 16384 == down]
+    idle, learning, new = [name for name in names if name not in lost][:3]
+    (config := tmp_path / "config.toml").write_text("".join(f'[experiments.{it}]\narms = ["a"]\n' for it in lost))
+    with servers.cluster(tmp_path, "cluster-require-full-coverage no\n") as nodes:
+        url = "redis+cluster://" + ",".join(f"127.0.0.1:{node.port}" for node in nodes[:3])
+        holder = nodes[slot_of(idle) * 3 // 16384].client
+        with servers.Service(tmp_path, url, "--config", config) as first, Client(first.url, timeout=30) as client:
+            client.put_experiment(idle, ["a"], window_seconds=1, retention_seconds=4)
+            client.put_experiment(learning, ["a", "b"])
+            client.select(idle)
+        assert holder.keys("*}:p:*")
+        nodes[3 + down].kill()
+        nodes[down].signal(how)
+
+        with servers.Service(tmp_path, url, "--config", config) as service, Client(service.url, timeout=30) as client:
+            servers.wait_until(lambda: httpx.get(f"{service.url}/readyz", timeout=30).is_success, "readiness", 30)
+            servers.wait_until(lambda: not holder.keys("*}:p:*"), "expiry", RESUMES_WITHIN)
+            for device in "pq" * 5:
+                pulls = client.select_batch(learning, 100, context={"device": device})
+                client.feedback_batch(Feedback("long", pull.pull_id, 1) for pull in pulls[::3])
+            servers.wait_until(lambda: client.stats(learning)["context"], "the context model")
+            client.put_experiment(new, ["a"])
+            metrics = httpx.get(f"{service.url}/metrics", timeout=30).text
+            assert "afterpull_store_up 1" in metrics and f'experiment="{new}"' in metrics
+            assert not selects(service, lost[0]) and "Upkeep of" in service.log.read_text()

@@ -11,6 +11,7 @@ from redis.crc import key_slot
 
 from afterpull.storage.keys import space_of
 from loadtest import servers
+from loadtest.servers import is_master
 from loadtest.workload import Workload
 from tests.harness import afterpull
 
@@ -47,10 +48,6 @@ def migrate(slot, source, target, masters):
         source.client.migrate("127.0.0.1", target.port, keys, 0, 10_000)
     for node in (target, source, *masters):
         node.client.execute_command("CLUSTER SETSLOT", slot, "NODE", target_id)
-
-
-def is_master(node):
-    return node.client.info("replication")["role"] == "master"
 
 
 @pytest.mark.slow
@@ -94,6 +91,7 @@ def test_sentinel(secure, tmp_path):
                 master.kill()
                 servers.wait_until(lambda: is_master(replica), "the failover")
                 workload.run_until(workload.operations + 2000)
+            workload.check_nothing_is_lost_or_doubled()
             workload.check_nothing_is_half_done()
             assert workload.retries > 0
 

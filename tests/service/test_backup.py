@@ -2,6 +2,7 @@ import asyncio
 import gzip
 import json
 import sqlite3
+import tracemalloc
 from contextlib import closing
 from pathlib import Path
 
@@ -84,6 +85,24 @@ async def test_a_bad_backup_restores_nothing(api, tmp_path, spoil, cause):
     with pytest.raises(InputError, match=cause):
         await backup.restore(api.worker.store, path)
     assert await api.buckets() == []
+
+
+@pytest.mark.slow
+@one_store
+async def test_large_contexts_are_restored_in_bounded_memory(api, start_worker, tmp_path):
+    await api.define(policy="uniform")
+    context = {f"feature{number}": "x" * 250 for number in range(58)}
+    for _ in range(4):
+        await api.select_many(1000, context=context)
+    path, copy = (
+        await backed_up(api, tmp_path / "backup"),
+        await start_worker(store_at(f"sqlite:///{tmp_path}/b.db", 30)),
+    )
+    tracemalloc.start()
+    await backup.restore(copy.worker.store, path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 30e6 < 4000 * 250 * 58 and (await copy.stats())["pulls"] == 4000
 
 
 async def is_whole(api):

@@ -1,15 +1,13 @@
 """One experiment's trouble, or a store's, must not spread."""
 
 import asyncio
-import time
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from afterpull.engine.attempt import attempt
-from afterpull.engine.clock import StoreClock
 from afterpull.engine.pause import paused
-from afterpull.storage.keys import DELAYS, ROSTERS, space_of
-from afterpull.storage.sqlite import has_wal_reset_bug
+from afterpull.storage.keys import DELAYS, PAGE, ROSTERS, space_of
 from tests.harness import ok, one_store, refusal
 
 pytestmark = pytest.mark.anyio
@@ -85,22 +83,54 @@ async def test_an_idle_experiment_gives_its_memory_back_and_old_rosters_go(api, 
 
 
 @one_store
-async def test_a_jump_of_the_stores_clock_destroys_nothing(start_worker, monkeypatch, caplog):
-    api = await start_worker(clock=StoreClock())
-    await api.define("a", window_seconds=20)
-    pull = await api.select()
+async def test_a_slate_takes_a_place_in_the_queue_for_each_slot(start_worker):
+    api = await start_worker(queue_limit=1000)
+    await api.define(map(str, range(50)), policy="uniform")
+    released = holding(api, "ads", lambda wanted: True)
+    slates = [
+        asyncio.create_task(api.post("/select/slate", json={"experiment": "ads", "slots": 50})) for _ in range(12)
+    ]
+    assert "queue is full" in refusal(await asyncio.wait_for(slates[-1], 10), 503)
+    released.set()
+    assert sum(answer.is_success for answer in await asyncio.gather(*slates)) == 10
 
-    async def a_month_ahead():
-        return time.time() + 30 * 86_400
 
-    with monkeypatch.context() as patched:
-        patched.setattr(api.worker.store, "time", a_month_ahead)
-        await api.worker.tick()
-        assert (await api.select())["expires_at"][:7] <= time.strftime("%Y-%m", time.gmtime(time.time() + 60))
+@one_store
+@pytest.mark.parametrize("fault", ["times out", "is a bug"])
+async def test_upkeep_that_fails_is_logged_and_counted_and_the_others_go_on(start_worker, clock, caplog, fault):
+    api = await start_worker(deadline=1)
+    for name in "abc":
+        await api.define(name=name, window_seconds=10)
+        await api.select(name)
+    clock.advance(100)
+    store, buckets = api.worker.store, api.worker.store.buckets
+
+    async def failing(space, *rest):
+        if space == space_of("b"):
+            await asyncio.sleep(60 if fault == "times out" else 0)
+            raise KeyError("unforeseen")
+        return await buckets(space, *rest)
+
+    store.buckets = failing
     await api.worker.tick()
-    assert ok(await api.feedback("long", pull, 1)) == {"status": "recorded"} and "jumped by +2592000" in caplog.text
+    store.buckets = buckets
+    assert [any(it.startswith(PAGE) for it in await api.buckets(name)) for name in "abc"] == [False, True, False]
+    assert (
+        "Upkeep of 'b' failed" in caplog.text and ("timed out" if fault == "times out" else "unforeseen") in caplog.text
+    )
+    assert "afterpull_upkeep_failures_total 1.0" in (await api.get("/metrics")).text
 
 
-def test_which_sqlite_versions_have_the_wal_reset_bug():
-    versions = [(3, 40, 1), (3, 44, 6), (3, 45, 0), (3, 50, 7), (3, 51, 2), (3, 51, 3)]
-    assert [has_wal_reset_bug(version) for version in versions] == [True, False, True, False, True, False]
+@one_store
+async def test_no_count_of_pulls_falls_as_arms_come_and_go(api):
+    arms, before, served = [f"arm{number}" for number in range(60)], {}, 0
+    for live in (arms, arms[::-1], arms[20:], arms[:10], [*arms, "new"]):
+        await api.define(live, policy="uniform")
+        served += len(pulls := await api.select_many(300))
+        await api.feedback("void", pulls[0])
+        families = text_string_to_metric_families((await api.get("/metrics")).text)
+        now = {
+            it.labels["arm"]: it.value for one in families for it in one.samples if it.name == "afterpull_pulls_total"
+        }
+        assert all(now.get(arm, -1) >= count for arm, count in before.items()) and sum(now.values()) == served
+        before = now

@@ -5,8 +5,11 @@ import random
 
 import pytest
 
+from afterpull.operations import backup
 from afterpull.schema import limits
-from tests.harness import ok, one_store, refusal
+from afterpull.storage.keys import CURSORS
+from afterpull.storage.store import StoreFullError
+from tests.harness import ok, one_store, real_stores, refusal
 
 pytestmark = pytest.mark.anyio
 
@@ -75,6 +78,108 @@ async def test_a_cursor_that_would_miss_pulls_is_refused(api, clock):
     await api.delete("/experiments/ads")
     await api.define()
     assert "deleted" in refusal(await page(api, cursor), 410)
+
+
+@pytest.fixture
+def save(request, api, tmp_path):
+    """Copies the store, and returns what puts that copy back: by our backup, or as Redis's own snapshot would."""
+
+    async def by_backup():
+        with (tmp_path / "backup").open("wb") as file:
+            await backup.back_up(api.worker.store, file)
+
+        async def restore():
+            await api.delete("/experiments/ads")
+            await backup.restore(api.worker.store, tmp_path / "backup")
+
+        return restore
+
+    async def by_snapshot():
+        redis = request.getfixturevalue("shared_redis").client
+        dumps = {key: redis.dump(key) for key in redis.scan_iter()}
+
+        async def restore():
+            redis.flushall()
+            for key, dump in dumps.items():
+                redis.restore(key, 0, dump)
+
+        return restore
+
+    return by_snapshot if request.node.callspec.params["connect"] == "redis" else by_backup
+
+
+@real_stores
+@pytest.mark.parametrize("shards", [1, 3])
+@pytest.mark.parametrize("refunds_since", [0, 2, 5])
+async def test_a_cursor_from_a_history_that_the_store_no_longer_has_is_refused(api, clock, save, shards, refunds_since):
+    await api.define("a", window_seconds=100, retention_seconds=10_000, shards=shards)
+    pulls = await api.play(1, 10, lambda arm: 1)
+    clock.advance(110)
+    _, before = await drain(api)
+    restore = await save()
+    for pull in pulls[:2]:
+        ok(await api.feedback("long", pull, 0, revision=1))
+    _, since = await drain(api, before)
+    await restore()
+    clock.advance(60)
+    for pull in pulls[5 : 5 + refunds_since]:
+        ok(await api.feedback("long", pull, 0, revision=1))
+
+    assert "restored" in refusal(await page(api, since), 410)
+    assert "restored" in refusal(await page(api, since.rpartition(".")[0]), 410)  # as 0.1.0 gave them out
+    for cursor in (before, before.rpartition(".")[0]):
+        assert [row["long"] for row in (await drain(api, cursor))[0]] == [0] * refunds_since
+
+
+@real_stores
+async def test_a_cursor_that_has_passed_pulls_which_the_store_has_lost_is_refused(api, clock, save):
+    await api.define("a", window_seconds=100, retention_seconds=10_000)
+    restore = await save()
+    await api.play(1, 10, lambda arm: 1)
+    clock.advance(110)
+    _, cursor = await drain(api)
+    await restore()
+    assert "restored" in refusal(await page(api, cursor), 410)
+
+
+@pytest.mark.parametrize("connect", ["redis"], indirect=True)
+async def test_a_full_redis_still_exports_the_pulls_that_close(api, clock, redis_server):
+    await api.define("a", window_seconds=100, retention_seconds=10_000)
+    await api.select_many(5)
+    redis_server.client.config_set("maxmemory", 1)
+    try:
+        clock.advance(110)
+        refusal(await api.post("/select", json={"experiment": "ads"}), 503)
+        rows, cursor = await drain(api, limit=2)
+    finally:
+        redis_server.client.config_set("maxmemory", 0)
+    assert len(rows) == 5 and (await drain(api, cursor))[0] == []
+
+
+@one_store
+async def test_a_full_disk_exports_what_had_closed_and_the_rest_follows(api, clock, monkeypatch):
+    async def no_room(*arguments):
+        raise StoreFullError("SQLite: database or disk is full")
+
+    await api.define("a", window_seconds=100, retention_seconds=10_000)
+    await api.select_many(5)
+    clock.advance(110)
+    await api.select_many(3)
+    clock.advance(110)
+    with monkeypatch.context() as patched:
+        patched.setattr(api.worker.store, "commit", no_room)
+        rows, cursor = await drain(api, limit=2)
+    assert (len(rows), len((await drain(api, cursor))[0])) == (5, 3)
+
+
+@one_store
+async def test_the_tokens_of_old_cursors_are_forgotten(api, clock):
+    await api.define("a", window_seconds=100)
+    await drain(api)
+    assert any(it.startswith(CURSORS) for it in await api.buckets())
+    clock.advance(900)
+    await api.worker.tick()
+    assert not any(it.startswith(CURSORS) for it in await api.buckets())
 
 
 @one_store

@@ -4,8 +4,9 @@ import asyncio
 from collections import Counter
 
 import pytest
+from redis.crc import key_slot
 
-from afterpull.storage.keys import LAST, address_of, cluster_slot, shard_space, space_of
+from afterpull.storage.keys import LAST, address_of, shard_space, space_of
 from afterpull.storage.store import StoreUnavailableError
 from tests.harness import ok, one_store, real_stores, refusal
 
@@ -46,7 +47,7 @@ class Outage:
 @pytest.mark.parametrize(("shards", "masters", "most"), [(3, 3, 1), (12, 3, 4), (16, 3, 6), (16, 4, 6), (20, 5, 6)])
 def test_shards_lie_evenly_on_a_cluster_whatever_the_name(shards, masters, most):
     for name in ["ads", "home", "checkout-button", *map(str, range(10))]:
-        slots = (cluster_slot(shard_space(space_of(name), shard)) for shard in range(shards))
+        slots = (key_slot(shard_space(space_of(name), shard).encode()) for shard in range(shards))
         assert max(Counter(slot * masters // 16_384 for slot in slots).values()) <= most
 
 

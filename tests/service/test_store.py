@@ -1,11 +1,13 @@
 """The contract that every store keeps."""
 
 import asyncio
+import os
 import sqlite3
+import threading
 
 import pytest
 
-from afterpull.storage.store import ABSENT, COMMITS, HEAD, Change, UnusableStoreError
+from afterpull.storage.store import ABSENT, COMMITS, HEAD, Change, StoreUnavailableError, UnusableStoreError
 from afterpull.storage.urls import store_at
 
 pytestmark = pytest.mark.anyio
@@ -105,13 +107,46 @@ async def test_an_unknown_redis_format_is_refused_untouched(redis_server):
     assert (redis_server.client.keys(), redis_server.client.get("afterpull:format")) == ([b"afterpull:format"], b"99")
 
 
-async def test_a_redis_that_evicts_or_forgets_draws_warnings(redis_server):
-    redis_server.client.config_set("maxmemory-policy", "allkeys-lru")
-    store = store_at(redis_server.url, 5)
-    evicts, forgets = await store.open()
+async def test_no_sqlite_write_meets_another_connections_commit_or_checkpoint(tmp_path):
+    """SQLite checkpoints within COMMIT, after it has released its own lock. A write just then can lose commits."""
+    store, rival = (store_at(f"sqlite:///{tmp_path}/a.db", timeout) for timeout in (30, 0.01))
+    await asyncio.gather(store.open(), store.raise_format())
+    await rival.open()
+    has_committed, may_go_on, db = threading.Event(), threading.Event(), store._db
+
+    class SlowToCheckpoint:
+        execute, executemany, __enter__, close = db.execute, db.executemany, db.__enter__, db.close
+
+        def __exit__(self, *error):
+            db.__exit__(*error)
+            has_committed.set()
+            may_go_on.wait(30)
+
+    store._db = SlowToCheckpoint()
+    first = asyncio.create_task(store.commit("s", change(put={"b": {"x": b"1"}})))
+    await asyncio.to_thread(has_committed.wait, 30)
+    try:
+        for write in (
+            lambda: rival.commit("s", change(drop=["b"])),
+            lambda: rival.enlist("s", True),
+            rival.raise_format,
+        ):
+            with pytest.raises(StoreUnavailableError, match="locked"):
+                await write()
+        assert await rival.read("s", {"b": None}) == {"b": {"x": b"1"}}
+    finally:
+        may_go_on.set()
+    assert await first and await rival.commit("s", change(drop=["b"]))
+    await asyncio.gather(store.close(), rival.close())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes")
+async def test_a_new_sqlite_store_is_for_its_owner_alone(tmp_path):
+    store = store_at(f"sqlite:///{tmp_path}/a.db", 30)
+    await store.enlist("s", True)
+    modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()}
     await store.close()
-    redis_server.client.config_set("maxmemory-policy", "noeviction")
-    assert "noeviction" in evicts and "appendonly" in forgets
+    assert modes == dict.fromkeys(("a.db", "a.db-wal", "a.db-shm", "a.db-lock"), 0o600)
 
 
 @pytest.mark.parametrize(

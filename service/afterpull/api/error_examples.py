@@ -1,7 +1,7 @@
 """The example errors on the /docs page. A test provokes them, and expects these very words."""
 
 from ..schema.definition import PATCHABLE
-from ..schema.problems import Problem, timed_out, unknown_experiment, unknown_pull
+from ..schema.problems import Problem, invalid_field, timed_out, unknown_experiment, unknown_pull
 
 # By name. A kind that has several causes has a name for each.
 ERRORS = {
@@ -36,7 +36,7 @@ ERRORS = {
     ),
     "too_large": Problem("too_large", "A body may have 1048576 bytes. Send smaller batches."),
     "unsupported_media_type": Problem("unsupported_media_type", "Send the header 'Content-Type: application/json'."),
-    "invalid": Problem("invalid", "colour: unknown field; check its spelling."),
+    "invalid": invalid_field("colour", "unknown field; check its spelling."),
     "unavailable": timed_out(2),
     "overloaded": Problem("overloaded", "This worker's queue is full. Try again shortly, or add workers."),
 }

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..operations.worker import Worker
-from ..schema.problems import MEDIA_TYPE, Problem, internal
+from ..schema.problems import MEDIA_TYPE, Problem, internal, invalid_field
 from .access import Access
 from .bodies import read_body, refuse_unreadable, salvage
 from .decisions import ROUTES
@@ -81,7 +81,7 @@ def _refuse_slash_in_name(scope: Scope) -> None:
     if scope["path"].startswith("/experiments/"):
         is_nested_put = scope["method"] == "PUT" and scope["path"].count("/") > 2
         if is_nested_put or b"%2f" in scope.get("raw_path", b"").partition(b"?")[0].lower():
-            raise Problem("invalid", "name: an experiment's name cannot have a slash in it.")
+            raise invalid_field("name", "an experiment's name cannot have a slash in it.")
 
 
 async def _redirect_without_slash(scope: Scope, send: Send) -> int:

@@ -44,4 +44,5 @@ def main() -> None:
     try:
         app()
     except (InputError, Problem, ClientError, UnusableStoreError, StoreUnavailableError, OSError) as error:
-        sys.exit(f"afterpull: {error}")
+        failure = error.__cause__ if isinstance(error, UnusableStoreError) else error
+        sys.exit(f"afterpull: {failure.explained if isinstance(failure, StoreUnavailableError) else error}")

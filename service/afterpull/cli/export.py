@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Option
 
+from ..client import ApiError
 from ..client.clients import DEFAULT_URL, Client
 from ..schema import limits
 from ..schema.problems import InputError
@@ -88,7 +89,12 @@ def _resume(client: Client, experiment: str, folder: Path, file_format: Any) -> 
                 return
 
     remaining = pages()
-    first = next(remaining, None)
+    try:
+        first = next(remaining, None)
+    except ApiError as error:
+        if error.kind != "cursor_expired":
+            raise
+        raise InputError(f"{error.detail} Export into a new folder, or delete {marker} to go on in this one.") from None
     folder.mkdir(exist_ok=True)
     if first:
         numbers = [

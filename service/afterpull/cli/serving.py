@@ -13,9 +13,6 @@ from typer import Option
 
 from ..schema.problems import InputError, explain
 from ..storage.store import Store, StoreUnavailableError
-from .terminal import warn
-
-_KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's usual 60, so that it closes idle connections first
 
 
 def _flag(text: str, default: str) -> Any:
@@ -31,6 +28,11 @@ def serve(
     no_auth: Annotated[bool, Option("--no-auth", help="Serve any address without keys.")] = False,
     deadline: Annotated[float | None, _flag("Seconds to wait for the store before a 503.", "2")] = None,
     queue_limit: Annotated[int | None, _flag("Pulls and rewards that may wait in a worker.", "100000")] = None,
+    keep_alive: Annotated[int | None, _flag("Seconds to keep an idle connection open.", "75")] = None,
+    accept_data_loss: Annotated[
+        bool,
+        Option("--accept-data-loss", help="Use a Redis that may evict or forget data, and wait for no replica."),
+    ] = False,
     log_level: Annotated[str | None, _flag("debug, info, warning or error.", "info")] = None,
     access_log: Annotated[bool, Option("--access-log", help="Log every request.")] = False,
 ) -> None:
@@ -43,8 +45,6 @@ def serve(
     from ..server.logs import log_config
     from ..server.protocol import LimitedProtocol
     from ..server.settings import PREFIX, Settings
-    from ..storage.sqlite import has_wal_reset_bug
-    from ..storage.urls import store_at
 
     # Workers are processes of their own, and read their settings from the environment.
     given = {name: value for name, value in flags.items() if value is not None and value is not False}
@@ -54,10 +54,7 @@ def serve(
     except ValidationError as error:
         raise InputError(explain(error.errors())) from None
     settings.experiments()
-    asyncio.run(_refuse_unusable(store_at(settings.store.get_secret_value(), settings.deadline), settings.deadline))
-
-    if settings.workers > 1 and settings.store.get_secret_value().startswith("sqlite") and has_wal_reset_bug():
-        warn("This Python's SQLite can, rarely, lose writes when several workers share a file. Use 3.51.3 or later.")
+    asyncio.run(_refuse_unusable(settings.new_store(), settings.deadline))
 
     _exit_cleanly_on_sigterm()
     with TemporaryDirectory(prefix="afterpull-") as shared:
@@ -76,7 +73,7 @@ def serve(
             access_log=settings.access_log,
             proxy_headers=settings.access_log,
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_keep_alive=settings.keep_alive,
             timeout_graceful_shutdown=round(settings.deadline) + 8,
         )
 

@@ -1,5 +1,6 @@
 """Tables, progress and output files for the commands. Users' text is never read as markup or escapes."""
 
+import os
 import re
 import sys
 import tempfile
@@ -67,8 +68,8 @@ def _is_same_file(one: Path, other: Path) -> bool:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole."""
+def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is whole, and on disk."""
     require_outputs(path)
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
         with path.open("wb") as device:
@@ -76,6 +77,9 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         return
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".afterpull-") as folder:
         draft = Path(folder, path.name)
+        draft.touch(mode)
         with draft.open("wb") as file:
             yield file
+            file.flush()
+            os.fsync(file.fileno())
         draft.replace(path)

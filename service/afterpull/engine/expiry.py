@@ -4,6 +4,7 @@ from ..storage import amendments
 from ..storage.experiment import Experiment
 from ..storage.keys import (
     AMENDMENTS,
+    CURSORS,
     DROPPED_PAGE,
     EXPORT,
     LAST,
@@ -12,6 +13,7 @@ from ..storage.keys import (
     RETIRED,
     ROSTERS,
     STRAYS,
+    cursors_from,
     pages_from,
     requests_from,
     strays_from,
@@ -28,11 +30,14 @@ _INDEXED_PAGES_PER_COMMIT = 10
 
 async def forget_expired(transaction: Transaction, experiment: Experiment) -> bool:
     """Work for a lane: drop some of it. Returns whether more may be left."""
+    if not transaction.clock.may_expire(experiment.retention_ms):
+        return False
     now_ms, space, draft = transaction.clock.now_ms(), transaction.space, Draft(transaction)
     oldest_kept_ms, change = now_ms - experiment.retention_ms, draft.change
     at_once = _INDEXED_PAGES_PER_COMMIT if experiment.has_indexed_units else _PAGES_PER_COMMIT
     pages = await space.buckets(PAGE, pages_from(oldest_kept_ms - experiment.page_span_ms), at_once)
     others = await space.buckets(REQUESTS, requests_from(now_ms, -1), 1)
+    others += await space.buckets(CURSORS, cursors_from(oldest_kept_ms), _PAGES_PER_COMMIT)
     others += await _old_amendments(transaction, oldest_kept_ms)
     if experiment.has_indexed_units:
         strays = await space.buckets(STRAYS, strays_from(oldest_kept_ms), 1)

@@ -2,9 +2,10 @@
 
 import asyncio
 
-from ..schema.problems import OutdatedError, timed_out, unavailable
+from ..schema.problems import OutdatedError, Problem
 from ..storage.store import StoreUnavailableError
 from .attempt import Result, Work, attempt
+from .failures import problem_of
 from .metrics import Metrics
 from .transaction import Transaction
 from .upgrade import finish_upgrade
@@ -29,7 +30,12 @@ class Lane:
         async def on_upgraded_data() -> Result:
             self.is_outdated = False
             await finish_upgrade(self.transaction)
-            return await work()
+            try:
+                return await work()
+            except Problem as refusal:
+                if refusal.status < 500:  # it is final, so it must not come from a master that has been replaced
+                    await self.transaction.confirm()
+                raise
 
         try:
             async with asyncio.timeout(self._deadline), self._turn:
@@ -39,8 +45,7 @@ class Lane:
             raise
         except (TimeoutError, StoreUnavailableError) as error:
             self.is_away = True
-            self._metrics.store_errors.inc()
-            raise (unavailable(error) if str(error) else timed_out(self._deadline)) from error
+            raise problem_of(error, self._deadline, self._metrics) from error
         self.is_away = False
         return result
 

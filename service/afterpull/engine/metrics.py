@@ -1,6 +1,8 @@
 """The Prometheus metrics that a worker counts. No label takes a value that a caller can choose freely."""
 
+import logging
 import os
+import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -8,10 +10,14 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from ..storage.store import StoreUnavailableError
+
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
 _SIZES = (1, 2, 5, 10, 25, 50, 100, 250, 1000)
+_LOG_INTERVAL_SECONDS = 30
+log = logging.getLogger("afterpull")
 
 
 class Metrics:
@@ -36,7 +42,21 @@ class Metrics:
         self.group_size = Histogram(
             "afterpull_group_size", "Pulls and feedback items in a group commit", registry=registry, buckets=_SIZES
         )
-        self.store_errors = Counter("afterpull_store_errors", "Failed or timed-out store calls", registry=registry)
+        self._store_errors = Counter("afterpull_store_errors", "Failed or timed-out store calls", registry=registry)
+        self._upkeep_failures = Counter(
+            "afterpull_upkeep_failures", "Background work that failed or timed out", registry=registry
+        )
+        self._logged_at: dict[str, float] = {}
+
+    def store_failed(self, error: StoreUnavailableError) -> None:
+        self._store_errors.inc()
+        if self._is_news(str(error)):
+            log.warning("A call to the store failed. %s", error.explained)
+
+    def upkeep_failed(self, subject: str, reason: str) -> None:
+        self._upkeep_failures.inc()
+        if self._is_news(reason):
+            log.warning("Upkeep of %s failed, and will be tried again. %s", subject, reason)
 
     def render(self) -> bytes:
         workers = self._registry
@@ -44,6 +64,14 @@ class Metrics:
             workers = CollectorRegistry()
             MultiProcessCollector(workers)  # type: ignore[no-untyped-call]
         return generate_latest(workers)
+
+    def _is_news(self, reason: str) -> bool:
+        """An outage fails thousands of calls for one reason, which is logged now and then."""
+        now = time.monotonic()
+        self._logged_at = {it: at for it, at in self._logged_at.items() if now - at < _LOG_INTERVAL_SECONDS}
+        if is_news := reason not in self._logged_at:
+            self._logged_at[reason] = now
+        return is_news
 
 
 def adopt_orphaned_files() -> None:

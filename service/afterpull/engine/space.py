@@ -17,7 +17,11 @@ class Space:
     """A commit may be sent more than once, so it must expect something that it changes."""
 
     def __init__(
-        self, store: Store, home: str, on_store_error: Callable[[], None] = lambda: None, shard: int = 0
+        self,
+        store: Store,
+        home: str,
+        on_store_error: Callable[[StoreUnavailableError], None] = lambda error: None,
+        shard: int = 0,
     ) -> None:
         self.store = store
         self.home = home
@@ -40,6 +44,9 @@ class Space:
     async def commit(self, change: Change, seen: int, fetch: str | None) -> Committed | None:
         return await self._retried(lambda: self.store.commit(self.name, change, seen, fetch))
 
+    async def confirm(self, server: bytes | None) -> bool:
+        return await self._retried(lambda: self.store.confirm(self.name, server))
+
     async def buckets(self, start: str, stop: str, limit: int) -> list[str]:
         return await self._retried(lambda: self.store.buckets(self.name, start, stop, limit))
 
@@ -53,7 +60,9 @@ class Space:
         for pause in _RETRY_PAUSES:
             try:
                 return await call()
-            except StoreUnavailableError:
-                self._on_store_error()
+            except StoreUnavailableError as error:
+                if error.is_lasting:
+                    raise
+                self._on_store_error(error)
                 await asyncio.sleep(pause)
         return await call()

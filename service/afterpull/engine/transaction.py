@@ -8,7 +8,7 @@ from ..schema.problems import Problem
 from ..storage.experiment import Experiment
 from ..storage.head import HEAD_CELLS, Head
 from ..storage.keys import EXPERIMENT, REVISION, TOTALS, WRITER
-from ..storage.store import ABSENT, COMMITS, HEAD, Cells, Change, Wanted
+from ..storage.store import ABSENT, COMMITS, HEAD, SERVER, Cells, Change, Wanted
 from .cache import Cache, Freshness
 from .clock import Clock
 from .space import Space
@@ -23,6 +23,8 @@ class Transaction:
 
     Each commit replaces this writer's cell and expects its last value. So a commit that is sent twice applies
     once, and the cell tells afterwards whether one whose reply was lost did apply. One task uses it at a time.
+
+    A step starts again if the master has changed since it began, as the new one may lack what the step has read.
     """
 
     def __init__(self, space: Space, clock: Clock) -> None:
@@ -44,25 +46,30 @@ class Transaction:
         """Bring the cache up to now. A lone worker is spared fetching totals that it already knows."""
         cache, started = self.cache, time.monotonic()
         if cache.freshness is Freshness.EXACT and self.experiment:
-            stored = Head((await self.space.read({HEAD: [REVISION, COMMITS]}))[HEAD])
-            if (stored.revision, stored.commits) == (self.head.revision, cache.commits):
+            stored = Head((await self.space.read({HEAD: [REVISION, SERVER, COMMITS]}))[HEAD])
+            if self.head.is_revision_of(stored.cells) and stored.commits == cache.commits:
                 cache.confirm(stored.commits, started)
                 return
         await self._load({})
 
     async def read_with_totals(self, wanted: Wanted) -> dict[str, Cells]:
         """Read cells, and bring the cache up to the same instant."""
-        revision = self.head.revision
+        before = self.head
         found = await self._load(wanted)
-        if self.head.revision != revision:
+        if not before.is_revision_of(self.head.cells):
             raise StaleError
         return found
 
     async def read(self, wanted: Wanted) -> dict[str, Cells]:
-        found = await self.space.read({**wanted, HEAD: [REVISION]})
-        if found[HEAD].get(REVISION, ABSENT) != self.head.revision:
+        found = await self.space.read({**wanted, HEAD: [REVISION, SERVER]})
+        if not self.head.is_revision_of(found[HEAD]):
             raise StaleError
         return found
+
+    async def confirm(self) -> None:
+        """In place of a commit, for an answer that rests only on reads: they may show what no replica has yet."""
+        if not await self.space.confirm(self.head.server):
+            raise StaleError
 
     async def commit(self, change: Change) -> None:
         if self.head.is_paused(self.clock.now_ms()):
@@ -75,17 +82,22 @@ class Transaction:
         started, seen, fetch = time.monotonic(), cache.commits, TOTALS if cache.wants_totals else None
         cache.forget()
         if reply := await self.space.commit(change, seen, fetch):
-            head = {} if HEAD in change.drop else self.head.cells | change.put[HEAD]
+            kept = {cell: it for cell, it in self.head.cells.items() if cell == SERVER or HEAD not in change.drop}
+            head = kept | change.put[HEAD]
             removed = change.remove.get(HEAD, ())
             cache.apply(
                 {cell: value for cell, value in head.items() if cell not in removed}, change, seen, reply, started
             )
             return
-        await self._load({})
-        if self.head.cells.get(self.writer) != token:
-            raise StaleError
+        while True:
+            await self._load({})
+            if self.head.cells.get(self.writer) != token:
+                raise StaleError
+            if await self.space.confirm(self.head.server):
+                return
 
     def _sign(self, change: Change) -> bytes:
+        change.server = self.head.server
         change.expect[HEAD] |= {cell: self.head.cells.get(cell, ABSENT) for cell in (REVISION, self.writer)}
         token = b"%d:%s.%d" % (self.clock.now_ms(), self.writer[len(WRITER) :].encode(), next(self._signed))
         is_revision = HEAD in change.put or EXPERIMENT in change.remove.get(HEAD, ())

@@ -14,6 +14,7 @@ from ..storage.keys import (
 )
 from ..storage.store import HEAD, Change
 from ..storage.sums import close_cohort
+from .clock import Clock
 from .transaction import Transaction, written_at_ms
 
 _BUCKETS_PER_COMMIT = 100  # small, so that requests never wait long behind upkeep
@@ -36,10 +37,17 @@ class Closer:
     async def close_due_cohorts(self) -> None:
         transaction = self._transaction
         if experiment := transaction.experiment:
-            first_open = experiment.rules.first_open_cohort(experiment.age(transaction.clock.now_ms()))
+            first_open = first_open_cohort(experiment, transaction.clock)
             if first_open > 0 and self._closed_before != (experiment.etag, first_open):
                 await _close_cohorts(transaction, experiment, first_open)
                 self._closed_before = (experiment.etag, first_open)
+
+
+def first_open_cohort(experiment: Experiment, clock: Clock) -> int:
+    """The cohorts before it are due to be closed."""
+    if not clock.may_expire(experiment.rules.open_for * 1000):
+        return 0
+    return experiment.rules.first_open_cohort(experiment.age(clock.now_ms()))
 
 
 async def _close_cohorts(transaction: Transaction, experiment: Experiment, first_open: int) -> None:
@@ -57,7 +65,7 @@ async def _close_cohorts(transaction: Transaction, experiment: Experiment, first
 async def raise_fence(transaction: Transaction, first_open: int) -> None:
     """From here on no worker can write to an earlier cohort, so what is read of one is final."""
     if transaction.head.fence < first_open:
-        change = Change()
+        change = Change(even_if_full=True)
         change.put[HEAD][FENCE] = b"%d" % first_open
         await transaction.commit(change)
 
@@ -92,6 +100,8 @@ class Folder:
 
 
 async def forget_writers(transaction: Transaction) -> None:
+    if not transaction.clock.may_expire(_IDLE_WRITER_MS):
+        return
     head = (await transaction.space.read({HEAD: None}))[HEAD]
     idle = {
         cell: token

@@ -8,7 +8,7 @@ from ..engine.clock import to_ms, to_text
 from ..engine.draft import Cell
 from ..schema import limits
 from ..schema.messages import Feedback, Long, Receipt, Short, Void
-from ..schema.problems import Problem
+from ..schema.problems import Problem, invalid_field
 from ..storage.keys import TOTALS, UNATTRIBUTED_COUNT, Address, strays_from
 from ..storage.units import CLICK, UNATTRIBUTED, Entry, encode_far_place, encode_place, event_cell, log_cell, unit_hash
 from .eligibility import require_arm
@@ -114,13 +114,13 @@ async def apply_and_index(group: Group, address: Address, item: Feedback) -> Rec
 
 def _require_valid(group: Group, item: Short | Long) -> None:
     if group.experiment.definition.attribution is None:
-        raise Problem("invalid", "unit: this experiment takes rewards by pull_id only. Set its attribution first.")
+        raise invalid_field("unit", "this experiment takes rewards by pull_id only. Set its attribution first.")
     require_in_range(group.experiment, item)
     if item.arm is not None:
         require_arm(group.experiment, item.arm, "arm")
     if item.occurred_at and to_ms(item.occurred_at) > group.now_ms + limits.CLOCK_TOLERANCE_SECONDS * 1000:
-        raise Problem(
-            "invalid", f"occurred_at is after now ({to_text(group.now_ms)}). Check the sender's clock and time zone."
+        raise invalid_field(
+            "occurred_at", f"it is after now ({to_text(group.now_ms)}). Check the sender's clock and time zone."
         )
 
 

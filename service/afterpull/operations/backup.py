@@ -1,6 +1,7 @@
 """Moving every experiment, pending pulls included, from a store to a file and from the file to any store.
 
 A backup is gzipped JSON Lines: a header; each experiment's buckets, with its home's head last; and a trailer.
+A large bucket takes several lines.
 """
 
 import gzip
@@ -30,8 +31,9 @@ from ..storage.store import COMMITS, FORMAT_VERSION, HEAD, READABLE_FORMATS, Cel
 _HEADER = "afterpull_backup"
 _TRAILER = b'{"end":true}\n'
 _PROTOCOL = (REVISION, COMMITS, PAUSE)  # cells of the head that mean nothing in another store
-_BUCKETS_PER_READ = 50
-_CELLS_PER_COMMIT = 10_000
+_BUCKETS_PER_READ = 10  # a page with large contexts takes 1.6 MB
+_CELLS_PER_PART = 10_000
+_BYTES_PER_PART = 1_048_576
 
 
 class _Bucket(NamedTuple):
@@ -104,7 +106,7 @@ async def _copy(home: Transaction, copy: IO[bytes], pauses: list[Pause]) -> bool
         head, start = (await space.read({HEAD: None}))[HEAD], ""
         while names := await space.buckets(start, LAST, _BUCKETS_PER_READ):
             buckets = await space.read(dict.fromkeys(names))
-            copy.writelines(_line(space, name, cells) for name, cells in buckets.items() if name != HEAD)
+            copy.writelines(_line(space, name, it) for name in buckets if name != HEAD for it in _parts(buckets[name]))
             start = names[-1] + NEXT
             for pause in pauses:
                 await pause.renew_if_due()
@@ -139,13 +141,26 @@ async def _fill(home: Transaction, shards: int, buckets: Iterable[_Bucket]) -> N
 
 
 def _changes(buckets: Iterable[_Bucket]) -> Iterator[Change]:
-    change, size = Change(), 0
+    """Each is small, whatever the buckets hold. The head's comes last."""
+    change, cells, size = Change(), 0, 0
     for bucket in buckets:
-        change.put[bucket.name] |= bucket.cells
-        size += len(bucket.cells)
-        if size >= _CELLS_PER_COMMIT or bucket.name == HEAD:
-            yield change
-            change, size = Change(), 0
+        for part in [bucket.cells] if bucket.name == HEAD else _parts(bucket.cells):
+            change.put[bucket.name] |= part
+            cells, size = cells + len(part), size + sum(map(len, part.values()))
+            if cells >= _CELLS_PER_PART or size >= _BYTES_PER_PART or bucket.name == HEAD:
+                yield change
+                change, cells, size = Change(), 0, 0
+
+
+def _parts(cells: Cells) -> Iterator[Cells]:
+    part, size = Cells(), 0
+    for field, value in cells.items():
+        part[field], size = value, size + len(value)
+        if len(part) >= _CELLS_PER_PART or size >= _BYTES_PER_PART:
+            yield part
+            part, size = {}, 0
+    if part:
+        yield part
 
 
 def _line(space: Space, name: str, cells: Cells) -> bytes:

@@ -14,7 +14,7 @@ from ..engine.copies import storing
 from ..engine.transaction import StaleError, Transaction
 from ..schema import limits
 from ..schema.definition import KEPT_BY_PUT, PATCHABLE, PUTTABLE, Definition
-from ..schema.problems import Problem, invalid, unknown_experiment
+from ..schema.problems import Problem, invalid, invalid_field, unknown_experiment
 from ..storage.experiment import Experiment
 from ..storage.keys import CHANGES, EXPERIMENT, SHARDS, STATE
 from ..storage.store import ABSENT, COMMITS, HEAD, Change
@@ -124,9 +124,7 @@ async def _revise(
         raise Problem("conflict", f"Cannot lower shards (now {current.definition.shards}): each of them holds pulls.")
     revised = current.revised(changes, now_ms, started)
     if len(revised.columns) > limits.ARMS_EVER:
-        raise Problem(
-            "invalid", f"arms: an experiment can have {limits.ARMS_EVER} arms over its life. Start a new one."
-        )
+        raise invalid_field("arms", f"an experiment can have {limits.ARMS_EVER} arms over its life. Start a new one.")
     change, state = _storing(transaction, revised), transaction.head.state
     # What one policy or objective has eliminated says nothing of another.
     change.put[HEAD][STATE] = (

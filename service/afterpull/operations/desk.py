@@ -120,6 +120,7 @@ class Desk:
             if is_unmarked and any(isinstance(job, Selecting) and job.request.context for job in jobs):
                 await define.mark(transaction, contextual=True)
         if (experiment := transaction.experiment) is None:
+            await transaction.confirm()
             return list(map(_not_found, jobs))
 
         edition, group = edition_of(experiment), Group(transaction, experiment)
@@ -171,7 +172,9 @@ class Desk:
             except Problem:  # the request's own shard will say so
                 return attribution.Lead(attribution.Claim.NONE)
 
-        return [await answer(job.request) if job.edition == edition_of(experiment) else MISROUTED for job in jobs]
+        answers = [await answer(job.request) if job.edition == edition_of(experiment) else MISROUTED for job in jobs]
+        await self._transaction.confirm()
+        return answers
 
 
 async def _load(group: Group, repeats: Repeats, selections: list[Selection], items: list[Posted]) -> None:

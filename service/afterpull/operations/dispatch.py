@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from ..engine.attempt import all_of
 from ..engine.shards import Shards
-from ..schema.messages import Long, Receipt, Selection, Short, Void
+from ..schema.messages import Long, Receipt, Selection, Short, Void, most_pulls
 from ..schema.problems import Problem, unavailable
 from ..storage.experiment import Experiment
 from ..storage.keys import PULLS_PER_PAGE, Address
@@ -41,7 +41,7 @@ class Dispatcher:
             if experiment and experiment.definition.shards > 1:
                 answer = await self._select_in_shard(experiment, request)
             else:
-                answer = await self._desk(0).queue.submit(Selecting(None, request), request.count)
+                answer = await self._desk(0).queue.submit(Selecting(None, request), most_pulls(request))
             if answer is not MISROUTED:
                 return answer  # type: ignore[no-any-return]
             await self._catch_up(experiment)
@@ -86,8 +86,8 @@ class Dispatcher:
             if known.answer:
                 return known.answer
             repeat = known.repeat if repeat is None else repeat
-        desk = self._desk(self._any_shard(request.count) if shard is None else shard)
-        return await desk.queue.submit(Selecting(experiment.edition, request, repeat), request.count)
+        desk = self._desk(self._any_shard(most_pulls(request)) if shard is None else shard)
+        return await desk.queue.submit(Selecting(experiment.edition, request, repeat), most_pulls(request))
 
     def _any_shard(self, pulls: int) -> int:
         """The same one for a page of pulls, so that they share commits, and none that is away."""
@@ -154,7 +154,7 @@ async def each_alone(calls: Sequence[Awaitable[Any]]) -> Sequence[Any]:
 
 def _unless_failed(answer: Any) -> Any:
     if isinstance(answer, Problem):
-        raise Problem(answer.kind, answer.detail)  # its own, since a whole group shares that one
+        raise answer.again()
     return answer
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from afterpull_policies.arrays import Bools
 
-from ..schema.problems import Problem
+from ..schema.problems import invalid_field
 from ..storage.experiment import Experiment
 
 Offer: TypeAlias = list[int] | None  # ascending positions in the definition; None for all arms
@@ -23,7 +23,7 @@ def offer_of(experiment: Experiment, subset: Sequence[str] | None) -> Offer:
             require_arm(experiment, arm, "eligible")
         positions.remove(None)
         if not positions:
-            raise Problem("invalid", "eligible: all of these arms have been removed. Name at least one live arm.")
+            raise invalid_field("eligible", "all of these arms have been removed. Name at least one live arm.")
     return sorted(positions)
 
 
@@ -40,7 +40,7 @@ def mask_of(experiment: Experiment, offers: Sequence[Offer]) -> Bools | None:
 def require_arm(experiment: Experiment, arm: str, field: str) -> int:
     """The column of an arm that the experiment has, or has had."""
     if arm not in experiment.column_of:
-        raise Problem("invalid", f"{field}: {arm!r} is not an arm of {experiment.name!r}. Add it to arms first.")
+        raise invalid_field(field, f"{arm!r} is not an arm of {experiment.name!r}. Add it to arms first.")
     return experiment.column_of[arm]
 
 

@@ -1,6 +1,7 @@
 """Reading an experiment's retained pulls, a bounded number at a time."""
 
 import asyncio
+from contextlib import suppress
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from ..engine import upkeep
 from ..engine.attempt import all_of
 from ..engine.transaction import Transaction
 from ..schema import limits
-from ..schema.problems import Problem, unknown_experiment
+from ..schema.problems import invalid_field, unknown_experiment
 from ..storage import amendments
 from ..storage.experiment import Experiment
 from ..storage.keys import (
@@ -27,10 +28,11 @@ from ..storage.keys import (
 )
 from ..storage.record import Record, decode
 from ..storage.roster import decode_roster, eligible_count
+from ..storage.store import StoreFullError
+from .cursors import SETTLED_CURSOR, SettledCursor, expired, register, require_same_history
 
-# A position is a page, then a record's time and secret. A settled cursor has more, in `_SettledCursor`'s order.
-_PASSED = r"[0-9a-f]{1,12}(-[0-9a-f]{1,12}){0,63}"
-CURSOR = r"^([0-9a-f]{27}[A-Za-z0-9_-]{12}|[0-9a-f]{8}\.[0-9a-f]{1,12}\." + _PASSED + r"\.[0-9A-Za-z_-]{0,39})$"
+# A position is a page, then a record's time and secret.
+CURSOR = r"^([0-9a-f]{27}[A-Za-z0-9_-]{12}|" + SETTLED_CURSOR + ")$"
 _PAGE_DIGITS = 16
 _PAGES_PER_READ = 10
 _PLAIN_ROW_BYTES = 600
@@ -43,22 +45,6 @@ class Retained(NamedTuple):
     rosters: dict[int, Ints]  # the columns of the arms that were live, for each roster in use
     next: str | None
     now_ms: int
-
-
-class _SettledCursor(NamedTuple):
-    generation: str
-    issued_ms: int
-    amendments: list[int]  # how many have been passed, in each shard
-    position: str
-
-    @classmethod
-    def parse(cls, text: str) -> "_SettledCursor":
-        generation, issued_ms, passed, position = text.split(".")
-        return cls(generation, int(issued_ms, 16), [int(it, 16) for it in passed.split("-")], position)
-
-    def __str__(self) -> str:
-        passed = "-".join(f"{count:x}" for count in self.amendments)
-        return f"{self.generation}.{self.issued_ms:x}.{passed}.{self.position}"
 
 
 class _Rows:
@@ -92,7 +78,7 @@ async def read_retained(shards: list[Transaction], name: str, after: str | None,
     if (experiment := shards[0].experiment) is None:
         raise unknown_experiment(name)
     if after and ("." in after) != settled:
-        raise Problem("invalid", f"after: this cursor is from an export with settled={str(not settled).lower()}.")
+        raise invalid_field("after", f"this cursor is from an export with settled={str(not settled).lower()}.")
     now_ms, rows = shards[0].clock.now_ms(), _Rows(experiment, limit)
     following: str | None
     if settled:
@@ -143,21 +129,24 @@ async def _next_pages(shards: list[Transaction], start: str, end: str) -> list[t
 
 async def _read_settled(
     shards: list[Transaction], experiment: Experiment, after: str | None, rows: _Rows
-) -> _SettledCursor:
+) -> SettledCursor:
     """No pull can join a page behind the fence, and each later change to one is an amendment. So nothing is missed."""
     now_ms = shards[0].clock.now_ms()
-    first_open = experiment.rules.first_open_cohort(experiment.age(now_ms))
-    await all_of(upkeep.raise_fence(shard, first_open) for shard in shards)
+    first_open = upkeep.first_open_cohort(experiment, shards[0].clock)
+    with suppress(StoreFullError):  # then the export goes as far as the fence that there is
+        await all_of(upkeep.raise_fence(shard, first_open) for shard in shards)
     marks = [found[EXPORT] for found in await all_of(shard.read({EXPORT: None}) for shard in shards)]
     counts = [int(it.get(AMENDMENT_COUNT, 0)) for it in marks]
     dropped = max(it.get(DROPPED_PAGE, b"") for it in marks).decode()
-    cursor = _SettledCursor.parse(after) if after else _SettledCursor(experiment.generation, now_ms, counts, "")
+    cursor = SettledCursor.parse(after) if after else SettledCursor(experiment.generation, now_ms, counts, "")
     if cursor.generation != experiment.generation:
-        raise _expired("is from an experiment that has been deleted")
+        raise expired("is from an experiment that has been deleted")
     if now_ms - cursor.issued_ms > experiment.retention_ms or (
         after and dropped and cursor.position < _position(dropped) + LAST
     ):
-        raise _expired("is older than the retention, so pulls that follow it have been forgotten")
+        raise expired("is older than the retention, so pulls that follow it have been forgotten")
+    if after:
+        await require_same_history(cursor, shards, counts)
 
     unread = (range(*ends) for ends in zip_longest(cursor.amendments, counts, fillvalue=0))
     passed = [
@@ -168,9 +157,8 @@ async def _read_settled(
     # Format 1 let a page run on into the next cohort.
     end = pages_from(end_ms - experiment.page_span_ms * (end_ms <= experiment.upgraded_ms + experiment.page_span_ms))
     position = await _read_pages(shards, cursor.position, end, 0, rows)
-    return _SettledCursor(
-        experiment.generation, now_ms, passed, max(cursor.position, _position(end)) if position is None else position
-    )
+    position = max(cursor.position, _position(end)) if position is None else position
+    return await register(SettledCursor(experiment.generation, now_ms, passed, position), shards)
 
 
 async def _read_amendments(shard: Transaction, unread: range, position: str, rows: _Rows) -> int:
@@ -182,7 +170,7 @@ async def _read_amendments(shard: Transaction, unread: range, position: str, row
             if rows.is_full:
                 return passed
             if name not in found[bucket]:
-                raise _expired("is older than the retention, so refunds that follow it have been forgotten")
+                raise expired("is older than the retention, so refunds that follow it have been forgotten")
             _, place, stored = amendments.decode(found[bucket][name])
             address, record = shard.space.address_of(place), decode(stored)
             if _position_of(address, record) <= position:
@@ -197,7 +185,3 @@ def _position(page: str) -> str:
 
 def _position_of(address: Address, record: Record) -> str:
     return f"{_position(address.page)}{record.time_ms:011x}{address.secret}"
-
-
-def _expired(cause: str) -> Problem:
-    return Problem("cursor_expired", f"This cursor {cause}. Start again without it.")

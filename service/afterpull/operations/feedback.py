@@ -14,7 +14,7 @@ from afterpull_policies.evidence.outcome import (
 from ..engine.clock import to_ms, to_text
 from ..schema import limits
 from ..schema.messages import Feedback, Long, Receipt, Short, Void
-from ..schema.problems import Problem, unknown_pull
+from ..schema.problems import Problem, invalid_field, unknown_pull
 from ..storage.experiment import Experiment
 from ..storage.keys import Address
 from ..storage.record import Record
@@ -63,15 +63,15 @@ def _outcome(group: Group, record: Record, item: Feedback) -> Outcome:
 def require_in_range(experiment: Experiment, item: Short | Long) -> None:
     rules = experiment.rules
     if isinstance(item, Short) and item.reward > rules.short_max:
-        raise Problem(
-            "invalid",
-            f"reward: {item.reward} is above the experiment's short_max ({rules.short_max}). "
+        raise invalid_field(
+            "reward",
+            f"{item.reward} is above the experiment's short_max ({rules.short_max}). "
             "Scale it down, or use an experiment with a higher short_max.",
         )
     if isinstance(item, Long) and item.reward > rules.long_max and not experiment.definition.cap_rewards:
-        raise Problem(
-            "invalid",
-            f"reward: {item.reward} is above the experiment's long_max ({rules.long_max}). "
+        raise invalid_field(
+            "reward",
+            f"{item.reward} is above the experiment's long_max ({rules.long_max}). "
             "Scale it down, or use an experiment with cap_rewards or a higher long_max.",
         )
 
@@ -79,9 +79,9 @@ def require_in_range(experiment: Experiment, item: Short | Long) -> None:
 def _delay_ms(occurred_ms: int, record: Record, now_ms: int) -> int:
     tolerance = limits.CLOCK_TOLERANCE_SECONDS * 1000
     if not record.time_ms - tolerance <= occurred_ms <= max(now_ms, record.time_ms) + tolerance:
-        raise Problem(
-            "invalid",
-            f"occurred_at must lie between the pull ({to_text(record.time_ms)}) and now "
+        raise invalid_field(
+            "occurred_at",
+            f"it must lie between the pull ({to_text(record.time_ms)}) and now "
             f"({to_text(now_ms)}). Check the sender's clock and time zone.",
         )
     return max(occurred_ms - record.time_ms, 0)

@@ -54,8 +54,10 @@ class Group:
             await self._log_amendments()
         if change:
             await self.transaction.commit(change)
-        elif not self.draft.has_read:
+            return
+        if not self.draft.has_read:
             await self.transaction.read({})  # a refusal, too, must rest on the current definition
+        await self.transaction.confirm()
 
     async def _log_amendments(self) -> None:
         """They are numbered without gaps, so a reader that has seen the count has missed none."""

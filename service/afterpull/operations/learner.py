@@ -4,11 +4,12 @@ import asyncio
 import logging
 import os
 import time
-from contextlib import suppress
 
 from afterpull_policies.models.context.learning import examples_between_fits
 
 from ..engine.attempt import all_of
+from ..engine.failures import reason_of
+from ..engine.metrics import Metrics
 from ..engine.shards import Shards
 from ..engine.transaction import Transaction
 from ..schema import limits
@@ -41,13 +42,14 @@ class Learner:
     read, or not at all. The lease only spares the other workers from doing the same work.
     """
 
-    def __init__(self, shards: Shards, fitter: Fitter) -> None:
+    def __init__(self, shards: Shards, fitter: Fitter, metrics: Metrics) -> None:
         self.published: Published | None = None
         self.fitting: asyncio.Task[None] | None = None
         self._shards = shards
         self._lane = shards.reading
         self._transaction = shards.reading.transaction
         self._fitter = fitter
+        self._metrics = metrics
         self._status: Cells = {}
         self._generation = ""
 
@@ -87,12 +89,13 @@ class Learner:
 
     async def _fit(self, experiment: Experiment) -> None:
         try:
-            with suppress(Problem, StoreUnavailableError):  # another round will try again
-                lease = Change()
-                lease.put[LEARNER][_LEASE] = b"%d" % (self._transaction.clock.now_ms() + _LEASE_MS)
-                if await self._commit(experiment, lease, _LEASE, self._status):
-                    await self._fit_with_lease(experiment)
-                    await self.refresh(experiment)
+            lease = Change()
+            lease.put[LEARNER][_LEASE] = b"%d" % (self._transaction.clock.now_ms() + _LEASE_MS)
+            if await self._commit(experiment, lease, _LEASE, self._status):
+                await self._fit_with_lease(experiment)
+                await self.refresh(experiment)
+        except (Problem, StoreUnavailableError) as error:
+            self._metrics.upkeep_failed(f"the context model of {experiment.name!r}", reason_of(error))
         finally:
             self._fitter.is_busy, self.fitting = False, None
 

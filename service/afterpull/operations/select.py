@@ -12,7 +12,7 @@ from afterpull_policies.evidence.contexts import NO_FEATURES
 
 from ..engine.clock import to_text
 from ..engine.transaction import Transaction
-from ..schema.messages import Preview, Pull, Selection
+from ..schema.messages import Preview, Pull, Selection, most_pulls
 from ..schema.problems import Problem
 from ..storage.experiment import Experiment
 from ..storage.keys import Address
@@ -41,7 +41,7 @@ class Selector:
 
     async def select(self, group: Group, requests: Sequence[Selection]) -> list[Answer]:
         """The logs of the requests' units must have been loaded, if the experiment keeps them."""
-        experiment, count = self.experiment, sum(request.count * (request.slots or 1) for request in requests)
+        experiment, count = self.experiment, sum(map(most_pulls, requests))
         # Should this clock lag the one that closed a cohort, the pull still must not join that cohort.
         now_ms = max(group.now_ms, experiment.cohort_start_ms(group.fence))
         step = await self._decider.prepare(group.transaction, count, now_ms)

@@ -44,7 +44,7 @@ class Station:
     ) -> None:
         self.shards = Shards(home, clock, deadline, metrics)
         self.transaction = self.shards.home.transaction
-        self.learner = Learner(self.shards, fitter)
+        self.learner = Learner(self.shards, fitter, metrics)
         self.dispatcher = Dispatcher(self.shards, self._desk)
         self.next_upkeep_ms = 0
         self._clock, self._rng, self._deadline, self._metrics = clock, rng, deadline, metrics
@@ -59,7 +59,14 @@ class Station:
 
     async def define(self, work: Work[Result]) -> Result:
         """Change the definition in the home, and then in every other shard."""
-        result = await self.shards.home.run(work)
+
+        async def confirmed() -> Result:
+            revision, result = self.transaction.head.revision, await work()
+            if self.transaction.head.revision == revision:  # it was so already, perhaps only on the master
+                await self.transaction.confirm()
+            return result
+
+        result = await self.shards.home.run(confirmed)
         self.next_upkeep_ms = 0
         try:
             await self.shards.spread()

@@ -2,24 +2,26 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..engine.clock import Clock, StoreClock
+from ..engine.failures import reason_of, within_deadline
 from ..engine.metrics import Metrics
 from ..engine.space import Space
 from ..engine.transaction import Transaction
 from ..schema.definition import Definition
-from ..schema.messages import BulkVoid, Feedback, Preview, Pull, Receipt, Selection
-from ..schema.problems import OutdatedError, Problem, timed_out, unavailable, unknown_experiment, unknown_pull
+from ..schema.messages import BulkVoid, Feedback, Preview, Pull, Receipt, Selection, most_pulls
+from ..schema.problems import Problem, unknown_experiment, unknown_pull
 from ..storage.experiment import Experiment
 from ..storage.head import decode_experiment
 from ..storage.keys import EXPERIMENT, address_of, space_of
 from ..storage.snapshot import Snapshot
-from ..storage.store import FORMAT_VERSION, HEAD, Cells, Store, StoreUnavailableError, UnusableStoreError, Wanted
+from ..storage.store import HEAD, Cells, Store, StoreFullError, StoreUnavailableError, UnusableStoreError, Wanted
 from ..storage.sums import TotalsTable
 from . import define
 from .attribution import Posted
@@ -28,6 +30,7 @@ from .define import Defined, Terms
 from .dispatch import Results, each_alone
 from .export import Retained, read_retained
 from .fitting import Fitter
+from .opening import StoreState
 from .station import Station
 
 Result = TypeVar("Result")
@@ -71,8 +74,7 @@ class Worker:
         self._rng = rng or np.random.default_rng()
         self._fitter = fitter or Fitter()
         self._stations: dict[str, Station] = {}
-        self._opened = False
-        self._store_format = FORMAT_VERSION
+        self._state = StoreState(store, self.clock, deadline / 4)
 
     @asynccontextmanager
     async def running(self, *, background: bool = True) -> AsyncIterator["Worker"]:
@@ -80,9 +82,10 @@ class Worker:
         task = None
         try:
             try:
-                await self._open()
+                await self._within_deadline(self._state.open())
+                await self._create_configured()
             except Problem as problem:
-                log.warning("Starting without the store. %s", _with_cause(problem))
+                log.warning("Starting without the store. %s", reason_of(problem))
             task = asyncio.create_task(self._tick_forever()) if background else None
             yield self
         finally:
@@ -95,13 +98,13 @@ class Worker:
 
     async def select(self, request: Selection) -> list[Pull]:
         station = self._station(home := space_of(request.experiment))
-        self._backlog.admit(home, request.count)
+        self._backlog.admit(home, size := most_pulls(request))
         try:
             answer = await station.dispatcher.select(request)
         finally:
-            self._backlog.release(home, request.count)
+            self._backlog.release(home, size)
         if isinstance(answer, Problem):
-            raise Problem(answer.kind, answer.detail)  # its own, since a whole group may share that one
+            raise answer.again()
         return answer
 
     async def feedback(self, items: Sequence[Feedback]) -> list[Receipt | Problem]:
@@ -150,10 +153,17 @@ class Worker:
             return listed
         raise unknown_experiment(name)
 
-    async def read_all(self) -> list[Experiment]:
+    async def read_all(self, *, whole: bool = True) -> list[Experiment]:
+        """Unless the list must be `whole`, those that cannot be read are left out."""
+
+        async def read(space: str) -> Listed | None:
+            with nullcontext() if whole else suppress(Problem):
+                return await self._read(space, {})
+            return None
+
         spaces, found = await self._within_deadline(self.store.spaces()), []
         for at in range(0, len(spaces), _SPACES_AT_ONCE):
-            found += await asyncio.gather(*(self._read(one, {}) for one in spaces[at : at + _SPACES_AT_ONCE]))
+            found += await asyncio.gather(*map(read, spaces[at : at + _SPACES_AT_ONCE]))
         return sorted((listed.experiment for listed in found if listed), key=lambda experiment: experiment.name)
 
     async def totals(self, name: str) -> tuple[Experiment, TotalsTable]:
@@ -178,29 +188,28 @@ class Worker:
 
     async def check_ready(self) -> None:
         """On a cluster, one node that is away leaves the experiments on the others ready."""
-        self._require_open()
-        await self._within_deadline(self.store.probe())
-        with suppress(TimeoutError, StoreUnavailableError):
-            async with asyncio.timeout(self._deadline / 4):
-                self._store_format = await self.store.format() or FORMAT_VERSION
-        self._require_known_format()
+        if not self._state.is_open:
+            self._state.require_usable()
+        await self._check_store()
         for space in [space for space, station in self._stations.items() if station.shards.home.is_outdated]:
             await self._read(space, {})
-        if self._configured:
-            raise unavailable("the configured experiments are not yet created")
 
     async def tick(self) -> None:
-        """One round of upkeep, over the experiments that are due for it."""
-        await self._open()
-        await self._check_format()
-        await self._within_deadline(self.store.probe())
-        await self._within_deadline(self.clock.synchronise(self.store))
-        spaces = await self._within_deadline(self.store.spaces())
-        for space in self._stations.keys() - spaces:
-            await self._retire(space)
+        """One round of upkeep. Each part fails alone, so that one node or one experiment starves no other."""
+        await self._within_deadline(self._state.open())
+        await self._check_store()
+        with self._upkeep_of("the clock"):
+            await self._within_deadline(self.clock.synchronise(self.store))
+            await self._within_deadline(self.clock.record(self.store))
+        spaces = [space for space, station in self._stations.items() if station.transaction.experiment]
+        with self._upkeep_of("the list of experiments"):
+            spaces = await self._within_deadline(self.store.spaces())
+            for space in self._stations.keys() - spaces:
+                await self._retire(space)
         for space in spaces:
             station = self._station(space)
-            with suppress(Problem):  # one experiment's node being away must not starve the others
+            experiment = station.transaction.experiment
+            with self._upkeep_of(repr(experiment.name) if experiment else f"the space {space}"):
                 if self.clock.now_ms() >= station.next_upkeep_ms:
                     await station.keep_up()
                 await self._within_deadline(station.keep_learning())
@@ -218,59 +227,55 @@ class Worker:
         elif station.is_idle and space not in self._backlog:
             del self._stations[space]
 
+    @contextmanager
+    def _upkeep_of(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+        except Problem as problem:
+            self.metrics.upkeep_failed(subject, reason_of(problem))
+        except Exception:
+            self.metrics.upkeep_failed(subject, traceback.format_exc())
+
     async def _tick_forever(self) -> None:
         failing = False
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            try:
-                await self.tick()
-            except (Problem, UnusableStoreError) as error:
-                if not failing:
-                    log.warning("The store is unavailable. %s", _with_cause(error))
-                failing = True
-            except Exception:
-                log.exception("Upkeep failed")
-            else:
-                if failing:
-                    log.info("The store is back.")
-                failing = False
+            with self._upkeep_of("the store"):
+                try:
+                    await self.tick()
+                except (Problem, UnusableStoreError) as error:
+                    self.metrics.upkeep_failed("the store", f"The store is unavailable. {reason_of(error)}")
+                    failing = True
+                else:
+                    if failing:
+                        log.info("The store is back.")
+                    failing = False
 
-    async def _open(self) -> None:
-        if not self._opened:
-            for warning in await self._within_deadline(self.store.open()):
-                log.warning(warning)
-            await self._within_deadline(self.store.raise_format())
-            await self._within_deadline(self.clock.synchronise(self.store))
-            self._opened = True
-        for name, definition in list(self._configured.items()):
-            live = define.definition_of((await self.put(name, definition, revise=False)).experiment)
-            if differing := definition.differences(live):
-                log.warning("%r differs from the config file in %s; it is left as it is.", name, ", ".join(differing))
-            del self._configured[name]
-
-    async def _check_format(self) -> None:
-        marked = await self._within_deadline(self.store.format())
-        self._store_format = marked or FORMAT_VERSION
-        self._require_known_format()
-        if marked is None:
-            log.error("The store has lost its data, as a Redis does that restarts without persistence.")
-            await self._within_deadline(self.store.raise_format())
+    async def _check_store(self) -> None:
+        if await self._state.check_format():
             self._configured = dict(self._config)
-            await self._open()
+        self._state.require_usable()
+        await self._within_deadline(self.store.probe())
+        await self._create_configured()
 
-    def _require_open(self) -> None:
-        if not self._opened:
-            raise unavailable("it has not been reached since the service started")
-
-    def _require_known_format(self) -> None:
-        if self._store_format > FORMAT_VERSION:
-            raise OutdatedError(f"The store has been upgraded to format {self._store_format}")
+    async def _create_configured(self) -> None:
+        """One whose node is away stays to be created, and is answered with a 503 until then."""
+        for name, definition in list(self._configured.items()):
+            try:
+                live = define.definition_of((await self.put(name, definition, revise=False)).experiment)
+            except Problem as problem:
+                cause = problem.__cause__
+                if isinstance(cause, StoreFullError) or not isinstance(cause, StoreUnavailableError | TimeoutError):
+                    raise
+                self.metrics.upkeep_failed(repr(name), reason_of(problem))
+                continue
+            if self._configured.pop(name, None) and (differing := definition.differences(live)):
+                log.warning("%r differs from the config file in %s; it is left as it is.", name, ", ".join(differing))
 
     def _station(self, space: str) -> Station:
-        self._require_open()
-        self._require_known_format()
+        self._state.require_usable()
         if (station := self._stations.get(space)) is None:
-            home = Space(self.store, space, self.metrics.store_errors.inc)
+            home = Space(self.store, space, self.metrics.store_failed)
             station = Station(home, self.clock, self._rng, self._fitter, self._backlog, self._deadline, self.metrics)
             self._stations[space] = station
         return station
@@ -289,16 +294,4 @@ class Worker:
         return Listed(decode_experiment(found[HEAD][EXPERIMENT]), found) if found[HEAD] else None
 
     async def _within_deadline(self, call: Awaitable[Result]) -> Result:
-        try:
-            async with asyncio.timeout(self._deadline):
-                return await call
-        except (TimeoutError, StoreUnavailableError) as error:
-            self.metrics.store_errors.inc()
-            raise (unavailable(error) if str(error) else timed_out(self._deadline)) from error
-
-
-def _with_cause(error: Exception) -> str:
-    cause = error.__cause__
-    return (
-        f"{error} The cause: {cause.cause}" if isinstance(cause, StoreUnavailableError) and cause.cause else str(error)
-    )
+        return await within_deadline(call, self._deadline, self.metrics)

@@ -123,6 +123,10 @@ Feedback: TypeAlias = Short | Long | Void
 Item: TypeAlias = Annotated[ShortItem | LongItem | VoidItem, Field(discriminator="kind")]
 
 
+def most_pulls(request: Selection) -> int:
+    return request.count * (request.slots or 1)
+
+
 class FeedbackBatch(Strict):
     model_config = _example(items=[{"kind": "long", "pull_id": EXAMPLE_PULL_ID, "reward": 1}])
     # Items are validated one by one later, so that a bad one fails alone.

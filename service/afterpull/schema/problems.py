@@ -1,6 +1,5 @@
 """The ways a request can fail, as RFC 9457 problem documents."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -27,7 +26,6 @@ KINDS = {
 MEDIA_TYPE = "application/problem+json"
 _ERRORS_SHOWN = 5
 _NAME_SHOWN = 64  # characters
-_OPENING_FIELD = re.compile(r"(\w+): ")
 
 
 class InputError(ValueError):
@@ -35,15 +33,18 @@ class InputError(ValueError):
 
 
 class Problem(Exception):
-    """`field` is the top-level field of the request that is at fault. A detail such as "unit: ..." implies it."""
+    """`field` is the top-level field of the request that is at fault."""
 
     def __init__(self, kind: str, detail: str, *, field: str | None = None) -> None:
         super().__init__(detail)
         self.kind = kind
         self.detail = detail
-        opening = _OPENING_FIELD.match(detail) if kind == "invalid" else None
-        self.field = field or (opening[1] if opening else None)
+        self.field = field
         self.status, self.title = KINDS[kind]
+
+    def again(self) -> "Problem":
+        """For raising one that a whole group of requests shares."""
+        return Problem(self.kind, self.detail, field=self.field)
 
     def document(self) -> dict[str, Any]:
         return {
@@ -90,6 +91,10 @@ def timed_out(deadline: float) -> Problem:
 
 def internal() -> Problem:
     return Problem("internal", "The request failed. The service's log has the cause.")
+
+
+def invalid_field(field: str, cause: str) -> Problem:
+    return Problem("invalid", f"{field}: {cause}", field=field)
 
 
 def invalid(errors: Sequence[Mapping[str, Any]]) -> Problem:

@@ -9,7 +9,6 @@ from ..api.app import create_app
 from ..api.gate import Gate
 from ..engine.metrics import adopt_orphaned_files
 from ..operations.worker import Worker
-from ..storage.urls import store_at
 from .settings import Settings
 
 _ALLOCATIONS_PER_COLLECTION = 50_000
@@ -19,7 +18,7 @@ def from_environment() -> Gate:
     settings = Settings()
     adopt_orphaned_files()
     worker = Worker(
-        store_at(settings.store.get_secret_value(), settings.deadline),
+        settings.new_store(),
         deadline=settings.deadline,
         queue_limit=settings.queue_limit,
         experiments=settings.experiments(),

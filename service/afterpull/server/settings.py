@@ -11,7 +11,8 @@ from ..api.access import Role, is_loopback
 from ..schema import limits
 from ..schema.definition import Definition, ExperimentName, Strict
 from ..schema.problems import InputError, explain
-from ..storage.store import DEFAULT_STORE
+from ..storage.store import DEFAULT_STORE, Store
+from ..storage.urls import store_at
 
 PREFIX = "AFTERPULL_"
 
@@ -38,6 +39,9 @@ class Settings(BaseSettings):
     no_auth: bool = False
     deadline: float = Field(2.0, gt=0, le=600)
     queue_limit: int = Field(100_000, ge=limits.BATCH_SIZE)
+    # Longer than a load balancer's usual 60, so that it closes idle connections first.
+    keep_alive: int = Field(75, ge=1, le=86_400)
+    accept_data_loss: bool = False
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     access_log: bool = False
     client_keys: Keys = []
@@ -63,6 +67,9 @@ class Settings(BaseSettings):
             "admin": self.admin_keys,
         }
         return {role: [key.get_secret_value() for key in keys] for role, keys in by_role.items()}
+
+    def new_store(self) -> Store:
+        return store_at(self.store.get_secret_value(), self.deadline, accept_data_loss=self.accept_data_loss)
 
     def experiments(self) -> dict[str, Definition]:
         if self.config is None:

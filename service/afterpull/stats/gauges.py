@@ -10,10 +10,10 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ..operations.dispatch import each_alone
 from ..operations.worker import Worker
 from ..schema.problems import Problem
 from ..storage.experiment import Experiment
+from ..storage.store import Replication
 from ..storage.sums import TotalsTable
 from .analysis import Analysis
 from .warnings import warnings_of
@@ -31,15 +31,20 @@ class Gauges:
         self._warnings: dict[str, set[str]] = {}  # by experiment, those renewed longest ago first
 
     async def render(self) -> bytes:
-        experiments = None
+        experiments: list[tuple[Experiment, TotalsTable]] | None = None
         with suppress(Problem):
-            names, experiments = [experiment.name for experiment in await self._worker.read_all()], []
+            names, experiments = [experiment.name for experiment in await self._worker.read_all(whole=False)], []
             for at in range(0, len(names), _READ_AT_ONCE):
-                # One with a shard away is left out, since part of a total would pass for a fall.
-                found = await each_alone([self._worker.totals(name) for name in names[at : at + _READ_AT_ONCE]])
-                experiments += [it for it in found if not isinstance(it, Problem)]
+                experiments += filter(None, await asyncio.gather(*map(self._totals, names[at : at + _READ_AT_ONCE])))
             await self._renew([experiment.name for experiment, _ in experiments])
-        return await asyncio.to_thread(generate_latest, _Stored(experiments, dict(self._warnings)))
+        stored = _Stored(experiments, dict(self._warnings), self._worker.store.replication())
+        return await asyncio.to_thread(generate_latest, stored)
+
+    async def _totals(self, name: str) -> tuple[Experiment, TotalsTable] | None:
+        """One with a shard away is left out, since part of a total would pass for a fall."""
+        with suppress(Problem):
+            return await self._worker.totals(name)
+        return None
 
     async def _renew(self, names: list[str]) -> None:
         known, live, started = self._warnings, set(names), time.monotonic()
@@ -54,13 +59,23 @@ class Gauges:
 
 
 class _Stored(Collector):
-    def __init__(self, experiments: list[tuple[Experiment, TotalsTable]] | None, warnings: dict[str, set[str]]) -> None:
+    def __init__(
+        self,
+        experiments: list[tuple[Experiment, TotalsTable]] | None,
+        warnings: dict[str, set[str]],
+        replication: list[Replication],
+    ) -> None:
         """`experiments` is None when the store could not be read."""
         self._experiments = experiments
         self._warnings = warnings
+        self._replication = replication
 
     def collect(self) -> Iterable[Metric]:
         yield GaugeMetricFamily("afterpull_store_up", "Whether the store answered", value=self._experiments is not None)
+        masters = GaugeMetricFamily("afterpull_redis_replication", "Redis masters in each state", labels=["state"])
+        for state in Replication if self._replication else ():
+            masters.add_metric([state.name.lower()], self._replication.count(state))
+        yield masters
         labels = ["experiment", "arm"]
         pulls = CounterMetricFamily("afterpull_pulls", "Pulls served", labels=labels)
         pending = GaugeMetricFamily("afterpull_pending_pulls", "Open pulls with no long reward", labels=labels)
@@ -76,9 +91,12 @@ class _Stored(Collector):
 
 
 def _labelled(experiment: Experiment) -> Iterator[tuple[str, list[int]]]:
-    """The first live arms by name; the rest, and removed ones, share the empty name."""
-    others = dict(experiment.column_of)
-    for arm in experiment.definition.arms[:LABELLED_ARMS]:
-        yield arm, [others.pop(arm)]
-    if others:
-        yield "", list(others.values())
+    """The first arms that it ever had by name, and the rest under the empty name.
+
+    An arm never changes its label, or the counter that it left would fall.
+    """
+    arms = list(experiment.column_of.items())
+    for arm, column in arms[:LABELLED_ARMS]:
+        yield arm, [column]
+    if others := arms[LABELLED_ARMS:]:
+        yield "", [column for _, column in others]

@@ -9,9 +9,9 @@ from ..schema.problems import OutdatedError, explain
 from . import format1
 from .experiment import Experiment, StoredState
 from .keys import EXPERIMENT, FENCE, PAUSE, REVISION, SHARDS, STATE
-from .store import ABSENT, COMMITS, FORMAT_VERSION, Cells
+from .store import ABSENT, COMMITS, FORMAT_VERSION, SERVER, Cells
 
-HEAD_CELLS = (REVISION, COMMITS, EXPERIMENT, STATE, FENCE, PAUSE, SHARDS)
+HEAD_CELLS = (REVISION, SERVER, COMMITS, EXPERIMENT, STATE, FENCE, PAUSE, SHARDS)
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,14 @@ class Head:
     @property
     def revision(self) -> bytes:
         return self.cells.get(REVISION, ABSENT)
+
+    @property
+    def server(self) -> bytes | None:
+        return self.cells.get(SERVER)
+
+    def is_revision_of(self, cells: Cells) -> bool:
+        """Whether those cells were read under this revision, and from the same server."""
+        return cells.get(REVISION, ABSENT) == self.revision and cells.get(SERVER) == self.server
 
     @property
     def commits(self) -> int:

@@ -1,12 +1,13 @@
 """The names under which an experiment is stored. docs/storage.md describes the format."""
 
-import binascii
 import hashlib
 import re
 import zlib
 from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
+
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from ..schema import limits
 
@@ -35,6 +36,7 @@ UNATTRIBUTED_COUNT = "unattributed"  # a cell of the totals
 UNITS = "u:"
 STRAYS = "x:"  # the events that went to no pull of this shard, so that they can be forgotten in turn
 AMENDMENTS = "a:"
+CURSORS = "k:"  # a token for each cursor that a settled export has given out
 COHORT = "c:"
 PAGE = "p:"
 REQUESTS = "q:"
@@ -46,8 +48,8 @@ REQUEST_BUCKETS = 32  # per ten minutes, so that none is too large to drop or to
 SECRET_LENGTH = 12
 
 _STRAYS_SPAN_MS = 10_000
+_CURSORS_SPAN_MS = 600_000
 _PULL_ID = re.compile(r"([0-9a-f]{12})([0-9a-f]{16})([A-Za-z0-9_-]{12})(0[1-9a-f]|[1-3][0-9a-f])?")
-_CLUSTER_SLOTS = 16_384
 _SLOT_TOLERANCE = 8
 _SHARD_DIGITS = 4  # in base 3
 
@@ -83,13 +85,11 @@ def shard_space(home: str, shard: int) -> str:
     if not shard:
         return home
     turn = sum(shard // 3**digit % 3 / 3 ** (digit + 1) for digit in range(_SHARD_DIGITS))
-    wanted = cluster_slot(home) + round(turn * _CLUSTER_SLOTS)
+    wanted = key_slot(home.encode()) + round(turn * REDIS_CLUSTER_HASH_SLOTS)
     names = (f"{home}.{shard}.{number}" for number in count())
-    return next(name for name in names if (cluster_slot(name) - wanted) % _CLUSTER_SLOTS < _SLOT_TOLERANCE)
-
-
-def cluster_slot(space: str) -> int:
-    return binascii.crc_hqx(space.encode(), 0) % _CLUSTER_SLOTS
+    return next(
+        name for name in names if (key_slot(name.encode()) - wanted) % REDIS_CLUSTER_HASH_SLOTS < _SLOT_TOLERANCE
+    )
 
 
 def address_of(pull_id: str) -> Address | None:
@@ -117,6 +117,10 @@ def pages_from(time_ms: int) -> str:
 
 def strays_from(time_ms: int) -> str:
     return f"{STRAYS}{max(time_ms, 0) // _STRAYS_SPAN_MS:011x}"
+
+
+def cursors_from(time_ms: int) -> str:
+    return f"{CURSORS}{max(time_ms, 0) // _CURSORS_SPAN_MS:08x}"
 
 
 def requests_from(time_ms: int, spans_later: int = 0) -> str:

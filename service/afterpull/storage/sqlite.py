@@ -3,8 +3,10 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import TypeVar
 
 from .store import (
@@ -17,6 +19,7 @@ from .store import (
     Change,
     Committed,
     Store,
+    StoreFullError,
     StoreUnavailableError,
     UnusableStoreError,
     Wanted,
@@ -41,6 +44,8 @@ _ADD = (
     " ON CONFLICT (bucket, field) DO UPDATE SET value = CAST(value AS REAL) + excluded.value"
 )
 _DROP = "DELETE FROM buckets WHERE space = ? AND name = ?"
+_WRITE = "BEGIN IMMEDIATE"
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)  # the second is for a quota or a limit on file size
 _OLDEST_SQLITE = (3, 32)  # the first that takes more than 999 parameters
 
 
@@ -53,6 +58,7 @@ class SqliteStore(Store):
         # On a thread of its own, a slow disk or a held lock cannot stall the deadlines.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
         self._db: sqlite3.Connection | None = None
+        self._lock: sqlite3.Connection | None = None
 
     async def open(self) -> list[str]:
         await self._run(lambda db: None)
@@ -66,11 +72,11 @@ class SqliteStore(Store):
             if _format(db) < FORMAT_VERSION:
                 db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
-        await self._run(mark, begin="BEGIN IMMEDIATE")
+        await self._run(mark, begin=_WRITE)
 
     async def close(self) -> None:
-        if self._db:
-            await self._run(sqlite3.Connection.close, begin=None)
+        for connection in filter(None, (self._db, self._lock)):
+            await asyncio.get_running_loop().run_in_executor(self._thread, connection.close)
         self._thread.shutdown()
 
     async def time(self) -> float:
@@ -89,7 +95,7 @@ class SqliteStore(Store):
             _write(db, space, change)
             return Committed(commits, _cells(db, space, fetch, None) if fetch and commits != seen else None)
 
-        return await self._run(apply, begin="BEGIN IMMEDIATE")
+        return await self._run(apply, begin=_WRITE)
 
     async def buckets(self, space: str, start: str, stop: str, limit: int) -> list[str]:
         query = "SELECT name FROM buckets WHERE space = ? AND name >= ? AND name < ? ORDER BY name LIMIT ?"
@@ -100,21 +106,37 @@ class SqliteStore(Store):
 
     async def enlist(self, space: str, listed: bool) -> None:
         query = "INSERT OR IGNORE INTO spaces VALUES (?)" if listed else "DELETE FROM spaces WHERE space = ?"
-        await self._run(lambda db: db.execute(query, (space,)).close(), begin="BEGIN IMMEDIATE")
+        await self._run(lambda db: db.execute(query, (space,)).close(), begin=_WRITE)
 
-    async def _run(self, work: Callable[[sqlite3.Connection], Result], begin: str | None = "BEGIN") -> Result:
+    async def _run(self, work: Callable[[sqlite3.Connection], Result], begin: str = "BEGIN") -> Result:
         def transaction() -> Result:
             try:
                 db = self._db = self._db or self._connect()
-                if not begin:
-                    return work(db)
-                with db:
+                with self._writing_alone() if begin == _WRITE else nullcontext(), db:
                     db.execute(begin)
                     return work(db)
             except sqlite3.OperationalError as error:
-                raise StoreUnavailableError(f"SQLite: {error}") from error
+                kind = StoreFullError if error.sqlite_errorcode in _NO_ROOM else StoreUnavailableError
+                raise kind(f"SQLite: {error}") from error
 
         return await asyncio.get_running_loop().run_in_executor(self._thread, transaction)
+
+    @contextmanager
+    def _writing_alone(self) -> Iterator[None]:
+        """Covers a commit and the checkpoint that may follow it, which SQLite's own lock does not.
+
+        Before 3.51.3, a write during another connection's checkpoint can lose commits: see "The WAL-Reset Bug" in
+        sqlite.org/wal.html. The lock is a second, empty database, so it ends with its process on any system.
+        """
+        if self._lock is None:
+            lock = sqlite3.connect(_private(f"{Path(self._path).resolve()}-lock"), self._timeout, isolation_level=None)
+            lock.execute("PRAGMA journal_mode = MEMORY")
+            self._lock = lock
+        self._lock.execute(_WRITE)
+        try:
+            yield
+        finally:
+            self._lock.rollback()
 
     def _connect(self) -> sqlite3.Connection:
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
@@ -123,7 +145,7 @@ class SqliteStore(Store):
                 f"This Python has SQLite {sqlite3.sqlite_version}. Use {oldest} or later, or Redis."
             )
         try:
-            db = sqlite3.connect(self._path, timeout=self._timeout, isolation_level=None)
+            db = sqlite3.connect(_private(self._path), timeout=self._timeout, isolation_level=None)
         except sqlite3.OperationalError as error:
             raise UnusableStoreError(f"Cannot open {self._path}: {error}. Does its folder exist?") from error
         try:
@@ -137,7 +159,7 @@ class SqliteStore(Store):
 
     def _prepare(self, db: sqlite3.Connection) -> None:
         with db:
-            db.execute("BEGIN IMMEDIATE")
+            db.execute(_WRITE)
             application, version, tables = db.execute(
                 "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
             ).fetchone()
@@ -165,9 +187,11 @@ class SqliteStore(Store):
                 time.sleep(0.01)
 
 
-def has_wal_reset_bug(version: tuple[int, ...] = sqlite3.sqlite_version_info) -> bool:
-    """A race between two connections' checkpoints: see "The WAL-Reset Bug" in sqlite.org/wal.html."""
-    return version < (3, 51, 3) and not any(fixed <= version < (3, fixed[1] + 1) for fixed in ((3, 44, 6), (3, 50, 7)))
+def _private(path: str) -> str:
+    """Creates the file for its owner alone, unless it exists. If that fails, SQLite will say why."""
+    with suppress(OSError):
+        Path(path).touch(0o600, exist_ok=False)
+    return path
 
 
 def _format(db: sqlite3.Connection) -> int:

@@ -7,9 +7,10 @@ Everything in one space can be read or changed atomically; nothing is atomic acr
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from enum import Enum, auto
+from typing import NamedTuple, Self, TypeAlias
 
 FORMAT_VERSION = 2
 READABLE_FORMATS = range(1, FORMAT_VERSION + 1)
@@ -18,6 +19,7 @@ DEFAULT_STORE = "sqlite:///afterpull.db"
 ABSENT = b""
 HEAD = "head"
 COMMITS = "commits"  # a cell of the head that writers count up
+SERVER = "server"  # a cell of the head that a store with several servers fills in itself: the one that answered
 
 Cells: TypeAlias = dict[str, bytes]
 Wanted: TypeAlias = Mapping[str, Sequence[str] | None]  # None asks for the whole bucket
@@ -29,13 +31,38 @@ class StoreUnavailableError(Exception):
     Its text is for callers. `cause` is for the log only, since it may name hosts.
     """
 
+    is_lasting = False  # it has been so for a while, and trying again at once would only take time
+
     def __init__(self, summary: str, cause: str = "") -> None:
         super().__init__(summary)
         self.cause = cause
 
+    @property
+    def explained(self) -> str:
+        return f"{str(self).rstrip('.')}. {self.cause}".rstrip()
+
+    def again(self) -> Self:
+        """For raising once more. Each raise of the same error would add to its traceback."""
+        return copy(self)
+
+
+class StoreFullError(StoreUnavailableError):
+    """It has no room for a write, but can still be read."""
+
+    is_lasting = True
+
 
 class UnusableStoreError(Exception):
-    """Trying again cannot help: a bad URL or password, or data in an unknown format."""
+    """Trying again cannot help: a bad URL or password, settings that lose data, or data in an unknown format."""
+
+
+class Replication(Enum):
+    """How a master's writes are kept."""
+
+    UNREPLICATED = auto()  # it has no replica, and has not lately had one
+    REPLICATED = auto()  # each write waits for its replicas
+    HOLDING = auto()  # it has just lost one, so nothing is acknowledged
+    ALONE = auto()  # it has none left, and is known to be still the master
 
 
 def unknown_format(found: object) -> UnusableStoreError:
@@ -59,6 +86,8 @@ class Change:
     add: defaultdict[str, defaultdict[str, float]] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(float))
     )
+    server: bytes | None = None  # it applies only on this `SERVER`, since another may lack what was read
+    even_if_full: bool = False  # it is small, and getting data out depends on it
 
     def expecting(self, bucket: str, cells: Cells) -> "Change":
         """A copy to commit, which leaves this one fit for another attempt."""
@@ -78,12 +107,13 @@ class Committed(NamedTuple):
 class Store(ABC):
     """Guarantees that a read sees one instant of a space, and that a commit applies whole or not at all.
 
+    A commit returns once it would outlast a failover. A read may show one that has not got so far.
     A call that raises `StoreUnavailableError` may have taken effect all the same.
     """
 
     @abstractmethod
     async def open(self) -> list[str]:
-        """Connect and check the format version. Returns warnings about the store's configuration."""
+        """Connect, and check the settings and the format version. Returns the risks that the user has accepted."""
 
     @abstractmethod
     async def format(self) -> int | None:
@@ -100,6 +130,10 @@ class Store(ABC):
         """Raises unless the store, or some part of it, can take writes."""
         await self.spaces()
 
+    def replication(self) -> list[Replication]:
+        """Of each master that is connected."""
+        return []
+
     @abstractmethod
     async def time(self) -> float:
         """The store's clock, in seconds since 1970."""
@@ -114,6 +148,10 @@ class Store(ABC):
 
         If the space's count of commits was not `seen`, the reply brings the bucket `fetch` as it now is.
         """
+
+    async def confirm(self, space: str, server: bytes | None) -> bool:
+        """Return once what has been read from `server` would outlast a failover, or False if it has been replaced."""
+        return True
 
     @abstractmethod
     async def buckets(self, space: str, start: str, stop: str, limit: int) -> list[str]:

@@ -4,13 +4,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from redis.asyncio import Redis
-from redis.asyncio.cluster import ClusterNode, RedisCluster
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
-from redis.asyncio.sentinel import Sentinel
 from redis.backoff import NoBackoff
 
-from .redis import RedisStore
+from .redis.servers import Address, Servers
+from .redis.store import RedisStore
+from .redis.topology import Cluster, OneAddress, Sentinels, Topology
 from .sqlite import SqliteStore
 from .store import Store, UnusableStoreError
 
@@ -21,7 +21,7 @@ _FORMS = (
 )
 
 
-def store_at(url: str, timeout: float) -> Store:
+def store_at(url: str, timeout: float, *, accept_data_loss: bool = False) -> Store:
     """The store that a URL names. Nothing is opened yet. Errors never repeat the URL: it may hold a password."""
     scheme, _, rest = url.partition("://")
     if scheme == "sqlite" and rest.startswith("/") and rest[1:] not in ("", ":memory:"):
@@ -29,40 +29,42 @@ def store_at(url: str, timeout: float) -> Store:
     transport, _, topology = scheme.partition("+")
     if transport in ("redis", "rediss") and topology in ("", "cluster", "sentinel"):
         try:
-            return RedisStore(_redis_client(transport, topology, rest, timeout))
+            return RedisStore(_topology(transport, topology, rest, timeout), timeout, accept_data_loss=accept_data_loss)
         except (ValueError, TypeError):
             pass
     raise UnusableStoreError(f"The store URL is not valid. Use {_FORMS}; percent-encode any password.")
 
 
-def _redis_client(transport: str, topology: str, rest: str, timeout: float) -> Any:
+def _topology(transport: str, topology: str, rest: str, timeout: float) -> Topology:
     url = urlsplit(f"//{rest}")
     credentials, at, hosts = url.netloc.rpartition("@")
     default_port = 26379 if topology == "sentinel" else 6379
     parsed = [urlsplit(f"//{host}") for host in hosts.split(",")]
-    nodes = [(node.hostname or "localhost", node.port or default_port) for node in parsed]
+    nodes = [Address(node.hostname or "localhost", node.port or default_port) for node in parsed]
     master, _, database = url.path[1:].partition("/") if topology == "sentinel" else ("", "", url.path[1:])
 
     options: dict[str, Any] = {
         "socket_timeout": timeout,
         "socket_connect_timeout": timeout,
         "retry": Retry(NoBackoff(), 0),  # the engine retries, within the request's deadline
-        "max_connections": 4096,
         "protocol": 2,
         "ssl": transport == "rediss",
         **parse_url(f"redis://{credentials}{at}?{url.query}"),
     }
     if topology == "cluster":
-        return RedisCluster(
-            startup_nodes=[ClusterNode(*node) for node in nodes], require_full_coverage=False, **options
-        )
+        return Cluster(_servers(options), nodes)
     if topology == "sentinel" and master:
         login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
         # A sentinel's answer is small, so a silent one can be given up on soon.
         brief = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), min(timeout, _SENTINEL_SECONDS))
-        sentinel = Sentinel(nodes, sentinel_kwargs=options | login | brief, **options)
-        return sentinel.master_for(master, db=int(database or 0))
+        return Sentinels(
+            _servers(options | {"db": int(database or 0)}), _servers(options | login | brief), nodes, master
+        )
     if topology or len(nodes) > 1:
         raise ValueError
-    options.setdefault("db", int(database or 0))
-    return Redis(host=nodes[0][0], port=nodes[0][1], **options)
+    return OneAddress(_servers({"db": int(database or 0), **options}), nodes[0])
+
+
+def _servers(options: dict[str, Any]) -> Servers:
+    Redis(**options)  # raises for an unknown option, and connects to nothing
+    return Servers(lambda address: Redis(host=address.host, port=address.port, **options).connection_pool)

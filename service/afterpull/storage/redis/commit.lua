@@ -23,6 +23,7 @@ for _, step in ipairs(change.expect) do
     if (found or '') ~= take(step[3][i]) then return false end
   end
 end
+if change.even_if_full then redis.call('ZREM', index, '') end -- a first write that is never refused
 for _, bucket in ipairs(change.drop) do
   redis.call('UNLINK', space .. bucket)
   redis.call('ZREM', index, bucket)

@@ -1,0 +1,80 @@
+"""When a master's writes may be acknowledged. There is no I/O here, and times are monotonic seconds."""
+
+import logging
+
+from ..store import Replication
+from .servers import Address
+
+# A promoted replica looks like a lost one, and Sentinel demotes the old master only ten seconds after the promotion.
+HOLD_SECONDS = 20.0
+SHORT_HOLD_SECONDS = 3.0  # with a replica left: sentinels and cluster nodes hear of a promotion within two
+CONFIRMATION_SECONDS = 3.0
+log = logging.getLogger("afterpull")
+
+
+class Replicas:
+    """A write waits for every replica that is in step, since any of them may be the one that is promoted.
+
+    When one falls out, nothing is acknowledged until it is back, or until a hold has passed and the server is
+    confirmed to be still the master. With none left, that confirmation must be renewed all the time.
+    """
+
+    def __init__(self, address: Address, awaited: int) -> None:
+        self.awaited = awaited
+        self._address = address
+        self._is_replicated = False
+        self._lost_at: float | None = None
+        self._confirmed_until = 0.0
+        self._obstacle = ""
+
+    @property
+    def state(self) -> Replication:
+        if self._lost_at is not None:
+            return Replication.HOLDING
+        if self.awaited:
+            return Replication.REPLICATED
+        return Replication.ALONE if self._is_replicated else Replication.UNREPLICATED
+
+    def refusal(self, now: float) -> str | None:
+        """Why no write can be acknowledged, if that is so."""
+        if self.state is Replication.HOLDING or (self.state is Replication.ALONE and now > self._confirmed_until):
+            return "the master has lost a replica, and is not yet known to be still the master"
+        return None
+
+    def needs_confirming(self, in_step: int, is_replicated: bool) -> bool:
+        return in_step < self.awaited or (is_replicated and not in_step)
+
+    def lose(self, now: float) -> None:
+        if self._lost_at is None:
+            self._lost_at = now
+            log.warning(
+                "A replica of the Redis at %s is lost or behind. No write is acknowledged until it is in step, or "
+                "until that server is known to be still the master.",
+                self._address,
+            )
+
+    def explain(self, obstacle: str) -> None:
+        if obstacle != self._obstacle:
+            self._obstacle = obstacle
+            log.warning("Cannot find out whether the Redis at %s is still the master. %s", self._address, obstacle)
+
+    def update(self, in_step: int, is_replicated: bool, is_confirmed: bool, now: float) -> None:
+        """With what was found out from `now` on."""
+        before = self.state
+        self._is_replicated = is_replicated
+        if is_confirmed:
+            self._confirmed_until = now + CONFIRMATION_SECONDS
+        if in_step < self.awaited:
+            self.lose(now)
+            hold = SHORT_HOLD_SECONDS if in_step else HOLD_SECONDS
+            if not is_confirmed or now - (self._lost_at or now) < hold:
+                return
+        before_count, self.awaited, self._lost_at = self.awaited, in_step, None
+        if self.state is Replication.ALONE and before is not Replication.ALONE:
+            log.warning(
+                "The Redis at %s is the master, and has no replica in step. Writes are acknowledged without one, "
+                "so a failover now would lose them.",
+                self._address,
+            )
+        elif in_step and (before is Replication.HOLDING or in_step != before_count):
+            log.info("The Redis at %s has %d replicas in step, and each write waits for them.", self._address, in_step)
