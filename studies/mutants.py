@@ -11,19 +11,19 @@ from .markdown import print_table
 from .parallel import in_parallel
 
 ROOT = Path(__file__).parents[1]
-TESTS = ["tests/service/test_safeguards.py", "tests/service/test_exactness.py"]
+TESTS = [f"tests/service/test_{name}.py" for name in ("safeguards", "exactness", "replicas")]
 
 # safeguard: (file, its code, what takes its place)
 MUTANTS = {
     "the fence": ("engine/upkeep.py", "if transaction.head.fence < first_open:", "if False:"),
-    "the store's clock": ("operations/worker.py", "self.clock.synchronise(self.store)", "self.store.time()"),
+    "the store's clock": ("operations/opening.py", "self._clock.synchronise(self._store)", "self._store.time()"),
     "the revision is expected": ("engine/transaction.py", "in (REVISION, self.writer)", "in (self.writer,)"),
     "the writer's cell is expected": ("engine/transaction.py", "in (REVISION, self.writer)", "in (REVISION,)"),
     "a lost reply is looked up": ("engine/transaction.py", "if self.head.cells.get(self.writer) != token:", "if True:"),
     "a deletion is a revision": ("engine/transaction.py", " or EXPERIMENT in change.remove.get(HEAD, ())", ""),
     "a read checks the revision": (
         "engine/transaction.py",
-        "if found[HEAD].get(REVISION, ABSENT) != self.head.revision:",
+        "if not self.head.is_revision_of(found[HEAD]):",
         "if False:",
     ),
     "the pause": ("engine/transaction.py", "if self.head.is_paused(self.clock.now_ms()):", "if False:"),
@@ -41,7 +41,12 @@ MUTANTS = {
         "",
     ),
     "a select obeys the fence": ("operations/select.py", "experiment.cohort_start_ms(group.fence)", "0"),
-    "a refusal reads the revision": ("operations/group.py", "elif not self.draft.has_read:", "elif False:"),
+    "a refusal reads the revision": ("operations/group.py", "if not self.draft.has_read:", "if False:"),
+    "a write waits for the replicas": ("storage/redis/pipeline.py", "awaited = replicas.awaited if", "awaited = 0 if"),
+    "an answer with no commit is confirmed": ("operations/group.py", "await self.transaction.confirm()", "pass"),
+    "a refusal is confirmed": ("engine/lane.py", "if refusal.status < 500:", "if False:"),
+    "an unchanged definition is confirmed": ("operations/station.py", "await self.transaction.confirm()", "pass"),
+    "the server is expected": ("engine/transaction.py", "change.server = self.head.server", "pass"),
     "a commit fetches the totals": ("engine/transaction.py", "TOTALS if cache.wants_totals else None", "None"),
     "the cache grows old": (
         "engine/cache.py",
@@ -57,7 +62,7 @@ def first_failure(safeguard: str) -> str:
         path = Path(shutil.copytree(ROOT / "service/afterpull", Path(folder, "afterpull")), file)
         assert code in path.read_text(), f"{file} no longer has the code of {safeguard!r}"
         path.write_text(path.read_text().replace(code, replacement))
-        command = [sys.executable, "-m", "pytest", "-xq", "-n0", "--tb=no", "-k", "sqlite", *TESTS]
+        command = [sys.executable, "-m", "pytest", "-xq", "-n0", "--tb=no", "-m", "", "-k", "sqlite or address", *TESTS]
         env = os.environ | {"PYTHONPATH": folder}
         output = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True).stdout
     failed = [line.partition("::")[2].partition("[")[0] for line in output.splitlines() if line.startswith("FAILED")]
