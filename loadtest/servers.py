@@ -120,13 +120,13 @@ class Redis(Process):
 
 
 @contextmanager
-def cluster(folder: Path, config: str = "", **login: Any) -> Iterator[list[Redis]]:
-    """Three masters, then their replicas in the same order."""
+def cluster(folder: Path, config: str = "", masters: int = 3, **login: Any) -> Iterator[list[Redis]]:
+    """The masters, then their replicas in the same order."""
     config += "cluster-enabled yes\ncluster-node-timeout 1500\ncluster-announce-ip 127.0.0.1\n"
     config += "protected-mode no\n"  # it would take the nodes' own loopback addresses for foreign ones
     with ExitStack() as stack:
         nodes = []
-        for number in range(6):
+        for number in range(2 * masters):
             bus, source = stack.enter_context(Wire(free_port()).serving()), f"127.0.0.{number + 2}"
             ports = ("--cluster-port", bus.redis_port, "--cluster-announce-bus-port", bus.port)
             sources = ("--bind-source-addr", source) * (sys.platform == "linux")
@@ -134,15 +134,17 @@ def cluster(folder: Path, config: str = "", **login: Any) -> Iterator[list[Redis
             nodes[-1].bus, nodes[-1].source = bus, source
         for number, node in enumerate(nodes):
             node.client.execute_command("CLUSTER SET-CONFIG-EPOCH", number + 1)
-        for number, node in enumerate(nodes[:3]):
-            node.client.execute_command("CLUSTER ADDSLOTSRANGE", number * 16384 // 3, (number + 1) * 16384 // 3 - 1)
+        for number, node in enumerate(nodes[:masters]):
+            node.client.execute_command(
+                "CLUSTER ADDSLOTSRANGE", number * 16384 // masters, (number + 1) * 16384 // masters - 1
+            )
         for node in nodes[1:]:
             nodes[0].client.execute_command("CLUSTER MEET", "127.0.0.1", node.port, node.bus.port)
-        for master, replica in zip(nodes[:3], nodes[3:], strict=True):
+        for master, replica in zip(nodes[:masters], nodes[masters:], strict=True):
             follow = ("CLUSTER REPLICATE", master.client.execute_command("CLUSTER MYID"))
             wait_until(lambda node=replica, follow=follow: node.client.execute_command(*follow), "the nodes to meet")
-        wait_until(lambda: all(map(sees_whole_cluster, nodes)) and all(map(is_in_step, nodes[3:])), "the cluster")
-        for master in nodes[:3]:
+        wait_until(lambda: all(map(sees_whole_cluster, nodes)) and all(map(is_in_step, nodes[masters:])), "the cluster")
+        for master in nodes[:masters]:
             _wait_for_replicas(master, 1)
         yield nodes
 
@@ -193,4 +195,5 @@ def is_in_step(replica: Redis) -> bool:
 
 def sees_whole_cluster(node: Redis) -> bool:
     replicas = sum("slave" in seen["flags"] for seen in node.client.execute_command("CLUSTER NODES").values())
-    return replicas == 3 and node.client.execute_command("CLUSTER INFO")["cluster_state"] == "ok"
+    info = node.client.execute_command("CLUSTER INFO")
+    return replicas == int(info["cluster_size"]) and info["cluster_state"] == "ok"

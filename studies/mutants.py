@@ -44,7 +44,7 @@ MUTANTS = {
     "a refusal reads the revision": ("operations/group.py", "if not self.draft.has_read:", "if False:"),
     "a write waits for the replicas": ("storage/redis/pipeline.py", "awaited = replicas.awaited if", "awaited = 0 if"),
     "an answer with no commit is confirmed": ("operations/group.py", "await self.transaction.confirm()", "pass"),
-    "a refusal is confirmed": ("engine/lane.py", "if refusal.status < 500:", "if False:"),
+    "a refusal is confirmed": ("engine/lane.py", "if refusal.is_final:", "if False:"),
     "an unchanged definition is confirmed": ("operations/station.py", "await self.transaction.confirm()", "pass"),
     "the server is expected": ("engine/transaction.py", "change.server = self.head.server", "pass"),
     "a commit fetches the totals": ("engine/transaction.py", "TOTALS if cache.wants_totals else None", "None"),

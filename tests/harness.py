@@ -34,6 +34,9 @@ class Clock:
     def may_expire(self, lifetime_ms):
         return True
 
+    def may_have_jumped(self, since_ms, lifetime_ms):
+        return False
+
     async def synchronise(self, store):
         pass
 

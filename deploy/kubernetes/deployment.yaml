@@ -48,8 +48,9 @@ spec:
             - name: http
               containerPort: 8000
           resources:
-            requests: { cpu: "1", memory: 256Mi }
-            limits: { cpu: "2", memory: 512Mi }
+            # For the worker, and for the process in which it fits context models: see docs/performance.md.
+            requests: { cpu: "1", memory: 384Mi }
+            limits: { cpu: "2", memory: 1Gi }
           startupProbe:
             httpGet: { path: /healthz, port: http }
             periodSeconds: 1

@@ -4,7 +4,7 @@ import enum
 import json
 import math
 import uuid
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
 
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from afterpull.client import ApiError, Feedback, Pull
+from afterpull.client import ApiError, Client, Feedback, Pull
 
 pytestmark = pytest.mark.anyio
 
@@ -170,3 +170,11 @@ async def test_a_lone_surrogate_fails_only_its_own_item(client_for, live_service
     assert bad.detail.startswith("event_id") and "lone surrogate" in bad.detail
     with pytest.raises(ApiError, match="lone surrogate"):
         await client.get_experiment("\ud83d")
+
+
+def test_a_missing_bound_does_not_widen_a_void():
+    now = datetime.now(UTC)
+    with Client(transport=httpx.MockTransport(lambda request: pytest.fail("it was sent"))) as client:
+        for bounds in ({"start": now, "end": now, "unit": float("nan")}, {"end": pd.NaT, "unit": 7}):
+            with pytest.raises(ApiError, match="would void more"):
+                client.void_pulls("ads", **bounds)

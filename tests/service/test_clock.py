@@ -6,7 +6,7 @@ import pytest
 
 from afterpull.engine import clock as clocks
 from afterpull.engine.clock import StoreClock
-from afterpull.storage.store import HEAD, Change
+from afterpull.storage.store import HEAD, Change, StoreUnavailableError
 from tests.harness import ok, one_store, real_stores, refusal
 
 pytestmark = pytest.mark.anyio
@@ -54,9 +54,9 @@ def world(monkeypatch, connect, start_worker):
 async def pending(world):
     """A worker that has run for two hours, and a pull whose window is seven days."""
     api = await world.worker()
-    await api.define("a")
+    await api.define("a", attribution="last_pull")
     await world.run(2 * HOUR, api)
-    return api, await api.select()
+    return api, await api.select(unit="u")
 
 
 @one_store
@@ -98,10 +98,12 @@ async def test_nothing_expires_while_both_clocks_are_ahead_and_their_correction_
     world.store_error = world.machine_error = MONTH
     await world.run(5 * HOUR, await world.worker())
     await world.run(5 * HOUR, second := await world.worker())
+    for answer in (await second.feedback("long", pending[1], 1), await second.order("u", "1")):
+        assert "Send it again" in refusal(answer, 503)
     world.store_error = world.machine_error = 0
     await world.run(2 * HOUR, second)
     assert world.is_right(second) and "or the clock is wrong" in caplog.text
-    assert ok(await second.feedback("long", pending[1], 1)) == {"status": "recorded"}
+    assert ok(await second.order("u", "1")) == {"status": "recorded", "pull_id": pending[1]["pull_id"]}
 
 
 @one_store
@@ -118,7 +120,21 @@ async def test_a_new_worker_takes_the_time_of_those_that_ran_through_the_jump(wo
 async def test_after_real_downtime_pulls_expire_within_a_day_and_after_a_restart_at_once(world, pending):
     world.passed += MONTH
     api = await world.worker()
-    refusal(await api.feedback("long", pending[1], 1), 404)
     await world.run(24 * HOUR + 1, api)
+    refusal(await api.feedback("long", pending[1], 1), 404)
     assert (await api.arm())["pending"] == 0 and not [it for it in await api.buckets() if it.startswith("p:")]
     assert (await world.worker()).worker.clock.may_expire(MONTH * 1000)
+
+
+@one_store
+@pytest.mark.parametrize("failing", ["read_heartbeat", "write_heartbeat"])
+async def test_an_old_heartbeat_is_not_taken_for_a_running_workers(world, pending, monkeypatch, failing):
+    async def fail(*arguments):
+        raise StoreUnavailableError("away")
+
+    world.passed += MONTH
+    with monkeypatch.context() as patched:
+        patched.setattr(clocks, failing, fail)
+        await world.run(60, api := await world.worker())
+    await world.run(60, api)
+    assert world.is_right(api)

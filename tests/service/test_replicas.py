@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import pytest
 
+from afterpull.operations import backup
+from afterpull.schema.definition import Definition
 from afterpull.storage.redis import replicas
 from afterpull.storage.redis.replicas import Replicas
 from afterpull.storage.redis.servers import Address
@@ -16,6 +18,7 @@ from loadtest import failovers, servers
 from loadtest.wire import Wire
 from tests.harness import eventually, ok, refusal, running_worker
 from tests.processes.test_topologies import slot_of
+from tests.service.test_backup import backed_up
 from tests.service.test_safeguards import before_commit
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform != "linux", reason="needs several loopback addresses")]
@@ -257,3 +260,75 @@ async def test_a_commit_that_applied_without_reaching_the_replica_counts_once_wh
     layout.replica.signal(signal.SIGCONT)
     await eventually(lambda: select(api, request_id="r"), 200)
     assert (await api.stats())["pulls"] == 1
+
+
+@pytest.mark.slow
+async def test_a_new_worker_does_not_take_a_remaining_replica_for_a_confirmation(program, tmp_path, worker_on):
+    program("redis-server")
+    with laid_out("sentinel", tmp_path, 2) as layout:
+        await (await worker_on(layout)).define()
+        layout.master.client.execute_command("ACL SETUSER default -ping")  # so the sentinel hears nothing of it
+        layout.replica.client.replicaof("NO", "ONE")
+        await asyncio.sleep(4)
+        refusal(await select(await worker_on(layout)), 503)
+
+
+@pytest.mark.slow
+async def test_a_cluster_of_one_master_carries_on_without_its_replica(program, tmp_path, worker_on, short_hold):
+    program("redis-server")
+    with servers.cluster(tmp_path, masters=1) as (master, replica):
+        api = await worker_on(Layout(f"redis+cluster://127.0.0.1:{master.port}", master, replica, None))
+        await api.define()
+        replica.kill()
+        refusal(await select(api), 503)
+        await eventually(lambda: select(api), 200)
+
+
+@pytest.mark.slow
+@one_address
+async def test_a_restore_waits_for_the_hold_to_end(layout, worker_on, short_hold, tmp_path):
+    api = await worker_on(layout)
+    await api.define()
+    path = await backed_up(api, tmp_path / "backup")
+    await api.delete("/experiments/ads")
+    drop_the_replica(layout)
+    assert (await backup.restore((await worker_on(layout)).worker.store, path)).restored == ["ads"]
+
+
+@pytest.mark.slow
+@one_address
+async def test_a_master_whose_disk_is_full_can_still_be_read(layout, worker_on, clock):
+    api, redis = await worker_on(layout), layout.master.client
+    await api.define(window_seconds=10, retention_seconds=1000)
+    await api.select()
+    clock.advance(20)
+    await api.worker.tick()
+    (snapshot := layout.master.log.with_name("dump.rdb")).unlink(missing_ok=True)
+    snapshot.mkdir()  # so that it cannot be written
+    redis.config_set("save", "3600 1")
+    redis.bgsave()
+    servers.wait_until(lambda: redis.info()["rdb_last_bgsave_status"] == "err", "the snapshot to fail")
+    for worker in (api, await worker_on(layout)):
+        assert "MISCONF" in refusal(await select(worker), 503)
+        assert (
+            (await worker.stats())["pulls"]
+            == len(ok(await worker.get("/experiments/ads/pulls?settled=true"))["pulls"])
+            == 1
+        )
+    redis.config_set("save", "")
+    await eventually(lambda: select(worker), 200)
+
+
+@one_address
+async def test_a_configured_experiment_is_unavailable_and_not_unknown_until_it_is_created(layout, clock):
+    drop_the_replica(layout)
+    config = {"ads": Definition(arms=["a"], attribution="last_pull")}
+    async with running_worker(store_at(layout.url, 2), experiments=config, clock=clock) as api:
+        failovers.cut_replication(layout.master, layout.replica, False)
+        async with asyncio.timeout(60):
+            while not await state_of(api, "replicated"):
+                await asyncio.sleep(0.05)
+        for answer in (await select(api), await api.order("u", "1"), await api.get("/experiments/ads")):
+            assert "yet to be created" in refusal(answer, 503)
+        await api.worker.tick()
+        ok(await select(api))

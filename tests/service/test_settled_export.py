@@ -117,6 +117,7 @@ async def test_a_cursor_from_a_history_that_the_store_no_longer_has_is_refused(a
     clock.advance(110)
     _, before = await drain(api)
     restore = await save()
+    _, before = await drain(api, before)  # with nothing new, so it is still of the saved history
     for pull in pulls[:2]:
         ok(await api.feedback("long", pull, 0, revision=1))
     _, since = await drain(api, before)
@@ -177,7 +178,7 @@ async def test_the_tokens_of_old_cursors_are_forgotten(api, clock):
     await api.define("a", window_seconds=100)
     await drain(api)
     assert any(it.startswith(CURSORS) for it in await api.buckets())
-    clock.advance(900)
+    clock.advance(1100)
     await api.worker.tick()
     assert not any(it.startswith(CURSORS) for it in await api.buckets())
 

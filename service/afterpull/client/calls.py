@@ -148,6 +148,9 @@ def void_pulls(
 ) -> Call[int]:
     """Void the retained pulls from `start` up to `end`, or those of a `unit`. Returns how many were not yet void."""
     body = {"from": start, "to": end, "unit": unit}
+    for bound, value in body.items():
+        if value is not None and is_missing(value):
+            raise unsendable(bound, ValueError("it is NaN or the like, and leaving it out would void more pulls"))
     return Call("POST", _path(name) + "/void", lambda answer: int(answer["voided"]), body)
 
 

@@ -30,6 +30,9 @@ class Clock(Protocol):
     def may_expire(self, lifetime_ms: float) -> bool:
         """Whether the time is certain enough to close or drop what lasts this long, which cannot be undone."""
 
+    def may_have_jumped(self, since_ms: int, lifetime_ms: float) -> bool:
+        """Whether what began at `since_ms`, and lasts this long, may seem to have ended only because of the clock."""
+
     async def synchronise(self, store: Store) -> None: ...
 
     async def record(self, store: Store) -> None:
@@ -48,9 +51,10 @@ class StoreClock:
     def __init__(self) -> None:
         self._offset = time.time() - _elapsed()
         self._steady_since, self._probation = self._now(), _LONG_GAP_SECONDS
+        self._follows_gap = False
         self._synchronised_at: float | None = None
         self._recorded_at = -math.inf
-        self._heartbeat: Heartbeat | None = None  # the latest that this worker has read or written
+        self._heartbeat: Heartbeat | None = None  # the latest that this worker knows the store to have had
         self._has_jumped = False
 
     def now_ms(self) -> int:
@@ -58,6 +62,9 @@ class StoreClock:
 
     def may_expire(self, lifetime_ms: float) -> bool:
         return self._now() - self._steady_since >= min(lifetime_ms / 1000, self._probation)
+
+    def may_have_jumped(self, since_ms: int, lifetime_ms: float) -> bool:
+        return self._follows_gap and since_ms < self._steady_since * 1000 and not self.may_expire(lifetime_ms)
 
     async def synchronise(self, store: Store) -> None:
         asked = _elapsed()
@@ -76,11 +83,14 @@ class StoreClock:
         if _elapsed() - self._recorded_at < _HEARTBEAT_SECONDS:
             return
         self._recorded_at = _elapsed()
-        found = await read_heartbeat(store) if self._is_on_probation else None
-        if found and found != self._heartbeat and found.time < self._now() - _LONG_GAP_SECONDS:
-            self._go_back(found.time - self._now(), "Workers that were already running have an earlier time")
-        self._heartbeat = Heartbeat(self._now(), self._steady_since, self._probation)
-        await write_heartbeat(store, self._heartbeat)
+        if self._is_on_probation and (found := await read_heartbeat(store)):
+            is_from_another = self._heartbeat not in (None, found)
+            if is_from_another and found.time < self._now() - _LONG_GAP_SECONDS:
+                self._go_back(found.time - self._now(), "Workers that were already running have an earlier time")
+            self._heartbeat = found
+        own = Heartbeat(self._now(), self._steady_since, self._probation, self._follows_gap)
+        await write_heartbeat(store, own)
+        self._heartbeat = own
 
     @property
     def _is_on_probation(self) -> bool:
@@ -104,10 +114,13 @@ class StoreClock:
         self._offset, self._heartbeat, now = self._offset + step, heartbeat, own + step
         self._steady_since = now
         if heartbeat is None or now < heartbeat.time - _LONG_GAP_SECONDS:
+            if has_data:
+                log.info("The store has no heartbeat to check the clock by. No pull expires in the next hour.")
             return
         if (gap := now - heartbeat.time) <= _LONG_GAP_SECONDS:
-            _, self._steady_since, self._probation = heartbeat
+            _, self._steady_since, self._probation, self._follows_gap = heartbeat
             return
+        self._follows_gap = True
         left = heartbeat.steady_since + heartbeat.probation - heartbeat.time
         self._probation = max(min(gap * _PROBATION_PER_GAP, _LONGEST_PROBATION_SECONDS), left)
         log.warning(
@@ -135,6 +148,7 @@ class StoreClock:
     def _go_back(self, step: float, cause: str) -> None:
         log.warning("%s, so this worker goes back by %.0f seconds.", cause, -step)
         self._offset += step
+        self._follows_gap = False
         self._steady_since, self._probation = self._now(), min(self._probation, _LONG_GAP_SECONDS)
 
 

@@ -37,7 +37,7 @@ async def forget_expired(transaction: Transaction, experiment: Experiment) -> bo
     at_once = _INDEXED_PAGES_PER_COMMIT if experiment.has_indexed_units else _PAGES_PER_COMMIT
     pages = await space.buckets(PAGE, pages_from(oldest_kept_ms - experiment.page_span_ms), at_once)
     others = await space.buckets(REQUESTS, requests_from(now_ms, -1), 1)
-    others += await space.buckets(CURSORS, cursors_from(oldest_kept_ms), _PAGES_PER_COMMIT)
+    others += await space.buckets(CURSORS, cursors_from(oldest_kept_ms - experiment.retention_ms), _PAGES_PER_COMMIT)
     others += await _old_amendments(transaction, oldest_kept_ms)
     if experiment.has_indexed_units:
         strays = await space.buckets(STRAYS, strays_from(oldest_kept_ms), 1)

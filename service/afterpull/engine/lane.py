@@ -33,7 +33,7 @@ class Lane:
             try:
                 return await work()
             except Problem as refusal:
-                if refusal.status < 500:  # it is final, so it must not come from a master that has been replaced
+                if refusal.is_final:  # so it must not come from a master that has been replaced
                     await self.transaction.confirm()
                 raise
 

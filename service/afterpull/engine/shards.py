@@ -103,7 +103,12 @@ class Shards:
             await all_of(attempt(other, partial(follow, other, experiment)) for other in others)
             if experiment and any(not it.experiment or it.experiment.edition != experiment.edition for it in others):
                 raise StaleError
-            return await work([home, *others])
+            try:
+                return await work([home, *others])
+            except Problem as refusal:
+                if refusal.is_final:
+                    await all_of(other.confirm() for other in others)
+                raise
 
         return await self.reading.run(on_every_shard)
 

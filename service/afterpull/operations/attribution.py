@@ -75,9 +75,11 @@ async def attribute(group: Group, item: Short | Long, earlier: Sequence[Lead]) -
     """`earlier` are the leads of the unit's earlier shards. Returns the pull's address if it is in one of those."""
     try:
         own = await lead_for(group, item)
+        claim, _, address = max([own, *earlier], key=lambda lead: (lead.claim, lead.time_ms))
+        if claim is Claim.NONE:
+            group.require_sure_time()
     except Problem as problem:
         return problem
-    claim, _, address = max([own, *earlier], key=lambda lead: (lead.claim, lead.time_ms))
     if address is None:
         if claim is Claim.NONE:
             group.draft.change.add[TOTALS][UNATTRIBUTED_COUNT] += 1

@@ -4,8 +4,10 @@ A backup is gzipped JSON Lines: a header; each experiment's buckets, with its ho
 A large bucket takes several lines.
 """
 
+import asyncio
 import gzip
 import shutil
+import time
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator
@@ -26,12 +28,13 @@ from ..engine.transaction import Transaction
 from ..schema.problems import InputError
 from ..storage.head import decode_experiment
 from ..storage.keys import EXPERIMENT, LAST, NEXT, PAUSE, REVISION, SHARDS, WRITER
-from ..storage.store import COMMITS, FORMAT_VERSION, HEAD, READABLE_FORMATS, Cells, Change, Store
+from ..storage.store import COMMITS, FORMAT_VERSION, HEAD, READABLE_FORMATS, Cells, Change, Replication, Store
 
 _HEADER = "afterpull_backup"
 _TRAILER = b'{"end":true}\n'
 _PROTOCOL = (REVISION, COMMITS, PAUSE)  # cells of the head that mean nothing in another store
 _BUCKETS_PER_READ = 10  # a page with large contexts takes 1.6 MB
+_LONGEST_HOLD_SECONDS = 30
 _CELLS_PER_PART = 10_000
 _BYTES_PER_PART = 1_048_576
 
@@ -83,6 +86,7 @@ async def restore(store: Store, path: Path, *, skip_existing: bool = False) -> R
             f"The store already has {', '.join(map(repr, existing))}. Nothing was restored. "
             "Delete them first, or pass --skip-existing."
         )
+    await _wait_until_writable(store)
     await store.raise_format()
     for space, buckets in groupby(_buckets(path), key=lambda bucket: bucket.home):
         if experiments[space].name not in existing:
@@ -186,6 +190,13 @@ def _buckets(path: Path) -> Iterator[_Bucket]:
         )
     if line != _TRAILER:
         raise damaged
+
+
+async def _wait_until_writable(store: Store) -> None:
+    """A master that has lost a replica holds every new process for a while."""
+    end = time.monotonic() + _LONGEST_HOLD_SECONDS
+    while Replication.HOLDING in store.replication() and time.monotonic() < end:
+        await asyncio.sleep(0.1)
 
 
 async def _clock_of(store: Store) -> Clock:

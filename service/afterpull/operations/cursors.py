@@ -12,8 +12,8 @@ from ..storage.keys import cursors_from
 from ..storage.store import Change, StoreFullError
 
 _PASSED = r"[0-9a-f]{1,12}(-[0-9a-f]{1,12}){0,63}"
-SETTLED_CURSOR = r"[0-9a-f]{8}\.[0-9a-f]{1,12}\." + _PASSED + r"\.[0-9A-Za-z_-]{0,39}(\.[0-9a-f]{12})?"
-_TOKEN_BYTES = 6
+SETTLED_CURSOR = r"[0-9a-f]{8}\.[0-9a-f]{1,12}\." + _PASSED + r"\.[0-9A-Za-z_-]{0,39}(\.[0-9a-f]{23})?"
+_TIME_DIGITS, _RANDOM_BYTES = 11, 6  # of a token
 _CLOCK_SKEW_MS = 1_000  # between two workers, and within one request
 
 
@@ -29,6 +29,10 @@ class SettledCursor(NamedTuple):
         generation, issued_ms, passed, *rest = text.split(".")
         return cls(generation, int(issued_ms, 16), [int(it, 16) for it in passed.split("-")], *rest)
 
+    @property
+    def token_ms(self) -> int:
+        return int(self.token[:_TIME_DIGITS] or "0", 16)
+
     def __str__(self) -> str:
         passed = "-".join(f"{count:x}" for count in self.amendments)
         return f"{self.generation}.{self.issued_ms:x}.{passed}.{self.position}" + (self.token and f".{self.token}")
@@ -36,7 +40,7 @@ class SettledCursor(NamedTuple):
 
 async def register(cursor: SettledCursor, shards: list[Transaction]) -> SettledCursor:
     """After the page has been read. A copy of the store that has the token then has all that was exported."""
-    token = secrets.token_hex(_TOKEN_BYTES)
+    token = f"{cursor.issued_ms:0{_TIME_DIGITS}x}{secrets.token_hex(_RANDOM_BYTES)}"
 
     async def store_in(shard: Transaction) -> None:
         change = Change(even_if_full=True)
@@ -46,7 +50,7 @@ async def register(cursor: SettledCursor, shards: list[Transaction]) -> SettledC
     with suppress(StoreFullError):
         await all_of(map(store_in, shards))
         return cursor._replace(token=token)
-    return cursor
+    return cursor._replace(token="")
 
 
 async def require_same_history(cursor: SettledCursor, shards: list[Transaction], counts: list[int]) -> None:
@@ -57,7 +61,7 @@ async def require_same_history(cursor: SettledCursor, shards: list[Transaction],
 
     async def has_it(shard: Transaction, passed: int, count: int) -> bool:
         if cursor.token:
-            bucket = cursors_from(cursor.issued_ms)
+            bucket = cursors_from(cursor.token_ms)
             return bool((await shard.read({bucket: [cursor.token]}))[bucket])
         if not 0 < passed <= count:
             return passed == 0

@@ -158,7 +158,12 @@ async def _read_settled(
     end = pages_from(end_ms - experiment.page_span_ms * (end_ms <= experiment.upgraded_ms + experiment.page_span_ms))
     position = await _read_pages(shards, cursor.position, end, 0, rows)
     position = max(cursor.position, _position(end)) if position is None else position
-    return await register(SettledCursor(experiment.generation, now_ms, passed, position), shards)
+    following = SettledCursor(experiment.generation, now_ms, passed, position, cursor.token)
+    if rows.records or passed != cursor.amendments or now_ms - cursor.token_ms > experiment.retention_ms:
+        return await register(following, shards)
+    with suppress(StoreFullError):
+        await all_of(shard.confirm() for shard in shards)
+    return following
 
 
 async def _read_amendments(shard: Transaction, unread: range, position: str, rows: _Rows) -> int:

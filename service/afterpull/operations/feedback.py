@@ -25,14 +25,23 @@ _REFUSALS = {ConflictError: "conflict", ClosedError: "closed"}
 
 def apply_feedback(group: Group, address: Address, item: Feedback) -> Receipt | Problem:
     """The pull's record must have been loaded."""
+    try:
+        return _apply(group, address, item)
+    except Problem as problem:
+        return problem
+
+
+def _apply(group: Group, address: Address, item: Feedback) -> Receipt | Problem:
     if (record := group.record_at(address)) is None:
+        if group.draft[address.cell]:
+            group.require_sure_time()
         return unknown_pull()
     answer: Receipt | Problem
     try:
         outcome = _outcome(group, record, item)
-    except Problem as problem:
-        return problem
     except RefusalError as refusal:
+        if isinstance(refusal, ClosedError):
+            group.require_sure_time()
         answer = Problem(_REFUSALS.get(type(refusal), "invalid"), str(refusal))
         if not (isinstance(refusal, ClosedError) and isinstance(item, Long)) or record.outcome.late:
             return answer

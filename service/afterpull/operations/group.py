@@ -3,6 +3,7 @@
 from ..engine.draft import Draft
 from ..engine.transaction import Transaction
 from ..engine.unit_index import UnitIndex
+from ..schema.problems import Problem
 from ..storage import amendments
 from ..storage.amendments import Amendment
 from ..storage.experiment import Experiment
@@ -39,6 +40,14 @@ class Group:
     def is_closed(self, record: Record) -> bool:
         age = (self.now_ms - record.time_ms) / 1000
         return age > self.experiment.rules.open_for or self.experiment.cohort_of(record.time_ms) < self.fence
+
+    def require_sure_time(self) -> None:
+        """Before a reward is refused for its lateness, since its sender will not try again."""
+        if self.transaction.clock.may_have_jumped(self.experiment.created_ms, self.experiment.retention_ms):
+            raise Problem(
+                "unavailable",
+                "This reward seems too late, but after a long gap the clock may be wrong. Send it again later.",
+            )
 
     def rewrite(self, address: Address, before: Record, after: Record) -> None:
         self.draft.put(address.cell, stored := encode(after))

@@ -16,7 +16,7 @@ from ..engine.space import Space
 from ..engine.transaction import Transaction
 from ..schema.definition import Definition
 from ..schema.messages import BulkVoid, Feedback, Preview, Pull, Receipt, Selection, most_pulls
-from ..schema.problems import Problem, unknown_experiment, unknown_pull
+from ..schema.problems import Problem, unavailable, unknown_experiment, unknown_pull
 from ..storage.experiment import Experiment
 from ..storage.head import decode_experiment
 from ..storage.keys import EXPERIMENT, address_of, space_of
@@ -104,7 +104,7 @@ class Worker:
         finally:
             self._backlog.release(home, size)
         if isinstance(answer, Problem):
-            raise answer.again()
+            raise self._unless_configured(answer, request.experiment).again()
         return answer
 
     async def feedback(self, items: Sequence[Feedback]) -> list[Receipt | Problem]:
@@ -125,6 +125,8 @@ class Worker:
         for (numbers, _), reply in zip(by_home.values(), replies, strict=True):
             for at, number in enumerate(numbers):
                 results[number] = reply if isinstance(reply, Problem) else reply[at]
+                if self._configured and isinstance(results[number], Problem):
+                    results[number] = self._unless_configured(results[number], getattr(items[number], "experiment", ""))
         return results
 
     async def preview(self, name: str, request: Preview) -> dict[str, float]:
@@ -151,7 +153,8 @@ class Worker:
         """An experiment and some of its buckets, without waiting for its lane."""
         if listed := await self._read(space_of(name), wanted or {}):
             return listed
-        raise unknown_experiment(name)
+        await self._within_deadline(self.store.confirm(space_of(name), None))
+        raise self._unless_configured(unknown_experiment(name), name)
 
     async def read_all(self, *, whole: bool = True) -> list[Experiment]:
         """Unless the list must be `whole`, those that cannot be read are left out."""
@@ -271,6 +274,11 @@ class Worker:
                 continue
             if self._configured.pop(name, None) and (differing := definition.differences(live)):
                 log.warning("%r differs from the config file in %s; it is left as it is.", name, ", ".join(differing))
+
+    def _unless_configured(self, problem: Problem, name: str) -> Problem:
+        if problem.kind == "unknown_experiment" and name in self._configured:
+            return unavailable("this experiment of the config file is yet to be created")
+        return problem
 
     def _station(self, space: str) -> Station:
         self._state.require_usable()

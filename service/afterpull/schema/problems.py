@@ -42,6 +42,11 @@ class Problem(Exception):
         self.field = field
         self.status, self.title = KINDS[kind]
 
+    @property
+    def is_final(self) -> bool:
+        """Its caller will not try again."""
+        return self.status < 500
+
     def again(self) -> "Problem":
         """For raising one that a whole group of requests shares."""
         return Problem(self.kind, self.detail, field=self.field)

@@ -15,6 +15,7 @@ class Heartbeat(NamedTuple):
     time: float
     steady_since: float  # when workers began to run without a long gap
     probation: float  # for how long after that nothing expires
+    follows_gap: bool  # and not merely a start with no heartbeat
 
 
 async def read_heartbeat(store: Store) -> Heartbeat | None:

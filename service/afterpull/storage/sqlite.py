@@ -1,6 +1,7 @@
 """The embedded store: one SQLite file in WAL mode, shared by the workers of one machine."""
 
 import asyncio
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -129,7 +130,7 @@ class SqliteStore(Store):
         sqlite.org/wal.html. The lock is a second, empty database, so it ends with its process on any system.
         """
         if self._lock is None:
-            lock = sqlite3.connect(_private(f"{Path(self._path).resolve()}-lock"), self._timeout, isolation_level=None)
+            lock = sqlite3.connect(_lock_file(Path(self._path).resolve()), self._timeout, isolation_level=None)
             lock.execute("PRAGMA journal_mode = MEMORY")
             self._lock = lock
         self._lock.execute(_WRITE)
@@ -192,6 +193,18 @@ def _private(path: str) -> str:
     with suppress(OSError):
         Path(path).touch(0o600, exist_ok=False)
     return path
+
+
+def _lock_file(database: Path) -> Path:
+    """Whoever may use the database may use this too, as with SQLite's own files beside it."""
+    lock = database.with_name(f"{database.name}-lock")
+    with suppress(OSError):
+        like = database.stat()
+        lock.touch(0o600, exist_ok=False)
+        lock.chmod(like.st_mode)
+        if hasattr(os, "chown"):
+            os.chown(lock, like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
+    return lock
 
 
 def _format(db: sqlite3.Connection) -> int:

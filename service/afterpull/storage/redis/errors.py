@@ -2,7 +2,7 @@
 
 import re
 
-from redis.exceptions import AuthenticationError, OutOfMemoryError, RedisError, ResponseError
+from redis.exceptions import AskError, AuthenticationError, OutOfMemoryError, ReadOnlyError, RedisError, ResponseError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from ...client.certificates import strict_check_advice
@@ -32,6 +32,11 @@ def translated(error: Exception) -> StoreUnavailableError:
     failure = StoreUnavailableError(summary, f"{reason} {strict_check_advice(error)}".rstrip())
     failure.is_lasting = isinstance(error, RedisTimeoutError)
     return failure
+
+
+def is_redirection(error: Exception) -> bool:
+    """Another server must be asked."""
+    return isinstance(error, ReadOnlyError | AskError)
 
 
 def _reason(error: BaseException) -> str:

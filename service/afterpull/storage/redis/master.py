@@ -10,7 +10,7 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import NoPermissionError, ResponseError
 
 from ..store import Replication, StoreUnavailableError
-from .errors import FAILURES, MisconfiguredError, translated
+from .errors import FAILURES, MisconfiguredError, is_redirection, translated
 from .info import FLAG, Info
 from .pipeline import Pipeline
 from .replicas import Replicas
@@ -47,6 +47,7 @@ class Master:
         self._accept_data_loss = accept_data_loss
         self._failed = asyncio.Event()
         self._confirming_at = 0.0
+        self._write_error: StoreUnavailableError | None = None  # while there is one, the replicas cannot be counted
 
     async def run(self, replicas_of: Callable[["Master"], Replicas], on_ready: Callable[["Master"], None]) -> None:
         """Connect, and keep watch until it fails or this is cancelled."""
@@ -66,6 +67,10 @@ class Master:
             finally:
                 self.fail(StoreUnavailableError("Redis: the connection was closed"))
 
+    @property
+    def replication(self) -> Replication:
+        return self.replicas.state(time.monotonic())
+
     def fail(self, error: Exception) -> None:
         self.failure = self.failure or translated(error)
         self._failed.set()
@@ -76,6 +81,8 @@ class Master:
             raise self.failure.again()
         if is_write and not self._accept_data_loss:
             self.require_safe_settings()
+            if self._write_error:
+                raise self._write_error.again()
             if refusal := self.replicas.refusal(time.monotonic()):
                 raise StoreUnavailableError(f"Redis: {refusal}")
         return await self._pipeline.call(command, is_write)
@@ -115,12 +122,11 @@ class Master:
     async def _watch(self) -> None:
         try:
             while not self.failure:
-                is_calm = self.replicas.state in (Replication.REPLICATED, Replication.UNREPLICATED)
+                is_calm = self.replication in (Replication.REPLICATED, Replication.UNREPLICATED)
                 await asyncio.sleep(_CALM_INTERVAL_SECONDS if is_calm else _ALERT_INTERVAL_SECONDS)
                 self.info = await self._read_info(self._control)
-                if self.replicas.state is not Replication.REPLICATED or (
-                    self.info.online_replicas != self.replicas.awaited
-                ):
+                is_unchanged = self.info.online_replicas == self.replicas.awaited and not self._write_error
+                if not (self.replication is Replication.REPLICATED and is_unchanged):
                     await self._check_replicas()
         except Exception as error:
             self.fail(error)
@@ -129,10 +135,17 @@ class Master:
         replicas, info, now = self.replicas, self.info, time.monotonic()
         if info.online_replicas < replicas.awaited:
             replicas.lose(now)
-        in_step, is_confirmed = await self._count_in_step(info.online_replicas), False
+        try:
+            in_step, is_confirmed = await self._count_in_step(info.online_replicas), False
+        except ResponseError as error:
+            if is_redirection(error):
+                raise
+            self._write_error = translated(error)
+            return
         if replicas.needs_confirming(in_step, info.is_replicated) and now >= self._confirming_at:
             self._confirming_at, is_confirmed = now + _CONFIRM_INTERVAL_SECONDS, await self._is_confirmed()
         replicas.update(in_step, info.is_replicated, is_confirmed, now)
+        self._write_error = None
 
     async def _count_in_step(self, online: int) -> int:
         """A replica that is frozen, or is still loading its data, is online too."""
@@ -148,12 +161,13 @@ class Master:
 
     async def _is_confirmed(self) -> bool:
         try:
-            return await self._topology.confirms(self.address, self.info)
+            await self._topology.confirm(self.address, self.info)
         except ReplacedError:
             raise
         except StoreUnavailableError as error:
             self.replicas.explain(error.explained)
             return False
+        return True
 
 
 async def _stop(task: asyncio.Task[None]) -> None:

@@ -10,9 +10,10 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ReadOnlyError, ResponseError
 
 from ..store import StoreUnavailableError
+from .errors import is_redirection
 from .replicas import Replicas
 from .scripts import wait_for_replicas
-from .servers import Command, send
+from .servers import Command, reply_from, send
 
 _COMMANDS_PER_BATCH = 32
 
@@ -89,23 +90,26 @@ class Pipeline:
         await send(connection, [*(call.command for call in batch), *waiting])
         written = []
         for call in batch:
-            reply = await _reply(connection)
+            if isinstance(reply := await reply_from(connection), ReadOnlyError):
+                raise reply
             if call.is_write and not isinstance(reply, ResponseError):
                 written.append((call, reply))
             else:
                 call.answer(reply)
-        in_step = [await connection.read_response() for _ in waiting][-1] if awaited else 0
-        if in_step < min(awaited, replicas.awaited):
-            replicas.lose(sent_at)
-        refusal = None if 0 < awaited <= in_step else replicas.refusal(time.monotonic())
+        refusal = self._refusal([await reply_from(connection) for _ in waiting], awaited, sent_at)
         for call, reply in written:
-            call.answer(StoreUnavailableError(f"Redis: {refusal}") if refusal else reply)
+            call.answer(refusal or reply)
 
-
-async def _reply(connection: AbstractConnection) -> Any:
-    try:
-        return await connection.read_response()
-    except ReadOnlyError:
-        raise
-    except ResponseError as error:
-        return error
+    def _refusal(self, replies: list[Any], awaited: int, sent_at: float) -> Exception | None:
+        """Why the writes of a batch cannot be acknowledged, given the replies to its wait."""
+        for error in replies:
+            if isinstance(error, ResponseError):
+                if is_redirection(error):
+                    raise error
+                return error
+        if awaited and replies[-1] >= awaited:
+            return None
+        if awaited and replies[-1] < self._replicas.awaited:
+            self._replicas.lose(sent_at)
+        reason = self._replicas.refusal(time.monotonic())
+        return StoreUnavailableError(f"Redis: {reason}") if reason else None

@@ -17,32 +17,37 @@ class Replicas:
 
     When one falls out, nothing is acknowledged until it is back, or until a hold has passed and the server is
     confirmed to be still the master. With none left, that confirmation must be renewed all the time.
+    A worker that has only just met the server confirms it too, since it cannot know what was lost before.
     """
 
     def __init__(self, address: Address, awaited: int) -> None:
         self.awaited = awaited
         self._address = address
         self._is_replicated = False
+        self._is_new = False
+        self._has_looked = False
         self._lost_at: float | None = None
         self._confirmed_until = 0.0
         self._obstacle = ""
 
-    @property
-    def state(self) -> Replication:
-        if self._lost_at is not None:
+    def state(self, now: float) -> Replication:
+        if self._lost_at is not None or self._is_new:
             return Replication.HOLDING
         if self.awaited:
             return Replication.REPLICATED
-        return Replication.ALONE if self._is_replicated else Replication.UNREPLICATED
+        if not self._is_replicated:
+            return Replication.UNREPLICATED
+        return Replication.ALONE if now <= self._confirmed_until else Replication.HOLDING
 
     def refusal(self, now: float) -> str | None:
         """Why no write can be acknowledged, if that is so."""
-        if self.state is Replication.HOLDING or (self.state is Replication.ALONE and now > self._confirmed_until):
-            return "the master has lost a replica, and is not yet known to be still the master"
+        if self.state(now) is Replication.HOLDING:
+            return "the master may have lost a replica, and is not yet known to be still the master"
         return None
 
     def needs_confirming(self, in_step: int, is_replicated: bool) -> bool:
-        return in_step < self.awaited or (is_replicated and not in_step)
+        is_new = self._is_new or not self._has_looked
+        return in_step < self.awaited or (is_replicated and (is_new or (self._is_replicated and not in_step)))
 
     def lose(self, now: float) -> None:
         if self._lost_at is None:
@@ -60,8 +65,11 @@ class Replicas:
 
     def update(self, in_step: int, is_replicated: bool, is_confirmed: bool, now: float) -> None:
         """With what was found out from `now` on."""
-        before = self.state
-        self._is_replicated = is_replicated
+        was_alone, was_holding = self._is_replicated and not self.awaited, self._lost_at is not None
+        is_first, self._has_looked = not self._has_looked, True
+        self._is_new = (self._is_new or is_first) and is_replicated and not is_confirmed
+        # `redis-cli --rdb` passes for a replica, but is never in step.
+        self._is_replicated = is_replicated and (self._is_replicated or is_first or in_step > 0)
         if is_confirmed:
             self._confirmed_until = now + CONFIRMATION_SECONDS
         if in_step < self.awaited:
@@ -70,11 +78,11 @@ class Replicas:
             if not is_confirmed or now - (self._lost_at or now) < hold:
                 return
         before_count, self.awaited, self._lost_at = self.awaited, in_step, None
-        if self.state is Replication.ALONE and before is not Replication.ALONE:
+        if self._is_replicated and not in_step and not was_alone:
             log.warning(
-                "The Redis at %s is the master, and has no replica in step. Writes are acknowledged without one, "
-                "so a failover now would lose them.",
+                "The Redis at %s has no replica in step. While it is known to be the master, writes are acknowledged "
+                "without one, so a failover would lose them.",
                 self._address,
             )
-        elif in_step and (before is Replication.HOLDING or in_step != before_count):
-            log.info("The Redis at %s has %d replicas in step, and each write waits for them.", self._address, in_step)
+        elif in_step and (was_holding or in_step != before_count):
+            log.info("Each write to the Redis at %s waits for its replicas. In step: %d.", self._address, in_step)

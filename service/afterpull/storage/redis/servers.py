@@ -65,9 +65,20 @@ async def send(connection: AbstractConnection, commands: Iterable[Command]) -> N
 
 
 async def exchange(connection: AbstractConnection, *commands: Command) -> list[Any]:
-    """After an error the connection may still owe replies, so it must not be used again."""
     await send(connection, commands)
-    return [await connection.read_response() for _ in commands]
+    replies = [await reply_from(connection) for _ in commands]
+    for reply in replies:
+        if isinstance(reply, ResponseError):
+            raise reply
+    return replies
+
+
+async def reply_from(connection: AbstractConnection) -> Any:
+    """Redis's own refusal is returned and not raised, since further replies may follow it."""
+    try:
+        return await connection.read_response()
+    except ResponseError as error:
+        return error
 
 
 async def answers_of(calls: Iterable[Awaitable[Result]], patience: float) -> list[Result]:

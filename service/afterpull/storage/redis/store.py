@@ -3,8 +3,8 @@
 No key has a TTL, so a `volatile-*` eviction policy finds nothing of ours to evict.
 """
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import orjson
@@ -51,10 +51,9 @@ class RedisStore(Store):
 
     async def open(self) -> list[str]:
         """On a cluster, a node that is away is checked when it is back."""
-        try:
-            masters = await answers_of(map(self._checked, await self._masters.addresses()), self._patience)
-        except MisconfiguredError as error:
-            raise UnusableStoreError(str(error)) from error
+        with _refusing_misconfigured():
+            addresses = await self._masters.addresses()
+        masters = await answers_of(map(self._checked, addresses), self._patience)
         if any(master.address == self._masters.topology.address_of(FORMAT_KEY) for master in masters):
             with suppress(StoreUnavailableError):
                 if (version := await self.format()) is not None and version not in READABLE_FORMATS:
@@ -80,7 +79,7 @@ class RedisStore(Store):
         await answers_of(map(probe_at, await self._masters.addresses()), patience=0)
 
     def replication(self) -> list[Replication]:
-        return [master.replicas.state for master in self._masters.connected]
+        return [master.replication for master in self._masters.connected]
 
     async def time(self) -> float:
         """Of the same master for as long as that answers, since the clocks of a cluster may differ."""
@@ -127,7 +126,7 @@ class RedisStore(Store):
         master = await self._master_of(space)
         if server not in (None, master.info.process):
             return False
-        if master.replicas.state is not Replication.UNREPLICATED:
+        if master.replication is not Replication.UNREPLICATED:
             await self._write_nothing(master)
         return True
 
@@ -142,11 +141,8 @@ class RedisStore(Store):
         await self._spaces.write(space, listed)
 
     async def _checked(self, address: Address) -> Master:
-        """Raises an error that no other master's success can hide, if this one can never be used as it is."""
-        try:
+        with _refusing_misconfigured():
             (master := await self._masters.at(address)).require_safe_settings()
-        except MisconfiguredError as error:
-            raise UnusableStoreError(str(error)) from error
         return master
 
     async def _master_of(self, space: str) -> Master:
@@ -163,6 +159,15 @@ class RedisStore(Store):
             if not isinstance(error.__cause__, NoScriptError):
                 raise
         return await self._masters.call(master, ("EVAL", script.source, *arguments), is_write=is_write)
+
+
+@contextmanager
+def _refusing_misconfigured() -> Iterator[None]:
+    """With an error that no other master's success can hide."""
+    try:
+        yield
+    except MisconfiguredError as error:
+        raise UnusableStoreError(str(error)) from error
 
 
 def _keys(space: str, buckets: Iterable[str]) -> list[str]:

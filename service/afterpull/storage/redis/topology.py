@@ -44,8 +44,8 @@ class Topology(ABC):
         """Find the masters again, without relying on the word of `suspect`."""
 
     @abstractmethod
-    async def confirms(self, address: Address, info: Info) -> bool:
-        """Whether that server is known to be still the master. Raises `ReplacedError` if it is known not to be."""
+    async def confirm(self, address: Address, info: Info) -> None:
+        """Raises unless that server is known to be still the master: `ReplacedError` if it is known not to be."""
 
     def require_mode(self, mode: str | None) -> None:
         if mode in _URL_OF_MODE and mode != self.mode:
@@ -62,11 +62,10 @@ class OneAddress(Topology):
     async def refresh(self, suspect: Address | None) -> None:
         pass
 
-    async def confirms(self, address: Address, info: Info) -> bool:
+    async def confirm(self, address: Address, info: Info) -> None:
         [text] = await self.servers.ask(address, ("INFO", "server"))
         if Info.parse(text).process != info.process:
             raise ReplacedError.at(address)
-        return True
 
 
 class Sentinels(Topology):
@@ -79,15 +78,16 @@ class Sentinels(Topology):
             self.masters = ()  # the replica may have been promoted already
             raise StoreUnavailableError("Redis: a failover is under way")
 
-    async def confirms(self, address: Address, info: Info) -> bool:
+    async def confirm(self, address: Address, info: Info) -> None:
         """A failover needs most of the sentinels, so one that is in touch with most would know of it."""
         views = await self._views()
         if address not in self.masters:
             raise ReplacedError.at(address)
         if not all(view["flags"] == "master" and _is_recent(view) for view in views.values()):
-            return False
+            raise StoreUnavailableError("A sentinel has not heard from it lately, or is replacing it")
         [others] = await self._sentinels.ask(next(iter(views)), ("SENTINEL", "SENTINELS", self._name))
-        return 2 * (1 + sum(_is_recent(_fields(other)) for other in others)) > 1 + len(others)
+        if 2 * (1 + sum(_is_recent(_fields(other)) for other in others)) <= 1 + len(others):
+            raise StoreUnavailableError("The sentinel is out of touch with most of the others")
 
     async def _views(self) -> dict[Address, dict[str, str]]:
         """Takes up the latest address that any sentinel has. Returns the views of those that name it."""
@@ -139,11 +139,8 @@ class Cluster(Topology):
             self._nodes.update(addresses)
         self._owners, self.masters = owners, [owner for owner in dict.fromkeys(owners) if owner]
 
-    async def confirms(self, address: Address, info: Info) -> bool:
+    async def confirm(self, address: Address, info: Info) -> None:
         """A failover needs most of the masters, so one that is in touch with most would know of it."""
-        await self.refresh(address)
-        if address not in self.masters:
-            raise ReplacedError.at(address)
         [text] = await self.servers.ask(address, ("CLUSTER", "NODES"))
         nodes = [line.split() for line in text.decode().splitlines()]
         in_touch = [
@@ -151,7 +148,12 @@ class Cluster(Topology):
             for _, _, flags, _, unanswered_ping, _, _, link, *slots in nodes
             if slots
         ]
-        return 2 * sum(in_touch) > len(in_touch)
+        has_slots = any("myself" in flags and slots for _, _, flags, _, _, _, _, _, *slots in nodes)
+        if not has_slots or 2 * sum(in_touch) <= len(in_touch):
+            await self.refresh(address)
+            if address not in self.masters:
+                raise ReplacedError.at(address)
+            raise StoreUnavailableError("It is out of touch with most of the masters")
 
     async def _slots(self, node: Address) -> tuple[Address, list[Any]]:
         try:
