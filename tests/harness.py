@@ -31,10 +31,10 @@ class Clock:
     def now_ms(self):
         return self.ms
 
-    def may_expire(self, lifetime_ms):
+    def may_expire(self, since_ms, lifetime_ms):
         return True
 
-    def may_have_jumped(self, since_ms, lifetime_ms):
+    def may_have_jumped(self, since_ms):
         return False
 
     async def synchronise(self, store):

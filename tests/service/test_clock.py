@@ -1,6 +1,7 @@
 """Clocks that are wrong by weeks destroy nothing."""
 
 import time
+from datetime import datetime
 
 import pytest
 
@@ -107,6 +108,22 @@ async def test_nothing_expires_while_both_clocks_are_ahead_and_their_correction_
 
 
 @one_store
+@pytest.mark.parametrize(("wrong_for", "is_harmed"), [(5 * HOUR, False), (50 * HOUR, True)])
+async def test_a_short_window_outlasts_wrong_clocks_for_a_day_and_harm_after_that_is_logged(
+    world, caplog, wrong_for, is_harmed
+):
+    await (api := await world.worker()).define("a", window_seconds=2)
+    await world.run(2 * HOUR, api)
+    await api.select()
+    world.store_error = world.machine_error = MONTH
+    await world.run(wrong_for, await world.worker())
+    world.store_error = world.machine_error = 0
+    await world.run(60, api := await world.worker())
+    closes_at = datetime.fromisoformat((await api.select())["expires_at"]).timestamp()
+    assert (closes_at > world.now + 60) == ("Move its traffic to a new experiment" in caplog.text) == is_harmed
+
+
+@one_store
 async def test_a_new_worker_takes_the_time_of_those_that_ran_through_the_jump(world, pending):
     running, pull = pending
     world.store_error = world.machine_error = MONTH
@@ -123,7 +140,7 @@ async def test_after_real_downtime_pulls_expire_within_a_day_and_after_a_restart
     await world.run(24 * HOUR + 1, api)
     refusal(await api.feedback("long", pending[1], 1), 404)
     assert (await api.arm())["pending"] == 0 and not [it for it in await api.buckets() if it.startswith("p:")]
-    assert (await world.worker()).worker.clock.may_expire(MONTH * 1000)
+    assert (await world.worker()).worker.clock.may_expire(0, MONTH * 1000)
 
 
 @one_store

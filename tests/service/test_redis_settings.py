@@ -79,6 +79,7 @@ async def test_a_redis_that_is_first_reached_after_the_start_is_checked_then(tmp
         (("--cluster-enabled", "yes"), "redis://127.0.0.1:{}/1", "no database of the number"),
         (("--sentinel",), "redis://127.0.0.1:{}", r"with redis\+sentinel://"),
         ((), "redis+cluster://127.0.0.1:{}", "with redis://"),
+        (("--cluster-enabled", "yes"), "redis+cluster://127.0.0.1:{}/3", "only the database 0"),
         (("--user", "default", "on", "nopass", "~*", "+@all", "-info"), "redis://127.0.0.1:{}", r"\+info"),
     ],
 )

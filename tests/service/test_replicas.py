@@ -162,7 +162,7 @@ async def test_a_planned_failover_loses_nothing(program, tmp_path, worker_on, ki
 
 
 @pytest.mark.slow
-async def test_losing_one_of_two_replicas_holds_only_briefly(program, tmp_path, worker_on, monkeypatch):
+async def test_losing_one_of_two_replicas_holds_only_briefly(program, tmp_path, worker_on, monkeypatch, caplog):
     program("redis-server")
     monkeypatch.setattr(replicas, "HOLD_SECONDS", 3600.0)
     with laid_out("one address", tmp_path, 2) as layout:
@@ -170,7 +170,7 @@ async def test_losing_one_of_two_replicas_holds_only_briefly(program, tmp_path, 
         await api.define()
         layout.replica.kill()
         await eventually(lambda: select(api), 200)
-        assert await state_of(api, "replicated")
+        assert await state_of(api, "replicated") and "lost if that one were promoted" in caplog.text
 
 
 @pytest.mark.slow
@@ -203,13 +203,14 @@ async def test_a_promoted_replica_serves_without_a_hold(layout, worker_on, monke
 
 
 @one_address
-async def test_with_data_loss_accepted_nothing_waits(layout, worker_on):
+async def test_with_data_loss_accepted_nothing_waits(layout, worker_on, caplog):
     layout.master.client.config_resetstat()
     api = await worker_on(layout, accept_data_loss=True)
     await api.define()
     drop_the_replica(layout)
     ok(await select(api))
     assert "cmdstat_wait" not in layout.master.client.info("commandstats")
+    assert "No write waits for a replica" in caplog.text and api.worker.store.replication() == []
 
 
 @pytest.mark.slow

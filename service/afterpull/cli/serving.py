@@ -1,6 +1,7 @@
 """`serve` and `demo`."""
 
 import asyncio
+import logging.config
 import os
 import signal
 import sys
@@ -54,6 +55,7 @@ def serve(
     except ValidationError as error:
         raise InputError(explain(error.errors())) from None
     settings.experiments()
+    logging.config.dictConfig(log_config(settings.log_level))
     asyncio.run(_refuse_unusable(settings.new_store(), settings.deadline))
 
     _exit_cleanly_on_sigterm()

@@ -27,11 +27,14 @@ log = logging.getLogger("afterpull")
 class Clock(Protocol):
     def now_ms(self) -> int: ...
 
-    def may_expire(self, lifetime_ms: float) -> bool:
-        """Whether the time is certain enough to close or drop what lasts this long, which cannot be undone."""
+    def may_expire(self, since_ms: int, lifetime_ms: float) -> bool:
+        """Whether the time is certain enough to close or drop what lasts this long, which cannot be undone.
 
-    def may_have_jumped(self, since_ms: int, lifetime_ms: float) -> bool:
-        """Whether what began at `since_ms`, and lasts this long, may seem to have ended only because of the clock."""
+        `since_ms` is when its experiment began.
+        """
+
+    def may_have_jumped(self, since_ms: int) -> bool:
+        """Whether what dates from `since_ms` may seem old only because the clock is wrong."""
 
     async def synchronise(self, store: Store) -> None: ...
 
@@ -60,11 +63,12 @@ class StoreClock:
     def now_ms(self) -> int:
         return int((_elapsed() + self._offset) * 1000)
 
-    def may_expire(self, lifetime_ms: float) -> bool:
-        return self._now() - self._steady_since >= min(lifetime_ms / 1000, self._probation)
+    def may_expire(self, since_ms: int, lifetime_ms: float) -> bool:
+        is_steady = self._now() - self._steady_since >= min(lifetime_ms / 1000, self._probation)
+        return is_steady and not self.may_have_jumped(since_ms)
 
-    def may_have_jumped(self, since_ms: int, lifetime_ms: float) -> bool:
-        return self._follows_gap and since_ms < self._steady_since * 1000 and not self.may_expire(lifetime_ms)
+    def may_have_jumped(self, since_ms: int) -> bool:
+        return self._follows_gap and since_ms < self._steady_since * 1000 and self._is_on_probation
 
     async def synchronise(self, store: Store) -> None:
         asked = _elapsed()
@@ -94,7 +98,7 @@ class StoreClock:
 
     @property
     def _is_on_probation(self) -> bool:
-        return not self.may_expire(math.inf)
+        return self._now() - self._steady_since < self._probation
 
     def _now(self) -> float:
         return _elapsed() + self._offset

@@ -30,7 +30,7 @@ _INDEXED_PAGES_PER_COMMIT = 10
 
 async def forget_expired(transaction: Transaction, experiment: Experiment) -> bool:
     """Work for a lane: drop some of it. Returns whether more may be left."""
-    if not transaction.clock.may_expire(experiment.retention_ms):
+    if not transaction.clock.may_expire(experiment.created_ms, experiment.retention_ms):
         return False
     now_ms, space, draft = transaction.clock.now_ms(), transaction.space, Draft(transaction)
     oldest_kept_ms, change = now_ms - experiment.retention_ms, draft.change

@@ -3,6 +3,7 @@
 Any worker may do any of it at any moment. Each function is work for `attempt`.
 """
 
+from ..schema.problems import Problem
 from ..storage import journal
 from ..storage.experiment import Experiment
 from ..storage.keys import (
@@ -14,13 +15,14 @@ from ..storage.keys import (
 )
 from ..storage.store import HEAD, Change
 from ..storage.sums import close_cohort
-from .clock import Clock
+from .clock import Clock, to_text
 from .transaction import Transaction, written_at_ms
 
 _BUCKETS_PER_COMMIT = 100  # small, so that requests never wait long behind upkeep
 _CELLS_PER_COMMIT = 20_000
 _CELLS_PER_COLUMN = 4  # of a cohort
 _IDLE_WRITER_MS = 3_600_000  # far longer than a commit can be in flight
+_SKEW_MS = 3_600_000
 _FOLD_AFTER_COMMITS = 200
 _FOLD_AFTER_ENTRIES = 5_000
 _COLUMNS_PER_PATIENCE = 100  # the table grows with the arms, so with this many more it is rewritten half as often
@@ -45,7 +47,7 @@ class Closer:
 
 def first_open_cohort(experiment: Experiment, clock: Clock) -> int:
     """The cohorts before it are due to be closed."""
-    if not clock.may_expire(experiment.rules.open_for * 1000):
+    if not clock.may_expire(experiment.created_ms, experiment.rules.open_for * 1000):
         return 0
     return experiment.rules.first_open_cohort(experiment.age(clock.now_ms()))
 
@@ -60,6 +62,16 @@ async def _close_cohorts(transaction: Transaction, experiment: Experiment, first
             change.expect[cohort] = found[cohort]
             close_cohort(change, found[cohort])
         await transaction.commit(change)
+
+
+def require_fence_in_past(transaction: Transaction, experiment: Experiment) -> None:
+    """Closing cannot be undone, and a pull is never dated before the fence."""
+    if (closed_ms := experiment.cohort_start_ms(transaction.head.fence)) > transaction.clock.now_ms() + _SKEW_MS:
+        raise Problem(
+            "unavailable",
+            f"A clock that was ahead has closed {experiment.name!r} up to {to_text(closed_ms)}. Until then, its new "
+            "pulls are given that time, and none closes. Move its traffic to a new experiment.",
+        )
 
 
 async def raise_fence(transaction: Transaction, first_open: int) -> None:
@@ -100,7 +112,7 @@ class Folder:
 
 
 async def forget_writers(transaction: Transaction) -> None:
-    if not transaction.clock.may_expire(_IDLE_WRITER_MS):
+    if not transaction.clock.may_expire(0, _IDLE_WRITER_MS):
         return
     head = (await transaction.space.read({HEAD: None}))[HEAD]
     idle = {

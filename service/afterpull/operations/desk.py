@@ -102,6 +102,7 @@ class Desk:
         await self._closer.close_due_cohorts()
         await self._folder.fold_leftovers(experiment)
         await upkeep.forget_writers(transaction)
+        upkeep.require_fence_in_past(transaction, experiment)
         return False
 
     async def _handle(self, jobs: list[Selecting | Posting]) -> Sequence[object]:

@@ -43,7 +43,7 @@ class Group:
 
     def require_sure_time(self) -> None:
         """Before a reward is refused for its lateness, since its sender will not try again."""
-        if self.transaction.clock.may_have_jumped(self.experiment.created_ms, self.experiment.retention_ms):
+        if self.transaction.clock.may_have_jumped(self.experiment.created_ms):
             raise Problem(
                 "unavailable",
                 "This reward seems too late, but after a long gap the clock may be wrong. Send it again later.",

@@ -51,6 +51,8 @@ def _topology(transport: str, topology: str, rest: str, timeout: float) -> Topol
         "ssl": transport == "rediss",
         **parse_url(f"redis://{credentials}{at}?{url.query}"),
     }
+    if topology == "cluster" and int(database or 0):
+        raise UnusableStoreError("A Redis Cluster has only the database 0. Leave the number out of the store URL.")
     if topology == "cluster":
         return Cluster(_servers(options), nodes)
     if topology == "sentinel" and master:

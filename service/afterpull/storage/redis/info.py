@@ -62,11 +62,11 @@ class Info:
         if (policy := self.fields.get("maxmemory_policy", "")).startswith("allkeys"):
             risks.append(
                 f"Redis may evict afterpull's data, because its maxmemory-policy is {policy}. "
-                "Run `redis-cli CONFIG SET maxmemory-policy noeviction`, and keep that in its configuration."
+                "Run `redis-cli CONFIG SET maxmemory-policy noeviction` against it, and keep that in its configuration."
             )
         if self.fields.get("aof_enabled") == "0" and not self.is_replicated:
             risks.append(
                 "Redis has neither an append-only file nor a replica, so a restart loses data. "
-                "Run `redis-cli CONFIG SET appendonly yes`, and keep that in its configuration."
+                "Run `redis-cli CONFIG SET appendonly yes` against it, and keep that in its configuration."
             )
         return risks

@@ -84,5 +84,12 @@ class Replicas:
                 "without one, so a failover would lose them.",
                 self._address,
             )
+        elif 0 < in_step < before_count:
+            log.warning(
+                "Writes to the Redis at %s no longer wait for a replica that is lost or behind, so they would be lost "
+                "if that one were promoted. In step: %d.",
+                self._address,
+                in_step,
+            )
         elif in_step and (was_holding or in_step != before_count):
             log.info("Each write to the Redis at %s waits for its replicas. In step: %d.", self._address, in_step)

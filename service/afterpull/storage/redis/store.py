@@ -48,6 +48,7 @@ class RedisStore(Store):
         self._masters = Masters(topology, timeout, accept_data_loss)
         self._spaces = SpaceList(self._masters)
         self._patience = timeout / 4
+        self._accept_data_loss = accept_data_loss
 
     async def open(self) -> list[str]:
         """On a cluster, a node that is away is checked when it is back."""
@@ -58,7 +59,10 @@ class RedisStore(Store):
             with suppress(StoreUnavailableError):
                 if (version := await self.format()) is not None and version not in READABLE_FORMATS:
                     raise unknown_format(version)
-        return sorted({risk for master in masters for risk in master.info.risks})
+        risks = {risk for master in masters for risk in master.info.risks}
+        if self._accept_data_loss and any(master.info.is_replicated for master in masters):
+            risks.add("No write waits for a replica, so a failover loses the latest ones.")
+        return sorted(risks)
 
     async def format(self) -> int | None:
         version = await self._masters.call(await self._masters.of(FORMAT_KEY), ("GET", FORMAT_KEY))
@@ -79,7 +83,7 @@ class RedisStore(Store):
         await answers_of(map(probe_at, await self._masters.addresses()), patience=0)
 
     def replication(self) -> list[Replication]:
-        return [master.replication for master in self._masters.connected]
+        return [] if self._accept_data_loss else [master.replication for master in self._masters.connected]
 
     async def time(self) -> float:
         """Of the same master for as long as that answers, since the clocks of a cluster may differ."""
