@@ -48,7 +48,7 @@ def selects(names: Sequence[str], fields: Fields = lambda rng: {}) -> Iterator[d
 
 
 class Bench:
-    """This checkout and the previous release, each with one worker and a Redis of its own that syncs every write."""
+    """This checkout and the first release, each with one worker and a Redis of its own that syncs every write."""
 
     def __init__(self, folder: Path, stack: ExitStack) -> None:
         self.folder = folder
@@ -56,7 +56,7 @@ class Bench:
         self.redis, theirs = (stack.enter_context(servers.Redis(folder, *durable)) for _ in range(2))
         self.service = stack.enter_context(self.serving(self.redis.url))
         self.released = stack.enter_context(
-            servers.Service(folder, theirs.url, env=_KEYS | released_environment(folder))
+            servers.Service(folder, theirs.url, env=_KEYS | released_environment(folder, 1))
         )
         self.bare = stack.enter_context(self.callable("loadtest.reference:app"))
 

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from . import failovers, servers
-from .wire import Wire
+from .wire import DISTANCE_SECONDS, Wire
 
 Fault = Callable[[], Callable[[], None] | None]  # a failover returns at the promotion, with what restores the old node
 _OUTAGE_SECONDS = 1.0
@@ -85,7 +85,7 @@ def on_redis(folder: Path) -> Iterator[Setting]:
 
     with (
         servers.Redis(folder, *servers.DURABLE) as redis,
-        Wire(redis.port).serving() as wire,
+        Wire(redis.port, DISTANCE_SECONDS).serving() as wire,
         _served(folder, wire.url, [wire.cut_after_commits, kill_redis, *_of_any_redis(lambda: [redis])]) as setting,
     ):
         yield setting
@@ -94,7 +94,7 @@ def on_redis(folder: Path) -> Iterator[Setting]:
 @contextmanager
 def on_replicated(folder: Path) -> Iterator[Setting]:
     """One Redis with a replica, behind an address that follows the master."""
-    with servers.replicated(folder) as nodes, Wire(nodes[0].port).serving() as wire:
+    with servers.replicated(folder) as nodes, Wire(nodes[0].port, DISTANCE_SECONDS).serving() as wire:
         faults = [wire.cut_after_commits, *_of_replicated(failovers.BehindOneAddress(nodes, wire))]
         with _served(folder, wire.url, faults) as setting:
             yield setting

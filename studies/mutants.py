@@ -11,7 +11,7 @@ from .markdown import print_table
 from .parallel import in_parallel
 
 ROOT = Path(__file__).parents[1]
-TESTS = [f"tests/service/test_{name}.py" for name in ("safeguards", "exactness", "replicas")]
+TESTS = [f"tests/service/test_{name}.py" for name in ("safeguards", "exactness", "tree", "orders", "replicas")]
 
 # safeguard: (file, its code, what takes its place)
 MUTANTS = {
@@ -20,7 +20,7 @@ MUTANTS = {
     "the revision is expected": ("engine/transaction.py", "in (REVISION, self.writer)", "in (self.writer,)"),
     "the writer's cell is expected": ("engine/transaction.py", "in (REVISION, self.writer)", "in (REVISION,)"),
     "a lost reply is looked up": ("engine/transaction.py", "if self.head.cells.get(self.writer) != token:", "if True:"),
-    "a deletion is a revision": ("engine/transaction.py", " or EXPERIMENT in change.remove.get(HEAD, ())", ""),
+    "a deletion is a revision": ("engine/transaction.py", "{EXPERIMENT, REINDEXING}.isdisjoint", "set().isdisjoint"),
     "a read checks the revision": (
         "engine/transaction.py",
         "if not self.head.is_revision_of(found[HEAD]):",
@@ -40,7 +40,9 @@ MUTANTS = {
         " or self.experiment.cohort_of(record.time_ms) < self.fence",
         "",
     ),
-    "a select obeys the fence": ("operations/select.py", "experiment.cohort_start_ms(group.fence)", "0"),
+    "a select obeys the fence": ("operations/group.py", "self.experiment.cohort_start_ms(self.fence)", "0"),
+    "a leaf that was read is expected": ("engine/tree.py", "if rely:", "if False:"),
+    "a record that a key led to is expected": ("operations/group.py", "self.draft.rely_on(address.cell)", "pass"),
     "a refusal reads the revision": ("operations/group.py", "if not self.draft.has_read:", "if False:"),
     "a write waits for the replicas": ("storage/redis/pipeline.py", "awaited = replicas.awaited if", "awaited = 0 if"),
     "an answer with no commit is confirmed": ("operations/group.py", "await self.transaction.confirm()", "pass"),

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 from contextlib import AsyncExitStack
+from functools import cache
 
 import fakeredis
 import pytest
@@ -13,6 +14,7 @@ from afterpull.storage.redis.topology import OneAddress
 from afterpull.storage.urls import store_at
 from loadtest import servers
 from loadtest.released import released_environment
+from loadtest.wire import DISTANCE_SECONDS, Wire
 from tests.harness import Clock, running_worker
 
 settings.register_profile(
@@ -34,13 +36,23 @@ def program():
 
 
 @pytest.fixture(scope="session")
-def released(program, tmp_path_factory):
-    """The environment in which `python -m afterpull` is the release that wrote format 1."""
+def release_of(program, tmp_path_factory):
+    """Gives the environment in which `python -m afterpull` is the release that wrote a format."""
     program("git")
-    try:
-        return released_environment(tmp_path_factory.mktemp("released"))
-    except subprocess.CalledProcessError:
-        return (pytest.fail if os.environ.get("CI") else pytest.skip)("the released commit is not in this checkout")
+
+    @cache
+    def environment(stored_format):
+        try:
+            return released_environment(tmp_path_factory.mktemp("released"), stored_format)
+        except subprocess.CalledProcessError:
+            return (pytest.fail if os.environ.get("CI") else pytest.skip)("the release is not in this checkout")
+
+    return environment
+
+
+@pytest.fixture(scope="session")
+def released(release_of):
+    return release_of(1)
 
 
 @pytest.fixture(scope="session")
@@ -61,6 +73,12 @@ def redis_server(shared_redis):
     return shared_redis
 
 
+@pytest.fixture
+def distant_redis(redis_server):
+    with Wire(redis_server.port, DISTANCE_SECONDS).serving() as wire:
+        yield wire
+
+
 @pytest.fixture(params=["sqlite", "fakeredis", "redis"])
 def connect(request, tmp_path):
     """Makes connections to one empty store, of each kind in turn."""
@@ -72,7 +90,8 @@ def connect(request, tmp_path):
             return RedisStore(OneAddress(fakes, Address("fake", 0)), 30, accept_data_loss=True)
 
         return fake_store
-    url = request.getfixturevalue("redis_server").url if request.param == "redis" else f"sqlite:///{tmp_path}/a.db"
+    server_fixture = {"redis": "redis_server", "distant": "distant_redis"}.get(request.param)
+    url = request.getfixturevalue(server_fixture).url if server_fixture else f"sqlite:///{tmp_path}/a.db"
     return lambda: store_at(url, timeout=30)
 
 

@@ -22,6 +22,7 @@ from afterpull_policies.evidence.totals import Totals
 
 one_store = pytest.mark.parametrize("connect", ["sqlite"], indirect=True)
 real_stores = pytest.mark.parametrize("connect", ["sqlite", "redis"], indirect=True)
+distant_store = pytest.mark.parametrize("connect", ["distant"], indirect=True)
 
 
 class Clock:
@@ -74,6 +75,13 @@ class Api(httpx.AsyncClient):
         body = {"experiment": "ads", "unit": unit, "event_id": event_id, "reward": reward, **fields}
         return await self.post("/feedback/long", json=body)
 
+    async def batch(self, items):
+        return ok(await self.post("/feedback/batch", json={"items": list(items)}))["results"]
+
+    async def revenue(self):
+        """By pull id, of the pulls that have any."""
+        return {row["pull_id"]: row["long"] for row in await self.rows() if row["long"] and not row["void"]}
+
     async def learn(self):
         """One round of upkeep, and the fit that it starts."""
         await self.worker.tick()
@@ -86,8 +94,7 @@ class Api(httpx.AsyncClient):
     async def reward_all(self, pulls, reward_of, kind="long"):
         rewards = [(pull["pull_id"], reward_of(pull["arm"])) for pull in pulls]
         items = [{"kind": kind, "pull_id": pull_id, "reward": it} for pull_id, it in rewards if it is not None]
-        results = ok(await self.post("/feedback/batch", json={"items": items}))["results"]
-        assert {result["status"] for result in results} <= {"recorded"}
+        assert {result["status"] for result in await self.batch(items)} <= {"recorded"}
 
     async def play(self, rounds, count, reward_of, **fields):
         pulls = []
@@ -115,6 +122,14 @@ async def running_worker(store, *, seed=None, access=None, deadline=60, **option
     worker = Worker(store, rng=rng, deadline=deadline, **{"fitter": Fitter(ThreadPoolExecutor(1)), **options})
     async with worker.running(background=False), Api(worker, access or Access()) as api:
         yield api
+
+
+def order_item(unit, event_id, reward=1, **fields):
+    return {"kind": "long", "experiment": "ads", "unit": unit, "event_id": event_id, "reward": reward, **fields}
+
+
+def pull_item(kind, pull, **fields):
+    return {"kind": kind, "pull_id": pull["pull_id"], **fields}
 
 
 def ok(response):

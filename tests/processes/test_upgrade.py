@@ -1,4 +1,4 @@
-"""From format 1 to format 2, with the released code itself as the old worker."""
+"""From format 1, with the released code itself as the old worker."""
 
 import asyncio
 import os
@@ -84,7 +84,7 @@ def test_replicas_that_start_at_once_upgrade_everything_and_a_backup_restores(re
         clients = [stack.enter_context(Client(replica.url, timeout=30)) for replica in replicas]
         assert list(pool.map(contents, clients, [before] * 3)) == [before] * 3
         is_whole(clients[0], before, pending, held)
-    assert "format version 2" in afterpull("serve", "--store", store, env=os.environ | released).stderr
+    assert "format version 3" in afterpull("serve", "--store", store, env=os.environ | released).stderr
 
     copy = f"sqlite:///{tmp_path}/copy.db"
     assert afterpull("restore", tmp_path / "1.gz", "--store", copy).returncode == 0

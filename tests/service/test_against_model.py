@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.harness import Clock, ok, running_worker
+from tests.harness import Clock, ok, refusal, running_worker
 
 WINDOW, GRACE, RETENTION, STICKY = 60, 30, 180, 20
 
@@ -68,6 +68,7 @@ class ModelPull:
 class Model:
     def __init__(self, name, clock):
         self.name, self.clock, self.pulls, self.strays, self.shards = name, clock, [], {}, 1
+        self.ordered_ms = {}
 
     def of(self, unit):
         return [pull for pull in reversed(self.pulls) if unit and pull.unit == unit and pull.age <= RETENTION]
@@ -92,7 +93,18 @@ class Model:
         pull = self.pulls[-1 - back % len(self.pulls)]
         when = {"occurred_at": self.clock.text(-pull.age)} if details and details[1] else {}
         answer = await api.feedback(kind, pull.answer, *details[:1], **when)
+        was_void = pull.void
         assert answer.status_code == pull.report(kind, *details)
+        while pull.void and not was_void and pull.orders:
+            self.reattribute(pull.unit, *pull.orders.popitem())
+
+    def reattribute(self, unit, event, order):
+        age = (self.clock.ms - self.ordered_ms[unit, event]) / 1000
+        pull = next((it for it in self.of(unit) if age <= it.age <= age + WINDOW and not it.void), None)
+        if pull and pull.age <= WINDOW + GRACE and "long" not in pull.rewards:
+            pull.orders[event] = order
+        else:
+            self.strays[unit, event] = order
 
     async def order(self, api, unit, event, amount, revision):
         # An id is used for less time than anything is retained, so that when exactly it is forgotten plays no part.
@@ -103,10 +115,16 @@ class Model:
         pull = next(iter(having + [it for it in self.of(unit) if it.age <= WINDOW and not it.void]), None)
         answer = await api.order(unit, event, amount, revision=revision, experiment=self.name)
         if pull is None or (unit, event) in self.strays:
-            self.strays[unit, event] = True
-            assert ok(answer) == {"status": "unattributed"}
+            known = self.strays.get((unit, event), (-1, None))
+            if revision == known[0] and amount != known[1]:
+                refusal(answer, 409)
+            else:
+                self.strays[unit, event] = max(known, (revision, amount))
+                assert ok(answer) == {"status": "unattributed"}
         else:
             assert answer.status_code == pull.take_order(event, amount, revision)
+            if answer.is_success:
+                self.ordered_ms.setdefault((unit, event), self.clock.ms)
 
     async def void_unit(self, api, unit):
         voided = [pull for pull in self.of(unit) if not pull.void]
@@ -137,7 +155,7 @@ async def play(connect, name, unreported, steps):
     model = Model(name, clock := Clock())
     terms = {"window_seconds": WINDOW, "grace_seconds": GRACE, "sticky_seconds": STICKY, "attribution": "last_pull"}
     async with running_worker(connect(), clock=clock) as one, running_worker(connect(), clock=clock) as two:
-        await one.define("ab", name, policy="uniform", unreported=unreported, **terms)
+        await one.define("ab", name, policy="uniform", unreported=unreported, retention_seconds=RETENTION, **terms)
         for kind, number, *rest in [("select", 0, "u"), *steps]:
             api = (one, two)[number]
             await (getattr(model, kind)(api, *rest) if hasattr(model, kind) else model.feedback(api, kind, *rest))

@@ -20,6 +20,7 @@ async def test_an_experiment_is_created_once_and_shows_its_defaults(api):
         "short_max": 1,
         "long_max": 1,
         "cap_rewards": False,
+        "refund_seconds": 7_776_000,
         "horizon": 1_000_000,
         "shards": 1,
         "window_seconds": 604_800,

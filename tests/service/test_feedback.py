@@ -21,7 +21,7 @@ async def test_both_rewards_count_in_either_order(api, order):
 
 @pytest.mark.parametrize("kind", ["short", "long"])
 async def test_a_repeat_counts_once_even_after_closing_and_a_zero_is_a_reward(api, clock, kind):
-    await api.define("a", policy="ucb", window_seconds=100)
+    await api.define("a", policy="ucb", window_seconds=100, retention_seconds=200)
     pull = await api.select()
     ok(await api.feedback(kind, pull, 0))
     for _ in range(2):

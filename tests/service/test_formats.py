@@ -66,7 +66,7 @@ async def test_what_a_later_release_added_is_served_around_and_kept(api, start_w
 
 @pytest.mark.parametrize(
     ("edit", "cause"),
-    [(lambda it: it.update(format=3), "format 3"), (lambda it: it["definition"].update(policy="new"), "policy")],
+    [(lambda it: it.update(format=4), "format 4"), (lambda it: it["definition"].update(policy="new"), "policy")],
 )
 async def test_a_worker_too_old_for_an_experiment_says_so_and_is_not_ready(api, edit, cause):
     await api.define()
@@ -84,11 +84,11 @@ async def test_a_worker_too_old_for_an_experiment_says_so_and_is_not_ready(api, 
 @pytest.mark.parametrize("connect", ["redis"], indirect=True)
 async def test_a_running_worker_notices_that_the_store_has_moved_on(api, redis_server):
     await api.define()
-    redis_server.client.set("afterpull:format", 3)
-    assert "format 3" in refusal(await api.get("/readyz"), 503)
-    assert "format 3" in refusal(await api.post("/select", json={"experiment": "ads"}), 503)
+    redis_server.client.set("afterpull:format", 4)
+    assert "format 4" in refusal(await api.get("/readyz"), 503)
+    assert "format 4" in refusal(await api.post("/select", json={"experiment": "ads"}), 503)
     await api.worker.store.raise_format()
-    assert redis_server.client.get("afterpull:format") == b"3"
+    assert redis_server.client.get("afterpull:format") == b"4"
 
 
 @one_store

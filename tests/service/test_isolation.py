@@ -71,7 +71,7 @@ async def test_a_batch_over_many_experiments_takes_few_connections_and_a_paused_
 
 @one_store
 async def test_an_idle_experiment_gives_its_memory_back_and_old_rosters_go(api, clock):
-    await api.define(window_seconds=100)
+    await api.define(window_seconds=100, refund_seconds=100)
     for arm in "cde":
         await api.select()
         await api.change(arms=["a", arm])

@@ -6,8 +6,10 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from afterpull.storage.keys import LAST, space_of
-from tests.harness import ok, one_store, real_stores, refusal
+from afterpull.schema.messages import Select
+from afterpull.stats.display import quoted
+from afterpull.storage.keys import UNITS, space_of
+from tests.harness import distant_store, ok, one_store, pull_item, real_stores, refusal
 
 pytestmark = pytest.mark.anyio
 
@@ -50,6 +52,69 @@ async def test_what_ends_a_sticky_pull(api, clock):
 
 
 @one_store
+@pytest.mark.parametrize("slots", [None, 3])
+async def test_after_a_pause_a_sticky_user_is_back_on_the_same_pull_and_it_gets_the_orders(api, clock, slots):
+    await api.define("abcd", sticky_seconds=600, attribution="last_pull")
+
+    async def visit(unit="u", **fields):
+        clock.advance(1)
+        pulls = await api.slate(slots, unit=unit, **fields) if slots else [await api.select(unit=unit, **fields)]
+        return [pull["pull_id"] for pull in pulls]
+
+    before = await visit(eligible=list("bcd"))
+    for pause in range(2):
+        await api.change(pinned="a")
+        paused, newcomer = await visit(), await visit(f"new{pause}")
+        assert paused != before and ok(await api.order("u", f"paused{pause}"))["pull_id"] == paused[0]
+        await api.change(pinned=None)
+        assert (await visit(), await visit(), await visit(f"new{pause}")) == (before, before, newcomer)
+        assert ok(await api.order("u", f"resumed{pause}"))["pull_id"] == before[0]
+
+
+@distant_store
+async def test_a_void_slot_is_given_again_as_a_new_pull_and_the_others_stay(api, start_worker, clock):
+    await api.define("abcdefgh", sticky_seconds=600)
+    workers, slate = [api, await start_worker()], await api.slate(4, unit="u")
+    for slot in (3, 3, 0):
+        clock.advance(1)
+        await api.feedback("void", slate[slot])
+        racing = await asyncio.gather(*(it.slate(4, unit="u", request_id=f"{clock.ms}{id(it)}") for it in workers * 2))
+        assert racing == racing[:1] * 4
+        for old, new in zip(slate, racing[0], strict=True):
+            assert [old[it] for it in ("arm", "propensity", "slot")] == [
+                new[it] for it in ("arm", "propensity", "slot")
+            ]
+            assert (old["pull_id"] == new["pull_id"]) == (old["slot"] != slot)
+        slate = racing[0]
+    ok(await api.feedback("short", slate[0], 1))
+    assert (await api.stats())["pulls"] == 4
+    await api.batch(pull_item("void", pull) for pull in slate)
+    assert not any(pull["repeat"] for pull in await api.slate(4, unit="u"))
+
+
+@one_store
+@pytest.mark.parametrize(
+    ("busiest", "named"), [("undefined", quoted("undefined")), ("alice", "unit_hash"), (None, None)]
+)
+async def test_a_unit_that_makes_an_implausible_share_of_the_selects_is_warned_of(
+    api, start_worker, clock, busiest, named
+):
+    await api.define(policy="uniform", sticky_seconds=600)
+    rng, zipf = np.random.default_rng(0), 1 / np.arange(1, 3001)
+    units = [
+        f"user{it}"
+        for it in (rng.integers(3000, size=3000) if busiest else rng.choice(3000, 3000, p=zipf / zipf.sum()))
+    ]
+    units[::10] = [busiest] * 300 if busiest else units[::10]
+    await asyncio.gather(*(api.worker.select(Select(experiment="ads", unit=unit)) for unit in units))
+    await api.worker.tick()
+    messages = [it["message"] for it in (await (await start_worker()).stats())["warnings"]]
+    assert [named in it and "10%" in it and "alice" not in it for it in messages] == [True] * bool(busiest)
+    clock.advance(86_400)
+    assert (await api.stats())["warnings"] == []
+
+
+@one_store
 async def test_a_sticky_batch_is_one_pull_and_a_retry_gets_the_first_answer(api):
     await api.define(sticky_seconds=60)
     pulls = await api.select_many(3, unit="u", request_id="r")
@@ -75,7 +140,7 @@ async def test_an_order_goes_to_the_latest_pull_before_it_and_counts_once(api, s
     assert sorted(row["long"] for row in await api.rows() if row["long"]) == [10, 80]
 
 
-@real_stores
+@distant_store
 async def test_racing_copies_of_an_order_count_once_while_the_user_gets_new_pulls(api, start_worker):
     other = await start_worker()
     await api.define(attribution="last_pull")
@@ -203,7 +268,7 @@ async def test_an_admin_voids_a_span_or_a_unit_closed_or_not(api, clock, indexed
 
 
 async def test_the_index_holds_no_raw_unit_and_expires_with_the_pulls(api, clock):
-    await api.define(attribution="last_click", sticky_seconds=1, window_seconds=100)
+    await api.define(attribution="last_click", sticky_seconds=1, window_seconds=100, refund_seconds=500)
     for turn in range(40):
         await api.feedback("short", await api.select(unit="alice@example.com", request_id=str(turn)), 1)
         for unit in ("alice@example.com", "bob@example.com"):
@@ -222,7 +287,7 @@ async def test_the_index_holds_no_raw_unit_and_expires_with_the_pulls(api, clock
 async def test_an_experiment_that_needs_no_index_has_none(api):
     await api.define()
     await api.feedback("long", await api.select(unit="u"), 1, event_id="1")
-    assert await api.worker.store.buckets(space_of("ads"), "u:", LAST, 1) == []
+    assert not [bucket for bucket in await api.buckets() if bucket.startswith(UNITS)]
 
 
 @one_store
@@ -248,6 +313,5 @@ async def test_capping_is_shown_and_warned_of_when_it_changes_the_leader(api, cl
     a, b = stats["arms"].values()
     assert (a["long_capped"], b["long_capped"]) == (0, b["long_count"])
     assert b["long_mean_uncapped"] == pytest.approx(6 * b["long_mean"]) and b["projected_long_uncapped"] > 50
-    assert [it["code"] for it in stats["warnings"]] == ["capping_changes_leader"] and "cap" in stats["verdict"][
-        "reason"
-    ]
+    assert [it["code"] for it in stats["warnings"]] == ["capping_changes_leader", "many_capped"]
+    assert "cap" in stats["verdict"]["reason"]

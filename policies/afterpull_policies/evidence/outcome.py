@@ -4,6 +4,7 @@ The totals are the sum of every pull's `contribution`. A change adds the differe
 order of rewards cannot matter and a void takes back exactly what was counted.
 """
 
+import math
 from typing import NamedTuple, TypeAlias
 
 from .rules import Rules
@@ -14,6 +15,14 @@ MAX_EVENTS = 100
 Binned: TypeAlias = tuple[str, int]
 
 
+class Search(NamedTuple):
+    """What an order that named only its unit is attributed by, so that this can be done again."""
+
+    occurred_ms: int  # since 1970
+    slack_ms: int  # how much later it may have been, if its time was in whole seconds
+    names_arm: bool
+
+
 class Reward(NamedTuple):
     """An amount in the user's units. Both times count from the pull."""
 
@@ -22,6 +31,8 @@ class Reward(NamedTuple):
     posted: float
     event_id: str | None = None
     revision: int = 0
+    first_revision: int = 0  # the lowest that has been posted
+    search: Search | None = None  # None if the reward named its pull
 
 
 class Outcome(NamedTuple):
@@ -55,7 +66,7 @@ class TooManyEventsError(RefusalError):
 
 def with_short(outcome: Outcome, reward: Reward, rules: Rules, closed: bool) -> Outcome:
     """The outcome after a short reward; the very same object if the reward is a repeat."""
-    _require_shown(outcome)
+    require_shown(outcome)
     if outcome.short:
         _require_same(outcome.short, reward, "short reward")
         return outcome
@@ -65,25 +76,47 @@ def with_short(outcome: Outcome, reward: Reward, rules: Rules, closed: bool) -> 
 
 def with_long(outcome: Outcome, reward: Reward, rules: Rules, closed: bool) -> Outcome:
     """The outcome after a long reward; the very same object if the reward is a repeat."""
-    _require_shown(outcome)
-    for position, known in enumerate(outcome.long):
-        if (known.event_id is None) != (reward.event_id is None):
-            raise ConflictError(
-                "One pull cannot have long rewards both with and without an event_id. "
-                "Send an event_id with all of them, or one reward without."
-            )
+    require_shown(outcome)
+    for known in outcome.long:
         if known.event_id == reward.event_id:
-            if reward.revision > known.revision:  # it is still the same purchase, so it keeps its times
-                revised = known._replace(amount=reward.amount, revision=reward.revision)
-                return outcome._replace(long=(*outcome.long[:position], revised, *outcome.long[position + 1 :]))
-            if reward.revision == known.revision:
-                _require_same(known, reward, "long reward" if known.event_id is None else "event_id")
-            return outcome
+            return replacing(outcome, known, revised(known, reward))
+    return adding(outcome, reward, rules, closed)
+
+
+def revised(known: Reward, posted: Reward) -> Reward:
+    """Two postings of one reward give the amount of the higher revision, and the earlier times."""
+    if posted.revision == known.revision:
+        _require_same(known, posted, "long reward" if known.event_id is None else "event_id")
+    latest = posted if posted.revision > known.revision else known
+    return (posted if posted.occurred < known.occurred else known)._replace(
+        amount=latest.amount,
+        revision=latest.revision,
+        posted=min(known.posted, posted.posted),
+        first_revision=min(known.first_revision, posted.first_revision),
+    )
+
+
+def adding(outcome: Outcome, reward: Reward, rules: Rules, closed: bool) -> Outcome:
+    """With a long reward that it does not have yet."""
+    require_shown(outcome)
+    if any((known.event_id is None) != (reward.event_id is None) for known in outcome.long):
+        raise ConflictError(
+            "One pull cannot have long rewards both with and without an event_id. "
+            "Send an event_id with all of them, or one reward without."
+        )
     _require_in_time(reward, rules, closed)
     if len(outcome.long) >= MAX_EVENTS:
         raise TooManyEventsError(f"A pull takes at most {MAX_EVENTS} event_ids. Add amounts up before posting.")
     # The reward that was refused as late may be this very one, sent again with the time at which it occurred.
-    return outcome._replace(long=(*outcome.long, reward), late=False)
+    return outcome._replace(long=_in_order(*outcome.long, reward), late=False)
+
+
+def replacing(outcome: Outcome, known: Reward, reward: Reward | None) -> Outcome:
+    """With another in place of one of its long rewards, or with none."""
+    if reward == known:
+        return outcome
+    others = [it for it in outcome.long if it != known]
+    return outcome._replace(long=_in_order(*others, reward) if reward else tuple(others))
 
 
 def voided(outcome: Outcome, closed: bool) -> Outcome:
@@ -125,16 +158,21 @@ def contribution(outcome: Outcome, rules: Rules) -> tuple[dict[str, float], dict
     return terms, binned
 
 
-def _require_shown(outcome: Outcome) -> None:
+def _in_order(*rewards: Reward) -> tuple[Reward, ...]:
+    return tuple(sorted(rewards, key=lambda reward: reward.occurred))
+
+
+def require_shown(outcome: Outcome) -> None:
     if outcome.void:
         raise ConflictError("The pull was voided, so it takes no rewards. Void only pulls that were never shown.")
 
 
 def _require_same(known: Reward, reward: Reward, what: str) -> None:
-    if known.amount != reward.amount:
+    if not math.isclose(known.amount, reward.amount):
         raise ConflictError(
             f"This {what} was already recorded as {known.amount}, not {reward.amount}, and cannot change. "
-            "To correct a long reward, raise its revision. To add several up, give each its own event_id."
+            "To correct a long reward, raise its revision. To add several up, give each its own event_id, "
+            "or each line of an order its arm."
         )
 
 

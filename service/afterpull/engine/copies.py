@@ -4,8 +4,9 @@ A commit expects its own shard's head. So once a shard has taken a new copy, not
 """
 
 from ..storage.experiment import Experiment
+from ..storage.format2 import Phase, Reindexing
 from ..storage.head import decode_experiment
-from ..storage.keys import EXPERIMENT, FENCE, RETIRED, ROSTERS
+from ..storage.keys import EXPERIMENT, FENCE, REINDEXING, RETIRED, ROSTERS
 from ..storage.roster import encode_roster
 from ..storage.store import HEAD, Change
 from .remains import clear_some
@@ -19,6 +20,8 @@ def storing(experiment: Experiment, before: Experiment | None, now_ms: int) -> C
     change.put[ROSTERS][str(experiment.roster)] = encode_roster(experiment.live)
     if before and before.roster != experiment.roster:
         change.put[RETIRED][str(before.roster)] = b"%d" % now_ms
+    if before and before.format < experiment.format and before.has_indexed_units:
+        change.put[HEAD][REINDEXING] = Reindexing(Phase.RECENT_PULLS, now_ms).encode()
     if before and before.rules.cohort_width != experiment.rules.cohort_width:
         change.put[HEAD][FENCE] = b"0"
     return change

@@ -12,7 +12,7 @@ from .metrics import Metrics
 
 Request = TypeVar("Request")
 
-_LARGEST_GROUP = 4_000  # pulls and feedback items
+_LARGEST_GROUP = 4_000  # plain pulls and feedback items
 _SMALLEST_HALF = 32  # requests; fewer are not worth a second commit
 _HEAD_START_TURNS = 4  # of the event loop: the most that redis-py takes to get a commit to the socket
 _TIMER_SLACK_SECONDS = 0.005
@@ -22,6 +22,7 @@ log = logging.getLogger("afterpull")
 class _Job(NamedTuple):
     request: Any
     size: int
+    cost: int
     answer: asyncio.Future[Any]
     due: float
 
@@ -49,10 +50,11 @@ class GroupQueue(Generic[Request]):
     def is_idle(self) -> bool:
         return self._draining is None
 
-    def submit(self, request: Request, size: int) -> asyncio.Future[Any]:
+    def submit(self, request: Request, size: int, extra_cost: int = 0) -> asyncio.Future[Any]:
+        """Its `size` is its pulls or items. `extra_cost` is how much more work it is than so many plain ones."""
         loop = asyncio.get_running_loop()
         answer = loop.create_future()
-        self._waiting.append(_Job(request, size, answer, loop.time() + self._deadline))
+        self._waiting.append(_Job(request, size, size + extra_cost, answer, loop.time() + self._deadline))
         if self._timer is None:
             self._timer = loop.call_later(self._deadline, self._expire)
         if self._draining is None:
@@ -78,12 +80,12 @@ class GroupQueue(Generic[Request]):
 
     def _next_group(self) -> list[_Job]:
         group: list[_Job] = []
-        size, most = 0, max((len(self._handling) + len(self._waiting) + 1) // 2, _SMALLEST_HALF)
-        while self._waiting and size < _LARGEST_GROUP and len(group) < most:
+        cost, most = 0, max((len(self._handling) + len(self._waiting) + 1) // 2, _SMALLEST_HALF)
+        while self._waiting and cost < _LARGEST_GROUP and len(group) < most:
             job = self._waiting.popleft()
             if not job.answer.done():
                 group.append(job)
-                size += job.size
+                cost += job.cost
         return group
 
     async def _answers(self, group: list[_Job]) -> Sequence[object]:

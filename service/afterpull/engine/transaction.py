@@ -7,7 +7,7 @@ import time
 from ..schema.problems import Problem
 from ..storage.experiment import Experiment
 from ..storage.head import HEAD_CELLS, Head
-from ..storage.keys import EXPERIMENT, REVISION, TOTALS, WRITER
+from ..storage.keys import EXPERIMENT, REINDEXING, REVISION, TOTALS, WRITER
 from ..storage.store import ABSENT, COMMITS, HEAD, SERVER, Cells, Change, Wanted
 from .cache import Cache, Freshness
 from .clock import Clock
@@ -100,7 +100,7 @@ class Transaction:
         change.server = self.head.server
         change.expect[HEAD] |= {cell: self.head.cells.get(cell, ABSENT) for cell in (REVISION, self.writer)}
         token = b"%d:%s.%d" % (self.clock.now_ms(), self.writer[len(WRITER) :].encode(), next(self._signed))
-        is_revision = HEAD in change.put or EXPERIMENT in change.remove.get(HEAD, ())
+        is_revision = HEAD in change.put or not {EXPERIMENT, REINDEXING}.isdisjoint(change.remove.get(HEAD, ()))
         if HEAD not in change.drop:
             change.put[HEAD] |= {self.writer: token} | ({REVISION: token} if is_revision else {})
             change.add[HEAD][COMMITS] = 1

@@ -1,80 +1,74 @@
 """Reading and writing the unit index within one commit."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping
+import heapq
+import os
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterable, Iterator
 
-from ..storage.keys import Address
-from ..storage.record import Record
-from ..storage.units import (
-    ENTRIES_PER_CHUNK,
-    Entry,
-    UnitLog,
-    decode_log,
-    encode_log,
-    encode_place,
-    event_cell,
-    log_cell,
-)
+from ..storage.keys import PULLS_PER_PAGE, strays_from
+from ..storage.units import END, PULL, VOID, Stray
 from .draft import Draft
-
-_CHUNKS_PER_READ = 100
+from .tree import Trees
 
 
 class UnitIndex:
-    """A unit's log is expected as it was read, so two workers cannot both add to it unaware of each other."""
+    """Shows its own changes at once, and writes them to the draft when it is flushed."""
 
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
+        self._trees = Trees(draft)
+        self._changes: dict[bytes, dict[bytes, bool]] = {}  # by unit and key: whether it is present
+        self._added: dict[bytes, list[bytes]] = {}
+        self._strays: list[bytes] = []
 
-    def append(self, unit: bytes, entries: Iterable[Entry]) -> None:
-        """The unit's `log_cell` must have been loaded."""
-        chunks, known = decode_log(self._draft[log_cell(unit)])
-        known = (*known, *entries)
-        while len(known) > ENTRIES_PER_CHUNK:
-            bucket, name = log_cell(unit, chunks.stop)
-            self._draft.create(bucket, {name: encode_log(UnitLog(entries=known[:ENTRIES_PER_CHUNK]))})
-            chunks, known = range(chunks.start, chunks.stop + 1), known[ENTRIES_PER_CHUNK:]
-        self._draft.put(log_cell(unit), encode_log(UnitLog(chunks, known)))
+    def scan(self, unit: bytes, start: bytes, stop: bytes, *, reverse: bool = False) -> Iterator[bytes]:
+        """The keys with start <= key < stop, for `Draft.each`.
 
-    def latest(self, unit: bytes) -> tuple[Entry, ...]:
-        """The entries that need no further read, oldest first. The unit's `log_cell` must have been loaded."""
-        return decode_log(self._draft[log_cell(unit)]).entries
+        The commit fails if another worker changes what was read, unless that is only pulls: a pull that is made
+        meanwhile comes after this commit's rewards, and one that is voided has its record changed too.
+        """
+        stored = self._trees.scan(unit, start, stop, reverse=reverse, rely=not start.startswith((PULL, VOID)))
+        if (changes := self._changes.get(unit)) is None:
+            return stored
+        added = self._added[unit]
+        positions = range(bisect_left(added, start), bisect_left(added, stop))
+        own = map(added.__getitem__, reversed(positions) if reverse else positions)
+        return heapq.merge((key for key in stored if key not in changes), own, reverse=reverse)
 
-    async def newest_first(self, unit: bytes) -> AsyncIterator[Entry]:
-        chunks, entries = decode_log(await self._draft.get(log_cell(unit)))
-        for entry in reversed(entries):
-            yield entry
-        chunks, at_once = chunks[::-1], 2
-        while cells := [log_cell(unit, chunk) for chunk in chunks[:at_once]]:
-            await self._draft.load(cells)
-            for cell in cells:
-                for entry in reversed(decode_log(self._draft[cell]).entries):
-                    yield entry
-            chunks, at_once = chunks[at_once:], _CHUNKS_PER_READ
+    def under(self, unit: bytes, prefix: bytes) -> Iterator[bytes]:
+        return self.scan(unit, prefix, prefix + END)
 
-    async def forget(self, expired: Mapping[Address, Record], oldest_kept_ms: int) -> None:
-        """Remove what refers to these records, whose pages are being dropped."""
-        draft, units = self._draft, {record.unit for record in expired.values() if record.unit}
-        events = {
-            (event_cell(record.unit, reward.event_id), encode_place(address))
-            for address, record in expired.items()
-            for reward in record.outcome.long
-            if record.unit and reward.event_id
-        }
-        await draft.load([*map(log_cell, units), *(cell for cell, _ in events)])
-        for cell, place in events:
-            if draft[cell] == place:
-                draft.remove(cell)
-        logs = {unit: decode_log(draft[log_cell(unit)]) for unit in units if draft[log_cell(unit)]}
-        await draft.load(log_cell(unit, log.chunks.start) for unit, log in logs.items() if log.chunks)
-        for unit, (chunks, entries) in logs.items():
-            while chunks:
-                oldest = log_cell(unit, chunks.start)
-                if any(entry.time_ms >= oldest_kept_ms for entry in decode_log(await draft.get(oldest)).entries):
-                    break
-                draft.remove(oldest)
-                chunks = chunks[1:]
-            kept = UnitLog(chunks, tuple(entry for entry in entries if entry.time_ms >= oldest_kept_ms))
-            if kept.chunks or kept.entries:
-                draft.put(log_cell(unit), encode_log(kept))
-            else:
-                draft.remove(log_cell(unit))
+    def add(self, unit: bytes, keys: Iterable[bytes]) -> None:
+        for key in keys:
+            if not self._changes.setdefault(unit, {}).get(key):
+                insort(self._added.setdefault(unit, []), key)
+                self._changes[unit][key] = True
+
+    def remove(self, unit: bytes, keys: Iterable[bytes]) -> None:
+        for key in keys:
+            added = self._added.setdefault(unit, [])
+            if self._changes.setdefault(unit, {}).get(key):
+                del added[bisect_left(added, key)]
+            self._changes[unit][key] = False
+
+    def add_stray(self, unit: bytes, stray: Stray, *, is_new: bool = True) -> None:
+        self.add(unit, [stray.key])
+        self._strays += [unit + stray.prefix] * is_new
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Returns what undoes all later changes."""
+        changes, strays = {unit: dict(keys) for unit, keys in self._changes.items()}, len(self._strays)
+
+        def undo() -> None:
+            self._changes = {unit: dict(keys) for unit, keys in changes.items()}
+            self._added = {unit: sorted(filter(keys.get, keys)) for unit, keys in changes.items()}
+            del self._strays[strays:]
+
+        return undo
+
+    async def flush(self, now_ms: int) -> None:
+        draft, changes = self._draft, self._changes
+        await draft.each(changes, lambda unit: self._trees.rewrite(unit, changes[unit]))
+        for first in range(0, len(self._strays), PULLS_PER_PAGE):
+            cells = {str(number): it for number, it in enumerate(self._strays[first : first + PULLS_PER_PAGE])}
+            draft.create(strays_from(now_ms) + os.urandom(4).hex(), cells)

@@ -1,21 +1,22 @@
-"""Upgrading one experiment from format 1, in two commits. Any worker may make either, so a crash loses nothing."""
+"""Upgrading one shard from an earlier format. Any worker may make any of the commits, so a crash loses nothing."""
 
-from ..storage import migration
+from ..storage import format2, migration
 from ..storage.keys import EXPERIMENT
-from ..storage.store import FORMAT_VERSION, HEAD, Change
+from ..storage.store import FORMAT_VERSION, HEAD
+from .copies import storing
 from .transaction import Transaction
 
 
 async def finish_upgrade(transaction: Transaction) -> None:
-    while (experiment := transaction.experiment) and experiment.upgrading:
+    """Afterwards the unit index may still have to be rebuilt, which `reindex_some` does in steps."""
+    while (experiment := transaction.experiment) and (experiment.upgrading or experiment.format < FORMAT_VERSION):
+        now_ms = transaction.clock.now_ms()
         if experiment.format < FORMAT_VERSION:
-            # A format 1 worker cannot parse this, and its commits in flight fail on the revision.
-            # So the evidence stands still while it is migrated.
-            change, upgraded = Change(), experiment.changed({"format": FORMAT_VERSION})
+            # An older worker refuses this, and its commits in flight fail on the revision.
+            # So the data stands still while it is migrated.
+            change = storing(format2.upgraded(experiment), experiment, now_ms)
         else:
-            found = await transaction.read(migration.WANTED)
-            change = migration.migrating(experiment, found, transaction.clock.now_ms())
-            upgraded = experiment.changed({"upgrading": False, "upgraded_ms": transaction.clock.now_ms()})
-        change.put[HEAD][EXPERIMENT] = upgraded.encode()
+            change = migration.migrating(experiment, await transaction.read(migration.WANTED), now_ms)
+            change.put[HEAD][EXPERIMENT] = experiment.changed({"upgrading": False, "upgraded_ms": now_ms}).encode()
         await transaction.commit(change)
         await transaction.refresh()

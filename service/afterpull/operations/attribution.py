@@ -1,169 +1,110 @@
-"""Finding the pull that a reward belongs to, when it names only the user."""
+"""Searching a unit's pulls and clicks by time. A search reads a bounded number of keys, however many the unit has."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from enum import IntEnum, auto
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
-from ..engine.clock import to_ms, to_text
-from ..engine.draft import Cell
+from afterpull_policies.evidence.outcome import MAX_EVENTS, Reward, Search
+
 from ..schema import limits
-from ..schema.messages import Feedback, Long, Receipt, Short, Void
-from ..schema.problems import Problem, invalid_field
-from ..storage.keys import TOTALS, UNATTRIBUTED_COUNT, Address, strays_from
-from ..storage.units import CLICK, UNATTRIBUTED, Entry, encode_far_place, encode_place, event_cell, log_cell, unit_hash
-from .eligibility import require_arm
-from .feedback import apply_feedback, require_in_range
+from ..storage.keys import Address
+from ..storage.record import Record
+from ..storage.units import (
+    ANY_ARM,
+    CLICK,
+    END,
+    ORDER,
+    PULL,
+    first_showing,
+    latest_ms,
+    pull_time_in,
+    scoped,
+    showing_in,
+    shown,
+    time_in,
+    time_of,
+    timed,
+)
 from .group import Group
 
-
-class Claim(IntEnum):
-    """What a shard has for a reward, from the weakest claim to the strongest."""
-
-    NONE = auto()
-    PULLED = auto()
-    CLICKED = auto()
-    STRAY = auto()  # the event has come before, and went to no pull
-    KNOWN = auto()  # the event has come before
+TOLERANCE_MS = limits.CLOCK_TOLERANCE_SECONDS * 1000
+_MOST_CLICKS, _MOST_PULLS = 200, 64  # that a search passes over because their pulls lie outside its window
 
 
-class Lead(NamedTuple):
-    claim: Claim
-    time_ms: int = 0
-    address: Address | None = None
+class Target(NamedTuple):
+    """The pull that a reward belongs to."""
+
+    address: Address
+    record: Record
+    time_ms: int  # of the click or the showing that makes it so
+    is_clicked: bool
 
 
-class Posted(NamedTuple):
-    item: Feedback
-    address: Address | None  # None if the item names a unit
-    earlier: Sequence[Lead] = ()
+def target_of(group: Group, unit: bytes, scope: int, reward: Reward, *, by_click: bool) -> Target | None:
+    """The reward's times count from 1970.
 
+    If the unit had no pull by then, the sender's clock may be slow, so one from just after will do. It must have been
+    made before the reward was posted.
+    """
+    search = search_of(reward)
+    first_ms, last_ms = search.occurred_ms - _window_ms(group), latest_ms(search)
+    tolerated_ms = min(search.occurred_ms + TOLERANCE_MS, round(reward.posted * 1000))
 
-def cells_wanted(group: Group, item: Short | Long) -> Iterator[Cell]:
-    yield log_cell(unit_hash(group.experiment, str(item.unit)))
-    if event := _event_cell(group, item):
-        yield event
+    def candidates() -> Iterator[tuple[bytes, int, int]]:
+        if by_click:
+            clicks = group.units.scan(
+                unit, timed(CLICK, scope, first_ms), timed(CLICK, scope, last_ms + 1), reverse=True
+            )
+            yield from (
+                (it, time_in(it), last_ms) for it in islice(clicks, _MOST_CLICKS) if pull_time_in(it) >= first_ms
+            )
+        for key in islice(pulls_between(group, unit, scope, first_ms, last_ms, reverse=True), _MOST_PULLS):
+            yield key, time_of(showing_in(key)), last_ms
+        for key in _first_slots(pulls_between(group, unit, scope, last_ms + 1, tolerated_ms, reverse=False)):
+            yield key, time_of(showing_in(key)), tolerated_ms
 
-
-async def load_likely(group: Group, items: Iterable[Posted]) -> None:
-    """In one read, what most of these items will turn out to need. Their first cells must have been loaded."""
-    cells: list[Cell] = []
-    for item, address, _ in items:
-        if isinstance(item, Void):
-            continue
-        if address is None:
-            _, *events = cells_wanted(group, item)
-            entries = group.units.latest(unit_hash(group.experiment, str(item.unit)))
-            places = [entry.place for entry in entries[-2:]] + [group.draft[event] for event in events]
-            cells += [group.address_of(place).cell for place in places if place and place != UNATTRIBUTED]
-        elif (record := group.record_at(address)) and record.unit:
-            event_id = item.event_id if isinstance(item, Long) else None
-            cells.append(event_cell(record.unit, event_id) if event_id else log_cell(record.unit))
-    await group.draft.load(cells)
-
-
-async def lead_for(group: Group, item: Short | Long) -> Lead:
-    """Raises a `Problem` if the item is not valid."""
-    _require_valid(group, item)
-    event = _event_cell(group, item)
-    known = await group.draft.get(event) if event else b""
-    if known == UNATTRIBUTED:
-        return Lead(Claim.STRAY)
-    return Lead(Claim.KNOWN, 0, group.address_of(known)) if known else await _latest_pull(group, item)
-
-
-async def attribute(group: Group, item: Short | Long, earlier: Sequence[Lead]) -> Receipt | Problem | Address:
-    """`earlier` are the leads of the unit's earlier shards. Returns the pull's address if it is in one of those."""
-    try:
-        own = await lead_for(group, item)
-        claim, _, address = max([own, *earlier], key=lambda lead: (lead.claim, lead.time_ms))
-        if claim is Claim.NONE:
-            group.require_sure_time()
-    except Problem as problem:
-        return problem
-    if address is None:
-        if claim is Claim.NONE:
-            group.draft.change.add[TOTALS][UNATTRIBUTED_COUNT] += 1
-            _remember(group, item, UNATTRIBUTED)
-        return {"status": "unattributed"}
-    if address.shard != group.transaction.space.shard:
-        if claim is not Claim.KNOWN:
-            _remember(group, item, encode_far_place(address))
-        return address
-    await group.draft.get(address.cell)
-    return receipt_for_unit(await apply_and_index(group, address, item), address)
-
-
-def receipt_for_unit(answer: Receipt | Problem, address: Address) -> Receipt | Problem:
-    if not isinstance(answer, Problem):
-        return {**answer, "pull_id": address.pull_id}
-    return {"status": "unattributed"} if answer.kind == "unknown_pull" else answer  # its pull has just expired
-
-
-async def apply_and_index(group: Group, address: Address, item: Feedback) -> Receipt | Problem:
-    """Apply feedback, and note in the unit's log what a later search for its pulls must know of it."""
-    answer = apply_feedback(group, address, item)
-    if isinstance(answer, Problem) or answer["status"] != "recorded" or not (record := group.record_at(address)):
-        return answer
-    if record.unit and isinstance(item, Short) and item.reward > 0:
-        await group.draft.get(log_cell(record.unit))
-        group.units.append(record.unit, [Entry(CLICK, record.time_ms, record.arm, encode_place(address))])
-    if record.unit and isinstance(item, Long) and item.event_id:
-        event = event_cell(record.unit, item.event_id)
-        if await group.draft.get(event) in (b"", UNATTRIBUTED):
-            group.draft.put(event, encode_place(address))
-    return answer
-
-
-def _require_valid(group: Group, item: Short | Long) -> None:
-    if group.experiment.definition.attribution is None:
-        raise invalid_field("unit", "this experiment takes rewards by pull_id only. Set its attribution first.")
-    require_in_range(group.experiment, item)
-    if item.arm is not None:
-        require_arm(group.experiment, item.arm, "arm")
-    if item.occurred_at and to_ms(item.occurred_at) > group.now_ms + limits.CLOCK_TOLERANCE_SECONDS * 1000:
-        raise invalid_field(
-            "occurred_at", f"it is after now ({to_text(group.now_ms)}). Check the sender's clock and time zone."
-        )
-
-
-async def _latest_pull(group: Group, item: Short | Long) -> Lead:
-    experiment, unit = group.experiment, unit_hash(group.experiment, str(item.unit))
-    occurred_ms = to_ms(item.occurred_at) if item.occurred_at else group.now_ms
-    earliest_ms = occurred_ms - round(experiment.rules.window * 1000)
-    arm = None if item.arm is None else experiment.column_of[item.arm]
-    # A click itself goes to the latest pull: the latest clicked one has had its click.
-    by_click = experiment.definition.attribution == "last_click" and isinstance(item, Long)
-    candidates: list[Entry] = []
-    async for entry in group.units.newest_first(unit):
-        if entry.slot != CLICK and entry.time_ms < earliest_ms:
-            break
-        if earliest_ms <= entry.time_ms <= occurred_ms and arm in (None, entry.arm):
-            if by_click:
-                candidates.append(entry)
-            elif entry.slot != CLICK and (lead := await _unless_void(group, entry)):
-                return lead
-    for entry in sorted(candidates, key=lambda entry: (entry.slot != CLICK, -entry.time_ms)):
-        if lead := await _unless_void(group, entry):
-            return lead
-    return Lead(Claim.NONE)
-
-
-async def _unless_void(group: Group, entry: Entry) -> Lead | None:
-    address = group.address_of(entry.place)
-    await group.draft.get(address.cell)
-    record = group.record_at(address)
-    claim = Claim.CLICKED if entry.slot == CLICK else Claim.PULLED
-    return Lead(claim, entry.time_ms, address) if record and not record.outcome.void else None
-
-
-def _event_cell(group: Group, item: Short | Long) -> Cell | None:
-    if isinstance(item, Long) and item.event_id:
-        return event_cell(unit_hash(group.experiment, str(item.unit)), item.event_id)
+    for key, time_ms, made_by_ms in candidates():
+        if (record := group.relied_on_at(address := group.address_in(key))) is None:
+            break  # it has expired, so all that are older are closed
+        if first_ms <= record.time_ms <= made_by_ms and not record.outcome.void:
+            return Target(address, record, time_ms, key.startswith(CLICK))
     return None
 
 
-def _remember(group: Group, item: Short | Long, place: bytes) -> None:
-    """Of an order with no pull in this shard: so that a retry counts once, and a refund cannot go to a later pull."""
-    if event := _event_cell(group, item):
-        group.draft.put(event, place)
-        group.draft.change.put[strays_from(group.now_ms)]["/".join(event)] = event[0].encode()
+def orders_after(group: Group, record: Record, scope: int, click_ms: int) -> list[bytes]:
+    """The keys of the orders for which this may be the last click. A pull can take no more than these."""
+    unit, end_ms = record.unit, record.time_ms + _window_ms(group) + TOLERANCE_MS
+    later = islice(group.units.scan(unit, timed(CLICK, scope, click_ms + 1), timed(CLICK, scope, end_ms)), _MOST_CLICKS)
+    # A later click on an older pull does not end it, as that pull's window closes first.
+    end_ms = next((time_in(key) for key in later if pull_time_in(key) >= record.time_ms), end_ms)
+    return list(islice(group.units.scan(unit, timed(ORDER, scope, click_ms), timed(ORDER, scope, end_ms)), MAX_EVENTS))
+
+
+def pulls_between(group: Group, unit: bytes, scope: int, first_ms: int, last_ms: int, reverse: bool) -> Iterator[bytes]:
+    start, stop = shown(PULL, scope, first_showing(first_ms)), shown(PULL, scope, first_showing(last_ms + 1))
+    return group.units.scan(unit, start, stop, reverse=reverse) if start < stop else iter(())
+
+
+def last_showing(group: Group, unit: bytes) -> int:
+    """0 if the unit has no pull."""
+    prefix = scoped(PULL, ANY_ARM)
+    return next(map(showing_in, group.units.scan(unit, prefix, prefix + END, reverse=True)), 0)
+
+
+def next_showing(group: Group, unit: bytes) -> int:
+    return max(first_showing(group.pull_time_ms), last_showing(group, unit) + 1)
+
+
+def search_of(reward: Reward) -> Search:
+    assert reward.search
+    return reward.search
+
+
+def _first_slots(keys: Iterator[bytes]) -> list[bytes]:
+    """Those of the first showing, from its first slot on."""
+    found = list(islice(keys, limits.SLOTS))
+    return [key for key in reversed(found) if showing_in(key) == showing_in(found[0])]
+
+
+def _window_ms(group: Group) -> int:
+    return round(group.experiment.rules.window * 1000)

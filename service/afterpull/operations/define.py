@@ -52,6 +52,10 @@ async def put(transaction: Transaction, name: str, definition: Definition, terms
     if not revise:
         return Defined(current, False)
     fields = definition.model_dump(exclude=set(KEPT_BY_PUT) - definition.model_fields_set)
+    if definition.has_default_refunds and not current.has_default_refunds:
+        del fields["refund_seconds"]
+    elif not definition.has_default_refunds:
+        current = _with_chosen_refunds(current)
     remedy = "Send the whole definition, or change other fields with PATCH."
     return Defined(await _revise(transaction, current, fields, PUTTABLE, remedy, terms), False)
 
@@ -61,6 +65,10 @@ async def patch(transaction: Transaction, name: str, fields: Mapping[str, Any], 
         raise unknown_experiment(name)
     _require_conditions(current, terms)
     allowed = PATCHABLE if _has_pulls(transaction) else tuple(Definition.model_fields)
+    if "refund_seconds" in fields:
+        current = _with_chosen_refunds(current)
+    elif "retention_seconds" in fields and current.has_default_refunds:
+        fields = {**fields, "refund_seconds": 0.0}
     return await _revise(transaction, current, fields, allowed, "Use a new name.", terms)
 
 
@@ -88,6 +96,7 @@ async def _create(transaction: Transaction, name: str, definition: Definition, t
         raise Problem("invalid", f"A store holds at most {limits.EXPERIMENTS} experiments. Delete one first.")
     salt, generation = secrets.token_hex(16), secrets.token_hex(4)
     experiment = Experiment.new(name, definition.model_dump(), transaction.clock.now_ms(), salt, generation)
+    experiment = experiment.changed({"has_default_refunds": definition.has_default_refunds})
     # Listed before, in case this worker dies, and after, in case upkeep saw the space empty in between.
     await space.enlist(True)
     await transaction.commit(_storing(transaction, experiment))
@@ -141,6 +150,10 @@ async def _revise(
     await transaction.commit(change)
     log.info("The experiment %r had its %s changed, with the key %s.", current.name, ", ".join(changes), terms.key)
     return revised
+
+
+def _with_chosen_refunds(experiment: Experiment) -> Experiment:
+    return experiment.changed({"has_default_refunds": False})
 
 
 def _has_pulls(transaction: Transaction) -> bool:

@@ -1,8 +1,11 @@
 """Where one shard's requests are handled, a group at a time."""
 
+import asyncio
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
 
 from afterpull_policies.algorithms.catalog import POLICIES
 
@@ -11,31 +14,35 @@ from ..engine.copies import follow
 from ..engine.expiry import forget_expired
 from ..engine.metrics import Metrics
 from ..engine.queue import GroupQueue
+from ..engine.reindex import reindex_some
 from ..engine.shards import Shards
 from ..engine.transaction import StaleError
-from ..schema.messages import Long, Receipt, Selection, Short, Void
+from ..schema.messages import Feedback, Long, Selection, Short, Void
 from ..schema.problems import Problem, unknown_experiment, unknown_pull
 from ..storage.experiment import Experiment
-from ..storage.keys import Address
-from ..storage.units import log_cell, unit_hash
-from . import attribution, define
-from .attribution import Posted
-from .feedback import apply_feedback
+from ..storage.format2 import Phase
+from ..storage.keys import GUESTS_UNTIL, NOTES
+from . import define
+from .enquiries import Lead, Routable, last_guest_ms, leads_for
+from .feedback import Posted, apply_feedback
 from .group import Group
-from .repeats import Answer, Repeats, Serve
+from .repeats import Answer, Repeats
 from .select import Selector
 from .sticky import Sticky
 
 Edition: TypeAlias = tuple[str, int] | None  # under which a request was routed; None while there is one shard
 
 MISROUTED = object()  # the answer to a request that was routed under another edition than the shard's
+_UNINDEXED = object()  # the answer to one that needs more of the unit index than an upgrade has built yet
 _WARY_GROUPS = 100
+_SEARCH_COST = 3  # of a reward by unit, so that uploads that come together do not miss the deadline together
+_MOST_UPKEEP_STEPS = 100  # before other experiments have their turn
 
 
 class Selecting(NamedTuple):
     edition: Edition
     request: Selection
-    earlier: Answer | None = None  # the repeat that the unit's earlier shard would give
+    is_guest: bool = False  # its unit belongs to another shard, but has open pulls in this one
 
 
 class Posting(NamedTuple):
@@ -45,12 +52,12 @@ class Posting(NamedTuple):
 
 class Enquiry(NamedTuple):
     edition: Edition
-    request: Selection | Short | Long
+    requests: Sequence[Routable]
 
 
-class Recollection(NamedTuple):
-    answer: Answer | None  # that this very request was given
-    repeat: Answer | None  # as `Sticky.repeat` has it
+class Findings(NamedTuple):
+    leads: list[Lead]
+    last_guest_ms: int
 
 
 def edition_of(experiment: Experiment | None) -> Edition:
@@ -60,8 +67,7 @@ def edition_of(experiment: Experiment | None) -> Edition:
 class Desk:
     """Turns each group of requests into one commit, and does the shard's upkeep between them.
 
-    It also answers `enquiries`, which write nothing: what this shard knows of a request that now belongs to another.
-    It has taken the new layout by then, so it will never come to know more.
+    It also answers enquiries. It has taken the enquirer's layout by then, so it will make no pull under an older one.
     """
 
     def __init__(
@@ -73,17 +79,38 @@ class Desk:
         metrics: Metrics,
     ) -> None:
         self.lane = shards.lane(number)
-        self.queue: GroupQueue[Selecting | Posting] = GroupQueue(self._handle, deadline, metrics)
-        self.enquiries: GroupQueue[Enquiry] = GroupQueue(self._handle_enquiries, deadline, metrics)
+        self._writes: GroupQueue[Selecting | Posting] = GroupQueue(self._handle, deadline, metrics)
+        self._enquiries: GroupQueue[Enquiry] = GroupQueue(self._handle_enquiries, deadline, metrics)
         self._shards = shards
         self._transaction = self.lane.transaction
         self._selector_of = selector_of
         self._closer, self._folder = upkeep.Closer(self._transaction), upkeep.Folder(self._transaction)
         self._wary_groups = 0  # that are yet to look their request ids up, since one may have been a repeat
+        self._reindexing, self._reindexing_seconds = asyncio.Lock(), deadline / 2
 
-    async def keep_up(self) -> None:
-        while await self.lane.run(self._some_upkeep):
-            pass
+    async def submit(self, job: Selecting | Posting | Enquiry, size: int) -> Any:
+        queue: GroupQueue[Any] = self._enquiries if isinstance(job, Enquiry) else self._writes
+        searches = sum(address is None for _, address in job.items) if isinstance(job, Posting) else 0
+        if (answer := await queue.submit(job, size, searches * _SEARCH_COST)) is _UNINDEXED:
+            await self._reindex_briefly()
+            answer = await queue.submit(job, size, searches * _SEARCH_COST)
+        if answer is _UNINDEXED:
+            return Problem("unavailable", "After an upgrade, the index of users is being built. Try again shortly.")
+        return answer
+
+    async def keep_up(self) -> bool:
+        """Returns whether more may be left."""
+        for _ in range(_MOST_UPKEEP_STEPS):
+            if not await self.lane.run(self._some_upkeep):
+                return False
+        return True
+
+    async def _reindex_briefly(self) -> None:
+        """A small index is built while the first requests wait. Upkeep finishes a large one."""
+        async with self._reindexing:
+            until, self._reindexing_seconds = time.monotonic() + self._reindexing_seconds, 0
+            while time.monotonic() < until and await self.lane.run(partial(reindex_some, self._transaction)):
+                pass
 
     async def _some_upkeep(self) -> bool:
         """Returns whether more may be left."""
@@ -97,7 +124,7 @@ class Desk:
             more = await remains.sweep_remains(transaction)
             await remains.delist_if_vacant(transaction)
             return more
-        if await forget_expired(transaction, experiment):
+        if await forget_expired(transaction, experiment) or await reindex_some(transaction):
             return True
         await self._closer.close_due_cohorts()
         await self._folder.fold_leftovers(experiment)
@@ -124,87 +151,77 @@ class Desk:
             await transaction.confirm()
             return list(map(_not_found, jobs))
 
-        edition, group = edition_of(experiment), Group(transaction, experiment)
-        routed = [job for job in jobs if job.edition == edition or _needs_no_route(job)]
+        group = Group(transaction, experiment)
+        returned = _returned(group, jobs)
         try:
-            answers = dict(zip(map(id, routed), await self._answer(group, routed), strict=True))
+            answers = iter(await self._answer(group, [job for job in jobs if id(job) not in returned]))
             await group.commit()
         except StaleError:
             self._wary_groups = _WARY_GROUPS
             raise
         self._wary_groups = max(self._wary_groups - 1, 0)
         self._folder.note(group.draft.change)
-        return [answers.get(id(job), MISROUTED) for job in jobs]
+        return [returned.get(id(job)) or next(answers) for job in jobs]
 
     async def _answer(self, group: Group, jobs: list[Selecting | Posting]) -> list[object]:
-        selecting = [job for job in jobs if isinstance(job, Selecting)]
+        experiment, selecting = group.experiment, [job for job in jobs if isinstance(job, Selecting)]
         selections = [job.request for job in selecting]
+        items = [posted for job in jobs if isinstance(job, Posting) for posted in job.items]
         repeats = Repeats(group, selections)
         # A sweep would lose the pulls of a group that has to start again.
-        if not (self._wary_groups or POLICIES[group.experiment.definition.policy].sweeps):
+        if not (self._wary_groups or POLICIES[experiment.definition.policy].sweeps):
             repeats.assume_new()
-        await _load(group, repeats, selections, [it for job in jobs if isinstance(job, Posting) for it in job.items])
+        roots = group.roots_of([*selections, *(item for item, _ in items if not isinstance(item, Void))])
+        await group.draft.load([*repeats.wanted, *roots, *(address.cell for _, address in items if address)])
         answers: list[Answer] = []
         if selections:
-            serve: Serve = partial(self._selector_of(group.experiment).select, group)
-            if group.experiment.definition.sticky_seconds:
-                earlier = {id(job.request): job.earlier for job in selecting if job.earlier}
-                serve = partial(Sticky(group).answer, serve, earlier)
-            answers = await repeats.answer(serve)
-        selected = iter(answers)
-        return [await _apply(group, job.items) if isinstance(job, Posting) else next(selected) for job in jobs]
+            selector = self._selector_of(experiment)
+            is_sticky = experiment.definition.sticky_seconds
+            answers = await repeats.answer(
+                Sticky(group, selector).answer if is_sticky else partial(selector.select, group)
+            )
+            if group.draft.change and any(job.is_guest for job in selecting):
+                group.draft.change.put[NOTES][GUESTS_UNTIL] = b"%d" % group.now_ms
+        selected, receipts = iter(answers), iter(await apply_feedback(group, items) if items else ())
+        return [list(islice(receipts, len(job.items))) if isinstance(job, Posting) else next(selected) for job in jobs]
 
     async def _enquire(self, jobs: list[Enquiry]) -> Sequence[object]:
         await follow(self._transaction, self._shards.experiment)
         if (experiment := self._transaction.experiment) is None:
             return [MISROUTED] * len(jobs)
-        group, requests = Group(self._transaction, experiment), [job.request for job in jobs]
-        selections = [request for request in requests if not isinstance(request, Short | Long)]
-        repeats, sticky = Repeats(group, selections), Sticky(group) if experiment.definition.sticky_seconds else None
-        await _load(group, repeats, selections, [Posted(it, None) for it in requests if isinstance(it, Short | Long)])
-        if sticky:
-            await sticky.load_latest(selections)
-
-        async def answer(request: Selection | Short | Long) -> object:
-            if not isinstance(request, Short | Long):
-                return Recollection(await repeats.recall(request), await sticky.repeat(request) if sticky else None)
-            try:
-                return await attribution.lead_for(group, request)
-            except Problem:  # the request's own shard will say so
-                return attribution.Lead(attribution.Claim.NONE)
-
-        answers = [await answer(job.request) if job.edition == edition_of(experiment) else MISROUTED for job in jobs]
+        group = Group(self._transaction, experiment)
+        returned = _returned(group, jobs)
+        leads = iter(await leads_for(group, [it for job in jobs if id(job) not in returned for it in job.requests]))
         await self._transaction.confirm()
-        return answers
+        return [
+            returned.get(id(job)) or Findings(list(islice(leads, len(job.requests))), last_guest_ms(group))
+            for job in jobs
+        ]
 
 
-async def _load(group: Group, repeats: Repeats, selections: list[Selection], items: list[Posted]) -> None:
-    """What the group needs of the store, in as few reads as can be."""
-    experiment, cells = group.experiment, repeats.wanted
-    for item, address, _ in items:
-        cells += [address.cell] if address else () if isinstance(item, Void) else attribution.cells_wanted(group, item)
-    if experiment.indexes_units:
-        cells += [log_cell(unit_hash(experiment, request.unit)) for request in selections if request.unit]
-    await group.draft.load(cells)
-    if experiment.indexes_units:
-        await attribution.load_likely(group, items)
+def _returned(group: Group, jobs: Sequence[Selecting | Posting | Enquiry]) -> dict[int, object]:
+    """The answers to those that the group cannot take, by their `id`."""
+    edition, is_reindexing = edition_of(group.experiment), group.transaction.head.reindexing
+    unindexed = {id(job): _UNINDEXED for job in jobs if _lacks_index(group, job)} if is_reindexing else {}
+    return unindexed | {id(job): MISROUTED for job in jobs if job.edition != edition and not _needs_no_route(job)}
 
 
-async def _apply(group: Group, items: list[Posted]) -> list[Receipt | Problem | Address]:
-    answers: list[Receipt | Problem | Address] = []
-    for item, address, earlier in items:
-        if address is None:
-            answers.append(
-                unknown_pull() if isinstance(item, Void) else await attribution.attribute(group, item, earlier)
-            )
-        elif group.experiment.indexes_units:
-            answers.append(await attribution.apply_and_index(group, address, item))
-        else:
-            answers.append(apply_feedback(group, address, item))
-    return answers
+def _lacks_index(group: Group, job: Selecting | Posting | Enquiry) -> bool:
+    definition, head = group.experiment.definition, group.transaction.head
+
+    def lacks(request: Selection | Feedback) -> bool:
+        if isinstance(request, Short | Long):
+            is_searched = request.unit or (isinstance(request, Long) and request.event_id)
+            return bool(definition.attribution and is_searched) and not head.has_indexed(Phase.STRAYS)
+        is_sticky = definition.sticky_seconds and not isinstance(request, Void) and request.unit
+        return bool(is_sticky) and not head.has_indexed(Phase.RECENT_PULLS)
+
+    if isinstance(job, Posting):
+        return any(lacks(item) for item, _ in job.items)
+    return lacks(job.request) if isinstance(job, Selecting) else any(map(lacks, job.requests))
 
 
-def _needs_no_route(job: Selecting | Posting) -> bool:
+def _needs_no_route(job: Selecting | Posting | Enquiry) -> bool:
     return isinstance(job, Posting) and all(posted.address for posted in job.items)
 
 
@@ -215,5 +232,5 @@ def _not_found(job: Selecting | Posting) -> object:
         return unknown_experiment(job.request.experiment)
     return [
         unknown_pull() if address or isinstance(item, Void) else unknown_experiment(str(item.experiment))
-        for item, address, _ in job.items
+        for item, address in job.items
     ]

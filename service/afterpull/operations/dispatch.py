@@ -5,17 +5,16 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from ..engine.attempt import all_of
 from ..engine.shards import Shards
-from ..schema.messages import Long, Receipt, Selection, Short, Void, most_pulls
+from ..schema.messages import Receipt, Selection, Void, most_pulls
 from ..schema.problems import Problem, unavailable
 from ..storage.experiment import Experiment
-from ..storage.keys import PULLS_PER_PAGE, Address
+from ..storage.keys import PULLS_PER_PAGE
 from . import define
-from .attribution import Posted, receipt_for_unit
-from .desk import MISROUTED, Desk, Edition, Enquiry, Posting, Selecting, edition_of
+from .desk import MISROUTED, Desk, Posting, Selecting, edition_of
+from .feedback import Posted
+from .locating import Locator
 from .repeats import Answer
-from .routing import route_of_reward, route_of_select
 
 Results: TypeAlias = list[Receipt | Problem]
 
@@ -23,15 +22,12 @@ _MOST_ROUTINGS = 8
 
 
 class Dispatcher:
-    """Routes by the edition that the home was last seen to have. A desk that has another sends the request back.
-
-    After `shards` is raised, a request first asks its earlier shards what they know of it, for as long as they may.
-    """
+    """Routes by the edition that the home was last seen to have. A desk that has another sends the request back."""
 
     def __init__(self, shards: Shards, desk: Callable[[int], Desk]) -> None:
         self._shards = shards
         self._desk = desk
-        self._clock = shards.home.transaction.clock
+        self._locator = Locator(desk, shards.home.transaction.clock)
         self._free_shard, self._free_pulls = 0, 0
         self._catching_up = asyncio.Lock()
 
@@ -41,7 +37,7 @@ class Dispatcher:
             if experiment and experiment.definition.shards > 1:
                 answer = await self._select_in_shard(experiment, request)
             else:
-                answer = await self._desk(0).queue.submit(Selecting(None, request), most_pulls(request))
+                answer = await self._desk(0).submit(Selecting(None, request), most_pulls(request))
             if answer is not MISROUTED:
                 return answer  # type: ignore[no-any-return]
             await self._catch_up(experiment)
@@ -52,18 +48,15 @@ class Dispatcher:
         results: dict[int, Receipt | Problem] = {}
         for _ in range(_MOST_ROUTINGS):
             experiment = self._shards.experiment
+            left = [number for number in range(len(items)) if number not in results]
             parts: dict[int, list[int]] = {}
-            earlier: dict[int, list[int]] = {}
-            for number, posted in enumerate(items):
-                if number not in results:
-                    shard, earlier[number] = self._route(experiment, posted)
+            for number, shard in zip(left, await self._shards_of(experiment, [items[it] for it in left]), strict=True):
+                if isinstance(shard, Problem):
+                    results[number] = shard
+                elif shard is not MISROUTED:
                     parts.setdefault(shard, []).append(number)
-            posts = [
-                self._post(edition_of(experiment), shard, [(items[it], earlier[it]) for it in numbers])
-                for shard, numbers in parts.items()
-            ]
-            replies = await each_alone(posts)
-            for numbers, reply in zip(parts.values(), replies, strict=True):
+            posts = [self._post(experiment, shard, [items[it] for it in numbers]) for shard, numbers in parts.items()]
+            for numbers, reply in zip(parts.values(), await each_alone(posts), strict=True):
                 if reply is not MISROUTED:
                     results |= zip(
                         numbers, [reply] * len(numbers) if isinstance(reply, Problem) else reply, strict=True
@@ -77,17 +70,11 @@ class Dispatcher:
         if not experiment.started or (request.context and not experiment.contextual):
             await self._mark(experiment, bool(request.context))
             return MISROUTED
-        shard, earlier = route_of_select(experiment, request.unit, request.request_id, self._clock.now_ms())
-        repeat = None
-        for number in earlier:
-            known = await self._desk(number).enquiries.submit(Enquiry(experiment.edition, request), 1)
-            if known is MISROUTED or isinstance(known, Problem):
-                return known
-            if known.answer:
-                return known.answer
-            repeat = known.repeat if repeat is None else repeat
+        ((own, shard),) = await self._locator.locate(experiment, [request])
+        if shard is MISROUTED or isinstance(shard, Problem):
+            return shard
         desk = self._desk(self._any_shard(most_pulls(request)) if shard is None else shard)
-        return await desk.queue.submit(Selecting(experiment.edition, request, repeat), most_pulls(request))
+        return await desk.submit(Selecting(experiment.edition, request, is_guest=shard != own), most_pulls(request))
 
     def _any_shard(self, pulls: int) -> int:
         """The same one for a page of pulls, so that they share commits, and none that is away."""
@@ -99,33 +86,18 @@ class Dispatcher:
         self._free_pulls -= pulls
         return self._free_shard
 
-    def _route(self, experiment: Experiment | None, posted: Posted) -> tuple[int, list[int]]:
-        if posted.address:
-            return posted.address.shard, []
-        if experiment is None or experiment.definition.shards == 1 or isinstance(posted.item, Void):
-            return 0, []
-        shard, earlier = route_of_reward(experiment, str(posted.item.unit), self._clock.now_ms())
-        return shard or 0, earlier
+    async def _shards_of(self, experiment: Experiment | None, items: list[Posted]) -> list[Any]:
+        if experiment is None or experiment.definition.shards == 1:
+            return [address.shard if address else 0 for _, address in items]
+        by_unit = [item for item, address in items if not (address or isinstance(item, Void))]
+        found = (shard for _, shard in await self._locator.locate(experiment, by_unit))
+        return [address.shard if address else 0 if isinstance(item, Void) else next(found) for item, address in items]
 
-    async def _post(self, edition: Edition, shard: int, routed: list[tuple[Posted, list[int]]]) -> Any:
-        items = [posted for posted, _ in routed]
-        if any(earlier for _, earlier in routed):
-            leads = await all_of(self._leads(edition, posted, earlier) for posted, earlier in routed)
-            if any(MISROUTED in found for found in leads):
-                return MISROUTED
-            items = [posted._replace(earlier=found) for posted, found in zip(items, leads, strict=True)]
-        answers = _unless_failed(await self._desk(shard).queue.submit(Posting(edition, items), len(items)))
-        if answers is MISROUTED or not (far := [at for at, it in enumerate(answers) if isinstance(it, Address)]):
-            return answers
-        receipts = await self.feedback([Posted(items[at].item, answers[at]) for at in far])
-        for at, receipt in zip(far, receipts, strict=True):
-            answers[at] = receipt_for_unit(receipt, answers[at])
-        return answers
-
-    async def _leads(self, edition: Edition, posted: Posted, earlier: list[int]) -> list[Any]:
-        if not isinstance(item := posted.item, Short | Long):
-            return []
-        return [_unless_failed(await self._desk(it).enquiries.submit(Enquiry(edition, item), 1)) for it in earlier]
+    async def _post(self, experiment: Experiment | None, shard: int, items: list[Posted]) -> Any:
+        answer = await self._desk(shard).submit(Posting(edition_of(experiment), items), len(items))
+        if isinstance(answer, Problem):
+            raise answer.again()
+        return answer
 
     async def _mark(self, seen: Experiment, contextual: bool) -> None:
         async with self._catching_up:
@@ -150,12 +122,6 @@ async def each_alone(calls: Sequence[Awaitable[Any]]) -> Sequence[Any]:
         if len(errors) == len(replies) or not isinstance(error, Problem):
             raise error
     return replies
-
-
-def _unless_failed(answer: Any) -> Any:
-    if isinstance(answer, Problem):
-        raise answer.again()
-    return answer
 
 
 def _keeps_changing() -> Problem:

@@ -23,6 +23,7 @@ from ..storage.keys import (
     PAGE,
     PULLS_PER_PAGE,
     ROSTERS,
+    SECRET_LENGTH,
     Address,
     pages_from,
 )
@@ -34,6 +35,7 @@ from .cursors import SETTLED_CURSOR, SettledCursor, expired, register, require_s
 # A position is a page, then a record's time and secret.
 CURSOR = r"^([0-9a-f]{27}[A-Za-z0-9_-]{12}|" + SETTLED_CURSOR + ")$"
 _PAGE_DIGITS = 16
+_LAST_IN_PAGE = "f" * 11 + "z" * SECRET_LENGTH
 _PAGES_PER_READ = 10
 _PLAIN_ROW_BYTES = 600
 _BYTES_PER_STORED_BYTE = 3  # events and contexts grow so much as they are written out
@@ -138,12 +140,11 @@ async def _read_settled(
     marks = [found[EXPORT] for found in await all_of(shard.read({EXPORT: None}) for shard in shards)]
     counts = [int(it.get(AMENDMENT_COUNT, 0)) for it in marks]
     dropped = max(it.get(DROPPED_PAGE, b"") for it in marks).decode()
-    cursor = SettledCursor.parse(after) if after else SettledCursor(experiment.generation, now_ms, counts, "")
+    whole_from = dropped and _position(dropped) + _LAST_IN_PAGE  # before it, only pulls with orders are left
+    cursor = SettledCursor.parse(after) if after else SettledCursor(experiment.generation, now_ms, counts, whole_from)
     if cursor.generation != experiment.generation:
         raise expired("is from an experiment that has been deleted")
-    if now_ms - cursor.issued_ms > experiment.retention_ms or (
-        after and dropped and cursor.position < _position(dropped) + LAST
-    ):
+    if now_ms - cursor.issued_ms > experiment.retention_ms or cursor.position < whole_from:
         raise expired("is older than the retention, so pulls that follow it have been forgotten")
     if after:
         await require_same_history(cursor, shards, counts)

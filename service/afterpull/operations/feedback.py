@@ -1,9 +1,12 @@
-"""Applying feedback to a pull's record, by the rules in `afterpull_policies.evidence.outcome`."""
+"""Applying a group's feedback, by the rules in `afterpull_policies.evidence.outcome`."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 from afterpull_policies.evidence.outcome import (
     ClosedError,
     ConflictError,
-    Outcome,
     RefusalError,
     Reward,
     voided,
@@ -11,86 +14,132 @@ from afterpull_policies.evidence.outcome import (
     with_short,
 )
 
-from ..engine.clock import to_ms, to_text
-from ..schema import limits
 from ..schema.messages import Feedback, Long, Receipt, Short, Void
-from ..schema.problems import Problem, invalid_field, unknown_pull
-from ..storage.experiment import Experiment
+from ..schema.problems import Problem, unknown_pull
 from ..storage.keys import Address
 from ..storage.record import Record
-from .group import Group
+from ..storage.units import ANY_ARM, clicks_of, event_hash, event_in, route_of, unit_hash
+from . import orders
+from .attribution import orders_after, target_of
+from .group import Group, Rewritten
+from .lines import Line
+from .rewards import off_pull, on_pull, reward_by_pull, reward_by_unit
 
 _REFUSALS = {ConflictError: "conflict", ClosedError: "closed"}
+_MOST_REPEATED_CLICKS = 100
 
 
-def apply_feedback(group: Group, address: Address, item: Feedback) -> Receipt | Problem:
-    """The pull's record must have been loaded."""
+class Posted(NamedTuple):
+    item: Feedback
+    address: Address | None  # None if the item names a unit
+
+
+class _Displaced(NamedTuple):
+    """A line that may no longer belong to its pull."""
+
+    address: Address
+    scope: int
+    event: bytes
+
+
+async def apply_feedback(group: Group, items: Sequence[Posted]) -> list[Receipt | Problem]:
+    """Orders by unit go last, so that their receipts allow for the clicks and voids that came with them."""
+    apply = partial(_answer, group)
+    if group.experiment.definition.attribution is None:
+        return await group.each(items, apply)
+    is_last = [address is None and isinstance(item, Long) for item, address in items]
+    others = iter(await group.each([it for it, last in zip(items, is_last, strict=True) if not last], apply))
+    displaced = await group.draft.each(group.rewritten(), partial(_displaced_by, group))
+    await group.each(dict.fromkeys(line for lines in displaced for line in lines), partial(_reattribute, group))
+    by_unit = iter(await group.each([it for it, last in zip(items, is_last, strict=True) if last], apply))
+    return [next(by_unit if last else others) for last in is_last]
+
+
+def _answer(group: Group, posted: Posted) -> Receipt | Problem:
+    item, address = posted
     try:
-        return _apply(group, address, item)
+        try:
+            return _by_pull(group, item, address) if address else _by_unit(group, item)
+        except ClosedError:
+            group.require_sure_time()
+            if address and isinstance(item, Long):
+                orders.mark_late(group, address)
+            raise
+    except RefusalError as refusal:
+        return Problem(_REFUSALS.get(type(refusal), "invalid"), str(refusal))
     except Problem as problem:
         return problem
 
 
-def _apply(group: Group, address: Address, item: Feedback) -> Receipt | Problem:
+def _by_pull(group: Group, item: Feedback, address: Address) -> Receipt:
     if (record := group.record_at(address)) is None:
         if group.draft[address.cell]:
             group.require_sure_time()
-        return unknown_pull()
-    answer: Receipt | Problem
-    try:
-        outcome = _outcome(group, record, item)
-    except RefusalError as refusal:
-        if isinstance(refusal, ClosedError):
-            group.require_sure_time()
-        answer = Problem(_REFUSALS.get(type(refusal), "invalid"), str(refusal))
-        if not (isinstance(refusal, ClosedError) and isinstance(item, Long)) or record.outcome.late:
-            return answer
-        outcome = record.outcome._replace(late=True)
-    else:
-        answer = {"status": "duplicate" if outcome is record.outcome else "recorded"}
-        if isinstance(item, Long) and outcome.long_amount > group.experiment.rules.long_max:
-            answer["capped"] = True
-    if outcome is not record.outcome:
-        group.rewrite(address, record, record._replace(outcome=outcome))
-    return answer
-
-
-def _outcome(group: Group, record: Record, item: Feedback) -> Outcome:
-    rules, closed = group.experiment.rules, group.is_closed(record)
+        raise unknown_pull()
     if isinstance(item, Void):
-        return voided(record.outcome, closed)
-    require_in_range(group.experiment, item)
-    posted = max(group.now_ms - record.time_ms, 0) / 1000
-    occurred = posted if item.occurred_at is None else _delay_ms(to_ms(item.occurred_at), record, group.now_ms) / 1000
-    if occurred <= rules.window:
-        occurred = min(occurred, posted)
+        group.rewrite(address, record._replace(outcome=voided(record.outcome, group.is_closed(record))))
+        return {"status": "duplicate" if record.outcome.void else "recorded"}
+    reward = reward_by_pull(group, item, record)
     if isinstance(item, Short):
-        return with_short(record.outcome, Reward(item.reward, occurred, posted), rules, closed)
-    return with_long(record.outcome, Reward(item.reward, occurred, posted, item.event_id, item.revision), rules, closed)
+        return _click(group, item, address, record, reward)
+    if item.event_id and record.unit and group.experiment.definition.attribution:
+        return orders.post_by_pull(group, address, record, reward)
+    outcome = with_long(record.outcome, reward, group.experiment.rules, group.is_closed(record))
+    group.rewrite(address, record._replace(outcome=outcome))
+    is_new = all(it.event_id != item.event_id or it.revision < item.revision for it in record.outcome.long)
+    return orders.receipt_of(group, address, is_new=is_new)
 
 
-def require_in_range(experiment: Experiment, item: Short | Long) -> None:
-    rules = experiment.rules
-    if isinstance(item, Short) and item.reward > rules.short_max:
-        raise invalid_field(
-            "reward",
-            f"{item.reward} is above the experiment's short_max ({rules.short_max}). "
-            "Scale it down, or use an experiment with a higher short_max.",
-        )
-    if isinstance(item, Long) and item.reward > rules.long_max and not experiment.definition.cap_rewards:
-        raise invalid_field(
-            "reward",
-            f"{item.reward} is above the experiment's long_max ({rules.long_max}). "
-            "Scale it down, or use an experiment with cap_rewards or a higher long_max.",
-        )
+def _by_unit(group: Group, item: Feedback) -> Receipt:
+    if isinstance(item, Void):
+        raise unknown_pull()
+    unit = unit_hash(group.experiment, str(item.unit))
+    if isinstance(item, Long):
+        return orders.post_by_unit(group, unit, item)
+    reward = reward_by_unit(group, item)
+    # A click itself goes to the latest pull: the latest clicked one has had its click.
+    if target := target_of(group, unit, orders.scope_of(group, item.arm), reward, by_click=False):
+        receipt = _click(group, item, target.address, target.record, on_pull(reward, target.record))
+        return receipt | {"pull_id": target.address.pull_id}
+    group.require_sure_time()
+    group.unattributed += 1
+    return {"status": "unattributed"}
 
 
-def _delay_ms(occurred_ms: int, record: Record, now_ms: int) -> int:
-    tolerance = limits.CLOCK_TOLERANCE_SECONDS * 1000
-    if not record.time_ms - tolerance <= occurred_ms <= max(now_ms, record.time_ms) + tolerance:
-        raise invalid_field(
-            "occurred_at",
-            f"it must lie between the pull ({to_text(record.time_ms)}) and now "
-            f"({to_text(now_ms)}). Check the sender's clock and time zone.",
-        )
-    return max(occurred_ms - record.time_ms, 0)
+def _click(group: Group, item: Short, address: Address, record: Record, reward: Reward) -> Receipt:
+    rules, is_closed, known = group.experiment.rules, group.is_closed(record), record.outcome.short
+    outcome = with_short(record.outcome, reward._replace(search=None), rules, is_closed)
+    if known is None:
+        group.rewrite(address, record._replace(outcome=outcome))
+        return {"status": "recorded"}
+    # Only its time tells a second click from a retry.
+    is_counted = group.experiment.definition.attribution == "last_click" and record.unit and known.amount > 0
+    if is_counted and item.occurred_at and reward.occurred <= rules.window and not is_closed:
+        first_ms, *later = sorted({*clicks_of(record), record.time_ms + round(reward.occurred * 1000)})
+        outcome = outcome._replace(short=known._replace(occurred=(first_ms - record.time_ms) / 1000))
+        group.rewrite(address, record._replace(outcome=outcome, clicks=tuple(later[-_MOST_REPEATED_CLICKS:])))
+    return {"status": "duplicate"}
+
+
+def _displaced_by(group: Group, change: Rewritten) -> list[_Displaced]:
+    address, before, after = change
+    if after.outcome.void:
+        by_unit = [reward for reward in after.outcome.long if reward.search and not before.outcome.void]
+        return [_Displaced(address, route_of(after, it)[1], event_hash(str(it.event_id))) for it in by_unit]
+    if not after.unit or group.experiment.definition.attribution != "last_click":
+        return []
+    return [
+        _Displaced(group.address_in(key), scope, event_in(key))
+        for click_ms in sorted({*clicks_of(after)} - {*clicks_of(before)})
+        for scope in (ANY_ARM, after.arm)
+        for key in orders_after(group, after, scope, click_ms)
+    ]
+
+
+def _reattribute(group: Group, displaced: _Displaced) -> None:
+    address, scope, event = displaced
+    if record := group.relied_on_at(address):
+        for reward in record.outcome.long:
+            if reward.search and route_of(record, reward)[1] == scope and event_hash(str(reward.event_id)) == event:
+                line = Line(address, record, reward)
+                orders.reattribute(group, line, off_pull(reward, record), must_leave=record.outcome.void)

@@ -53,9 +53,12 @@ class Repeats:
                 self._remember(request, answer)
             return answers
 
-        return await answer_each_once(self._requests, lambda it: it.request_id, self.recall, serve_and_remember)
+        async def recall(requests: Sequence[Selection]) -> list[Answer | None]:
+            return list(map(self.recall, requests))
 
-    async def recall(self, request: Selection) -> Answer | None:
+        return await answer_each_once(self._requests, lambda it: it.request_id, recall, serve_and_remember)
+
+    def recall(self, request: Selection) -> Answer | None:
         for cell in self._cells.get(request.request_id or "", ()):
             if memory := self._group.draft[cell]:
                 time_ms, digest, expires_at, rows = orjson.loads(memory)
@@ -72,7 +75,8 @@ class Repeats:
         elif request.request_id:
             draft, (present, *others) = self._group.draft, self._cells[request.request_id]
             digest = _digest(request, self._group.experiment.salt)
-            memory = (self._group.now_ms, digest, answer[0]["expires_at"], list(map(_row, answer)))
+            expires_at = answer[0]["expires_at"]
+            memory = (self._group.now_ms, digest, expires_at, [_row(pull, expires_at) for pull in answer])
             draft.put(present, orjson.dumps(memory))
             for cell in others:
                 draft.rely_on(cell)
@@ -81,16 +85,17 @@ class Repeats:
 async def answer_each_once(
     requests: Sequence[Selection],
     key: Callable[[Selection], str | None],
-    recall: Callable[[Selection], Awaitable[Answer | None]],
+    recall: Callable[[Sequence[Selection]], Awaitable[list[Answer | None]]],
     serve: Serve,
 ) -> list[Answer]:
     """Of the requests that share a key, the first that cannot be recalled is served, and the rest then try again."""
     answers: dict[int, Answer] = {}
     while len(answers) < len(requests):
         firsts: dict[str | int, int] = {}
-        for number, request in enumerate(requests):
-            if number not in answers and (name := key(request) or number) not in firsts:
-                if recalled := await recall(request):
+        left = [number for number in range(len(requests)) if number not in answers]
+        for number, recalled in zip(left, await recall([requests[it] for it in left]), strict=True):
+            if (name := key(requests[number]) or number) not in firsts:
+                if recalled:
                     answers[number] = recalled
                 else:
                     firsts[name] = number
@@ -99,8 +104,10 @@ async def answer_each_once(
     return [answers[number] for number in range(len(requests))]
 
 
-def _row(pull: Pull) -> list[Any]:
+def _row(pull: Pull, expires_at: str) -> list[Any]:
     row = [pull["pull_id"], pull["arm"], pull["propensity"], int(pull["holdout"])]
+    if pull["expires_at"] != expires_at:  # a slot that is newer than its slate
+        return [*row, pull.get("slot"), pull.get("repeat"), pull["expires_at"]]
     return [*row, pull.get("slot"), pull.get("repeat")] if "slot" in pull or "repeat" in pull else row
 
 
@@ -113,7 +120,8 @@ def _pull(row: list[Any], expires_at: str) -> Pull:
         "expires_at": expires_at,
         "holdout": bool(held),
     }
-    pull |= {field: value for field, value in zip(("slot", "repeat"), optional, strict=False) if value is not None}
+    named = zip(("slot", "repeat", "expires_at"), optional, strict=False)
+    pull |= {field: value for field, value in named if value is not None}
     return cast(Pull, pull)
 
 

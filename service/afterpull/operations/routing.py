@@ -6,35 +6,27 @@ from typing import NamedTuple
 from ..schema import limits
 from ..storage.experiment import Experiment, Layout
 
-_SPREADING_MS = 600_000  # far longer than a new layout takes to reach every shard
+SPREADING_MS = 600_000  # far longer than a new layout takes to reach every shard
 _JUMP_MULTIPLIER = 2862933555777941757
 
 
 class Route(NamedTuple):
     shard: int | None  # None if any will do
-    earlier: list[int]  # where the request would have gone under recent layouts, the latest first
+    earlier: list[int]  # where the request would have gone under earlier layouts, if that may still matter
 
 
-def route_of_select(experiment: Experiment, unit: str | None, request_id: str | None, now_ms: int) -> Route:
-    sticky_seconds = experiment.definition.sticky_seconds if unit else 0
-    memory_seconds = max(sticky_seconds, limits.REQUEST_ID_SECONDS if request_id else 0)
-    return _route(experiment, unit, request_id, now_ms - memory_seconds * 1000 if memory_seconds else None)
-
-
-def route_of_reward(experiment: Experiment, unit: str, now_ms: int) -> Route:
-    return _route(experiment, unit, None, now_ms - experiment.retention_ms - experiment.page_span_ms)
-
-
-def _route(experiment: Experiment, unit: str | None, request_id: str | None, since_ms: float | None) -> Route:
+def route_of(experiment: Experiment, unit: str | None, request_id: str | None, now_ms: int) -> Route:
     def shard_under(layout: Layout) -> int | None:
         key = unit if layout.by_unit and unit else request_id
         return None if key is None else _jump(key, experiment.salt, layout.shards)
 
+    def matters(layout: Layout, end_ms: int) -> bool:
+        is_remembered = request_id and now_ms < end_ms + SPREADING_MS + limits.REQUEST_ID_SECONDS * 1000
+        return bool(is_remembered or (unit and layout.by_unit and experiment.indexes_units))
+
     shard = shard_under(experiment.layout)
-    if since_ms is None or not experiment.old_layouts:
-        return Route(shard, [])
-    recent = (layout for layout, end_ms in reversed(experiment.old_layouts) if end_ms + _SPREADING_MS > since_ms)
-    return Route(shard, [it for it in dict.fromkeys(map(shard_under, recent)) if it is not None and it != shard])
+    earlier = {shard_under(layout) for layout, end_ms in experiment.old_layouts if matters(layout, end_ms)}
+    return Route(shard, sorted(it for it in earlier if it is not None and it != shard))
 
 
 def _jump(key: str, salt: str, shards: int) -> int:

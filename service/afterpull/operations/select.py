@@ -16,10 +16,11 @@ from ..schema.messages import Preview, Pull, Selection, most_pulls
 from ..schema.problems import Problem
 from ..storage.experiment import Experiment
 from ..storage.keys import Address
-from ..storage.record import Record
+from ..storage.record import UNANSWERED, Record
 from ..storage.roster import encode_eligible
-from ..storage.units import SINGLE, Entry, encode_place, unit_hash
+from ..storage.units import first_showing, keys_of, showings_of, unit_hash
 from .assigning import Visit, assign
+from .attribution import next_showing
 from .deciding import Decider
 from .eligibility import is_offered, mask_of, offer_of
 from .group import Group
@@ -40,19 +41,28 @@ class Selector:
         self._pages: dict[int, Pages] = {}
 
     async def select(self, group: Group, requests: Sequence[Selection]) -> list[Answer]:
-        """The logs of the requests' units must have been loaded, if the experiment keeps them."""
-        experiment, count = self.experiment, sum(map(most_pulls, requests))
-        # Should this clock lag the one that closed a cohort, the pull still must not join that cohort.
-        now_ms = max(group.now_ms, experiment.cohort_start_ms(group.fence))
+        experiment, count, now_ms = self.experiment, sum(map(most_pulls, requests)), group.pull_time_ms
         step = await self._decider.prepare(group.transaction, count, now_ms)
 
         visits = [self._visits(request) for request in requests]
         served = [visit for its in visits if not isinstance(its, Problem) for visit in its]
         assign(experiment, self._decider.chooser, served, self._rng)
         records = self._records(served, now_ms, step)
+        if experiment.indexes_units:
+            records = await _in_sequence(group, records)
         pulls = map(partial(pull_of, experiment), self._file(group, records, now_ms), records)
         await self._decider.save_state(group)
         return [its if isinstance(its, Problem) else list(islice(pulls, len(its) * len(its[0].arms))) for its in visits]
+
+    async def reissue(self, group: Group, records: list[Record]) -> list[tuple[Address, Record]]:
+        """New pulls in place of void ones, with the arms and the propensities that those were drawn with."""
+        now_ms = group.pull_time_ms
+        step = await self._decider.prepare(group.transaction, len(records), now_ms)
+        records = [
+            it._replace(time_ms=now_ms, step=step, outcome=UNANSWERED, showings=showings_of(it), clicks=())
+            for it in records
+        ]
+        return list(zip(self._file(group, records, now_ms), records, strict=True))
 
     async def preview(self, home: Transaction, request: Preview) -> dict[str, float]:
         """What a visitor who is not held out would get next."""
@@ -112,19 +122,25 @@ class Selector:
             self._pages[space.shard] = Pages(space, self.experiment)
         addresses = self._pages[space.shard].file(records, now_ms, group.draft)
         group.bookkeeper.made(addresses, records, now_ms)
-        if self.experiment.indexes_units:
-            entries: dict[bytes, list[Entry]] = {}
-            for address, record in zip(addresses, records, strict=True):
-                if record.unit:
-                    entry = Entry(
-                        SINGLE if record.slot is None else record.slot, now_ms, record.arm, encode_place(address)
-                    )
-                    # A slate's first slot is logged last, and so counts as the unit's latest pull.
-                    logged = entries.setdefault(record.unit, [])
-                    logged.insert(len(logged) - (record.slot or 0), entry)
-            for unit, logged in entries.items():
-                group.units.append(unit, logged)
+        for address, record in zip(addresses, records, strict=True) if self.experiment.indexes_units else ():
+            if record.unit:
+                group.units.add(record.unit, keys_of(address, record))
         return addresses
+
+
+async def _in_sequence(group: Group, records: list[Record]) -> list[Record]:
+    """Each comes after its unit's earlier pulls, even within a millisecond or on a clock that lags."""
+    units = list({record.unit for record in records if record.unit})
+    following = dict(zip(units, await group.draft.each(units, partial(next_showing, group)), strict=True))
+    sequenced = []
+    for record in records:
+        if record.unit and not record.slot:
+            following[record.unit] += 1
+        if record.unit and (showing := following[record.unit] - 1) != first_showing(record.time_ms):
+            sequenced.append(record._replace(showings=(showing,)))
+        else:
+            sequenced.append(record)
+    return sequenced
 
 
 def pull_of(experiment: Experiment, address: Address, record: Record) -> Pull:

@@ -1,5 +1,6 @@
 """All that one worker does for one experiment."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from ..storage import snapshot
 from ..storage.experiment import Experiment
 from ..storage.snapshot import Snapshot
 from .backlog import Backlog
+from .busy_units import BusyUnits
 from .deciding import Decider
 from .desk import Desk
 from .dispatch import Dispatcher
@@ -46,6 +48,7 @@ class Station:
         self.transaction = self.shards.home.transaction
         self.learner = Learner(self.shards, fitter, metrics)
         self.dispatcher = Dispatcher(self.shards, self._desk)
+        self.busy_units = BusyUnits(self.shards.home)
         self.next_upkeep_ms = 0
         self._clock, self._rng, self._deadline, self._metrics = clock, rng, deadline, metrics
         self._backlog = backlog
@@ -89,6 +92,8 @@ class Station:
             await self.learner.refresh(experiment)
             return replace(taken, published=self.learner.published, fitting_failure=self.learner.failure)
 
+        with suppress(Problem):  # a store that is full or paused can still be read
+            await self.busy_units.note()
         return await self.shards.read(read)
 
     async def preview(self, name: str, request: Preview) -> dict[str, float]:
@@ -116,9 +121,10 @@ class Station:
         self.next_upkeep_ms = clock.now_ms() + _UPKEEP_RETRY_MS
         if clock.now_ms() - self._selected_ms > _IDLE_MS:
             self._selector = None  # its draws are most of an experiment's memory
-        await self._desk(0).keep_up()
-        await all_of(self._desk(number).keep_up() for number in self.shards.numbers[1:])
-        if experiment := self.transaction.experiment:
+        is_behind = await self._desk(0).keep_up()
+        if any(await all_of(self._desk(number).keep_up() for number in self.shards.numbers[1:])) or is_behind:
+            self.next_upkeep_ms = 0
+        elif experiment := self.transaction.experiment:
             self.next_upkeep_ms = clock.now_ms() + min(experiment.page_span_ms, _LONGEST_UPKEEP_INTERVAL_MS)
 
     def _desk(self, number: int) -> Desk:

@@ -1,48 +1,87 @@
 """Giving a returning user the same pull."""
 
-from collections.abc import Mapping, Sequence
+import heapq
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import groupby, islice
+from typing import NamedTuple
 
 from ..schema.messages import Pull, Selection
 from ..schema.problems import Problem
 from ..storage.keys import Address
 from ..storage.record import Record
-from ..storage.units import CLICK, SINGLE, Entry, unit_hash
-from .eligibility import is_offered, offer_of
+from ..storage.units import (
+    ANY_ARM,
+    END,
+    PULL,
+    VOID,
+    first_showing,
+    is_in_slate,
+    scoped,
+    showing_in,
+    showings_of,
+    shown,
+    stamp_in,
+    unit_hash,
+)
+from .attribution import next_showing
+from .eligibility import Offer, is_offered, offer_of
 from .group import Group
-from .repeats import Answer, Serve, answer_each_once
-from .select import pull_of
+from .repeats import Answer, answer_each_once
+from .select import Selector, pull_of
+
+_MOST_KEYS, _MOST_SHOWINGS = 1_000, 8  # that are passed over on the way to the one to repeat
+_SHOWINGS_KEPT = 16  # of one pull, besides its first
+
+
+class Repeat(NamedTuple):
+    """A single pull, or a slate from its first slot on."""
+
+    pulls: dict[Address, Record]
+    is_latest: bool
+
+    @property
+    def first(self) -> Record:
+        return next(iter(self.pulls.values()))
+
+    @property
+    def void(self) -> list[Address]:
+        return [address for address, record in self.pulls.items() if record.outcome.void]
 
 
 class Sticky:
-    """Guarantees one pull for a unit's racing first selects: they meet in a group, or at the unit's log."""
+    """Guarantees one pull for a unit's racing first selects: they meet in a group, or in the unit index."""
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: Group, selector: Selector) -> None:
         self._group = group
-        self._since_ms = group.now_ms - round(group.experiment.definition.sticky_seconds * 1000)
+        self._selector = selector
+        self._found: dict[int, Repeat] = {}  # by the `id` of the request
 
-    async def answer(self, serve: Serve, earlier: Mapping[int, Answer], requests: Sequence[Selection]) -> list[Answer]:
-        """`earlier` has the repeats that units' earlier shards would give, by the `id` of the request."""
+    async def answer(self, requests: Sequence[Selection]) -> list[Answer]:
+        return await answer_each_once(requests, lambda request: request.unit, self._recall, self._serve)
 
-        async def recall(request: Selection) -> Answer | None:
-            repeat = await self.repeat(request)
-            return earlier.get(id(request)) if repeat is None else repeat
+    async def _recall(self, requests: Sequence[Selection]) -> list[Answer | None]:
+        """The answers that take no write."""
+        found = await self._group.draft.each(requests, partial(find_repeat, self._group))
+        self._found = {id(request): it for request, it in zip(requests, found, strict=True) if it}
+        return [
+            self._repeated(it.pulls, request) if it and it.is_latest and not it.void else None
+            for request, it in zip(requests, found, strict=True)
+        ]
 
-        await self.load_latest(requests)
-        return await answer_each_once(requests, lambda request: request.unit, recall, partial(self._first, serve))
+    async def _serve(self, requests: Sequence[Selection]) -> list[Answer]:
+        firsts = iter(await self._first([request for request in requests if id(request) not in self._found]))
+        return [
+            self._repeated(await self._restore(repeat), request)
+            if (repeat := self._found.get(id(request)))
+            else next(firsts)
+            for request in requests
+        ]
 
-    async def load_latest(self, requests: Sequence[Selection]) -> None:
-        """The units' logs must have been loaded."""
-        group = self._group
-        logs = (group.units.latest(unit_hash(group.experiment, it.unit)) for it in requests if it.unit)
-        await group.draft.load(
-            group.address_of(log[-1].place).cell for log in logs if log and log[-1].time_ms > self._since_ms
-        )
-
-    async def _first(self, serve: Serve, requests: Sequence[Selection]) -> list[Answer]:
+    async def _first(self, requests: Sequence[Selection]) -> list[Answer]:
         """A unit's batch is one pull, and then its repeats."""
         singly = [it.model_copy(update={"count": 1}) if it.unit and it.count > 1 else it for it in requests]
-        answers = await serve(singly)
+        answers = await self._selector.select(self._group, singly) if requests else []
         for request, answer in zip(requests, answers, strict=True):
             if not isinstance(answer, Problem):
                 for pull in answer:
@@ -50,44 +89,75 @@ class Sticky:
                 answer += [{**answer[0], "repeat": True}] * (request.count - len(answer))
         return answers
 
-    async def repeat(self, request: Selection) -> Answer | None:
-        """None if the unit has no recent pull here, and no pulls if its latest cannot be repeated."""
-        group = self._group
-        if request.unit is None or not (entries := await self._latest(request.unit, request.slots is not None)):
-            return None
-        addresses = [group.address_of(entry.place) for entry in entries]
-        await group.draft.load(address.cell for address in addresses)
-        found = {address: record for address in addresses if (record := group.record_at(address))}
-        try:
-            if len(found) < len(addresses) or not self._still_fit(found, request):
-                return []
-        except Problem as problem:
-            return problem
-        pulls: list[Pull] = [{**pull_of(group.experiment, *pull), "repeat": True} for pull in found.items()]
-        return pulls * request.count
+    async def _restore(self, repeat: Repeat) -> dict[Address, Record]:
+        """Make it the unit's latest again, and give each void slot a new pull of the same arm."""
+        group, pulls = self._group, dict(repeat.pulls)
+        if not repeat.is_latest:
+            (showing,) = await group.draft.each([repeat.first.unit], lambda unit: next_showing(group, unit))
+            for address, record in pulls.items():
+                first, *later = *showings_of(record), showing
+                pulls[address] = record._replace(showings=(first, *later[-_SHOWINGS_KEPT:]))
+                group.rewrite(address, pulls[address])
+        if void := {address: pulls.pop(address) for address in repeat.void}:
+            for address, record in void.items():
+                group.rewrite(address, record._replace(showings=()))
+            pulls.update(await self._selector.reissue(group, list(void.values())))
+        return dict(sorted(pulls.items(), key=lambda pull: pull[1].slate))
 
-    async def _latest(self, unit: str, of_slates: bool) -> list[Entry]:
-        """The unit's latest single pull or slate, if it is recent enough. A slate's first slot is logged last."""
-        entries: list[Entry] = []
-        async for entry in self._group.units.newest_first(unit_hash(self._group.experiment, unit)):
-            if entry.slot == CLICK:
-                continue
-            if entry.time_ms <= self._since_ms or (entries and entry.slot != len(entries)):
-                break
-            if (entry.slot != SINGLE) == of_slates:
-                entries.append(entry)
-                if not of_slates:
-                    break
-        return entries
+    def _repeated(self, pulls: dict[Address, Record], request: Selection) -> list[Pull]:
+        repeated: list[Pull] = [{**pull_of(self._group.experiment, *pull), "repeat": True} for pull in pulls.items()]
+        return repeated * request.count
 
-    def _still_fit(self, found: dict[Address, Record], request: Selection) -> bool:
-        group, experiment, records = self._group, self._group.experiment, list(found.values())
-        eligible, pinned = offer_of(experiment, request.eligible), experiment.definition.pinned
-        arms = [experiment.columns[record.arm] for record in records]
-        offered = len(experiment.live) if eligible is None else len(eligible)
-        return (
-            len(records) == min(request.slots or 1, offered)
-            and all(is_offered(experiment, arm, eligible) for arm in arms)
-            and not any(record.outcome.void or group.is_closed(record) for record in records)
-            and (arms[0] == pinned or records[0].holdout or not is_offered(experiment, pinned, eligible))
-        )
+
+def find_repeat(group: Group, request: Selection) -> Repeat | None:
+    """A pull that was pinned gives way, once the pin is lifted, to the one that the unit had before."""
+    experiment = group.experiment
+    if request.unit is None:
+        return None
+    try:
+        eligible = offer_of(experiment, request.eligible)
+    except Problem:  # the selector will say so
+        return None
+    pinned = experiment.definition.pinned if is_offered(experiment, experiment.definition.pinned, eligible) else None
+    latest = None
+    for repeat in islice(_showings(group, unit_hash(experiment, request.unit), request), _MOST_SHOWINGS):
+        first, latest = repeat.first, latest or repeat
+        if not first.pinned or first.holdout or experiment.columns[first.arm] == pinned:
+            if _fits(group, repeat, request, eligible, pinned):
+                return repeat
+            break
+    return latest if latest and _fits(group, latest, request, eligible, pinned) else None
+
+
+def _showings(group: Group, unit: bytes, request: Selection) -> Iterator[Repeat]:
+    """Of slates or of single pulls, as the request is for, the latest first."""
+    since = first_showing(_since_ms(group) + 1)
+    live, void = (
+        group.units.scan(unit, shown(kind, ANY_ARM, since), scoped(kind, ANY_ARM) + END, reverse=True)
+        for kind in (PULL, VOID)
+    )
+    keys = islice(heapq.merge(live, void, key=stamp_in, reverse=True), _MOST_KEYS)
+    alike = (key for key in keys if is_in_slate(key) == bool(request.slots))
+    showings = (slots for _, slots in groupby(alike, showing_in)) if request.slots else ([key] for key in alike)
+    for number, slots in enumerate(showings):
+        addresses = list(map(group.address_in, slots))
+        group.draft.require(address.cell for address in addresses)
+        if pulls := [(address, record) for address in addresses if (record := group.record_at(address))]:
+            # Format 2 could give a unit two slates in one millisecond.
+            slate = [pull for pull in pulls if pull[1].slate[1:] == pulls[0][1].slate[1:]]
+            yield Repeat(dict(sorted(slate, key=lambda pull: pull[1].slate)), is_latest=not number)
+
+
+def _fits(group: Group, repeat: Repeat, request: Selection, eligible: Offer, pinned: str | None) -> bool:
+    experiment, records = group.experiment, repeat.pulls.values()
+    offered = len(experiment.live) if eligible is None else len(eligible)
+    return (
+        len(repeat.void) < len(records) == min(request.slots or 1, offered)
+        and all(is_offered(experiment, experiment.columns[record.arm], eligible) for record in records)
+        and all(record.time_ms > _since_ms(group) and not group.is_closed(record) for record in records)
+        and (pinned in (None, experiment.columns[repeat.first.arm]) or repeat.first.holdout)
+    )
+
+
+def _since_ms(group: Group) -> int:
+    return group.now_ms - round(group.experiment.definition.sticky_seconds * 1000)

@@ -1,6 +1,7 @@
 """An admin's void of many pulls, closed ones too. It is done in several commits, and is safe to repeat."""
 
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from ..engine.clock import to_ms
@@ -8,68 +9,78 @@ from ..engine.lane import Lane
 from ..engine.transaction import Transaction
 from ..schema.messages import BulkVoid
 from ..schema.problems import unknown_experiment
-from ..storage.keys import LAST, NEXT, PAGE, pages_from
-from ..storage.units import CLICK, unit_hash
+from ..storage.format2 import Phase
+from ..storage.keys import LAST, NEXT, PAGE, Address, pages_from
+from ..storage.units import ANY_ARM, END, PULL, scoped, unit_hash
 from .group import Group
 
-_PAGES_PER_COMMIT = 10
+_PAGES_PER_COMMIT = 5
+_PULLS_PER_COMMIT = 500
 
 
-class _Progress(NamedTuple):
-    voided: int
-    next_page: str | None
+class _Cursor(NamedTuple):
+    page: str = PAGE
+    key: bytes = scoped(PULL, ANY_ARM)
 
 
 async def void_pulls(lane: Lane, name: str, request: BulkVoid) -> int:
     """Of one shard. Returns how many were not void already."""
-    voided, pages = 0, await lane.run(partial(_pages_of_unit, lane.transaction, name, request))
-    start: str | None = PAGE
-    while start:
-        more, start = await lane.run(partial(_void_some, lane.transaction, name, request, pages, start))
+    voided = 0
+    cursor: _Cursor | None = _Cursor()
+    while cursor:
+        more, cursor = await lane.run(partial(_void_some, lane.transaction, name, request, cursor))
         voided += more
     return voided
 
 
-def _group(transaction: Transaction, name: str) -> Group:
+async def _void_some(
+    transaction: Transaction, name: str, request: BulkVoid, cursor: _Cursor
+) -> tuple[int, _Cursor | None]:
     if transaction.experiment is None:
         raise unknown_experiment(name)
-    return Group(transaction, transaction.experiment)
-
-
-async def _pages_of_unit(transaction: Transaction, name: str, request: BulkVoid) -> list[str] | None:
-    """None unless the unit index can say. Then every page is searched."""
-    group = _group(transaction, name)
-    experiment, since_ms = group.experiment, group.experiment.indexed_since_ms
-    if (
-        request.unit is None
-        or since_ms is None
-        or since_ms > max(experiment.created_ms, group.now_ms - experiment.retention_ms)
-    ):
-        return None
-    entries = group.units.newest_first(unit_hash(experiment, request.unit))
-    return sorted({group.address_of(entry.place).page async for entry in entries if entry.slot != CLICK})
-
-
-async def _void_some(
-    transaction: Transaction, name: str, request: BulkVoid, only: list[str] | None, start: str
-) -> _Progress:
-    group = _group(transaction, name)
-    experiment, space = group.experiment, transaction.space
+    group = Group(transaction, transaction.experiment)
     first_ms, end_ms = to_ms(request.start) if request.start else 0, to_ms(request.end) if request.end else None
-    unit = None if request.unit is None else unit_hash(experiment, request.unit)
-    if only is None:
-        start = max(start, pages_from(first_ms - experiment.page_span_ms))
-        end = PAGE + LAST if end_ms is None else pages_from(min(end_ms, group.now_ms + experiment.page_span_ms + 1))
-        pages = await space.buckets(start, end, _PAGES_PER_COMMIT)
-    else:
-        pages = [page for page in only if page >= start][:_PAGES_PER_COMMIT]
-    voided = 0
-    for page, secret in await group.draft.load_buckets(pages):
-        record = group.record_at(address := space.address(page, secret))
+    unit = None if request.unit is None else unit_hash(group.experiment, request.unit)
+
+    def void(address: Address) -> bool:
+        record = group.record_at(address)
         if record is None or record.outcome.void or unit not in (None, record.unit):
-            continue
-        if first_ms <= record.time_ms and (end_ms is None or record.time_ms < end_ms):
-            group.rewrite(address, record, record._replace(outcome=record.outcome._replace(void=True)))
-            voided += 1
+            return False
+        if is_wanted := first_ms <= record.time_ms and (end_ms is None or record.time_ms < end_ms):
+            group.rewrite(address, record._replace(outcome=record.outcome._replace(void=True)))
+        return is_wanted
+
+    if unit and _is_wholly_indexed(group):
+        addresses, following = await _next_of_unit(group, unit, cursor)
+    else:
+        addresses, following = await _next_pages(group, first_ms, end_ms, cursor)
+    voided = sum(await group.each(addresses, void))
     await group.commit()
-    return _Progress(voided, pages[-1] + NEXT if len(pages) == _PAGES_PER_COMMIT else None)
+    return voided, following
+
+
+def _is_wholly_indexed(group: Group) -> bool:
+    experiment, since_ms = group.experiment, group.experiment.indexed_since_ms
+    oldest_ms = max(experiment.created_ms, group.now_ms - experiment.longest_kept_ms)
+    return since_ms is not None and since_ms <= oldest_ms and group.transaction.head.has_indexed(Phase.ALL_PULLS)
+
+
+async def _next_of_unit(group: Group, unit: bytes, cursor: _Cursor) -> tuple[list[Address], _Cursor | None]:
+    def scan(start: bytes) -> list[bytes]:
+        return list(islice(group.units.scan(unit, start, scoped(PULL, ANY_ARM) + END), _PULLS_PER_COMMIT))
+
+    (keys,) = await group.draft.each([cursor.key], scan)
+    addresses = list(map(group.address_in, keys))
+    await group.draft.load(address.cell for address in addresses)
+    return addresses, cursor._replace(key=keys[-1] + END) if len(keys) == _PULLS_PER_COMMIT else None
+
+
+async def _next_pages(
+    group: Group, first_ms: int, end_ms: int | None, cursor: _Cursor
+) -> tuple[list[Address], _Cursor | None]:
+    space, span_ms = group.transaction.space, group.experiment.page_span_ms
+    start = max(cursor.page, pages_from(first_ms - span_ms))
+    end = PAGE + LAST if end_ms is None else pages_from(min(end_ms, group.now_ms + span_ms + 1))
+    pages = await space.buckets(start, end, _PAGES_PER_COMMIT)
+    addresses = [space.address(*cell) for cell in await group.draft.load_buckets(pages)]
+    return addresses, cursor._replace(page=pages[-1] + NEXT) if len(pages) == _PAGES_PER_COMMIT else None

@@ -24,11 +24,11 @@ from ..storage.snapshot import Snapshot
 from ..storage.store import HEAD, Cells, Store, StoreFullError, StoreUnavailableError, UnusableStoreError, Wanted
 from ..storage.sums import TotalsTable
 from . import define
-from .attribution import Posted
 from .backlog import Backlog
 from .define import Defined, Terms
 from .dispatch import Results, each_alone
 from .export import Retained, read_retained
+from .feedback import Posted
 from .fitting import Fitter
 from .opening import StoreState
 from .station import Station
@@ -98,6 +98,8 @@ class Worker:
 
     async def select(self, request: Selection) -> list[Pull]:
         station = self._station(home := space_of(request.experiment))
+        if request.unit:
+            station.busy_units.count(request.unit)
         self._backlog.admit(home, size := most_pulls(request))
         try:
             answer = await station.dispatcher.select(request)
@@ -216,6 +218,7 @@ class Worker:
                 if self.clock.now_ms() >= station.next_upkeep_ms:
                     await station.keep_up()
                 await self._within_deadline(station.keep_learning())
+                await station.busy_units.note()
 
     async def finish_fitting(self) -> None:
         await asyncio.gather(*self._fits())

@@ -13,9 +13,10 @@ from . import limits
 EXPERIMENT_NAME = r"^[^./\x00-\x1f\x7f][^/\x00-\x1f\x7f]*$"  # it must survive as one segment of a URL
 # A PUT that omits one of these leaves it as it is, so a program from before they existed cannot undo them.
 KEPT_BY_PUT = ("sticky_seconds", "attribution", "pinned", "shards", "description", "short_label", "long_label")
-PUTTABLE = ("arms", "explore_floor", "holdout", "retention_seconds", *KEPT_BY_PUT)
+PUTTABLE = ("arms", "explore_floor", "holdout", "retention_seconds", "refund_seconds", *KEPT_BY_PUT)
 PATCHABLE = (*PUTTABLE, "policy", "kappa", "horizon", "cap_rewards", "grace_seconds")
-_DERIVED = ("short_max", "retention_seconds", "unreported")
+DEFAULT_REFUND_SECONDS = 90 * 86_400.0
+_DERIVED = ("short_max", "retention_seconds", "refund_seconds", "unreported")
 
 ExperimentName: TypeAlias = Annotated[str, Field(max_length=limits.NAME_LENGTH, pattern=EXPERIMENT_NAME)]
 ArmName: TypeAlias = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH, pattern=r"^[^\x00-\x1f\x7f]+$")]
@@ -55,6 +56,12 @@ class Definition(Strict):
     retention_seconds: float | None = Field(
         None, gt=0, le=4 * limits.LONGEST_SECONDS, description="Defaults to twice the time that a pull is open."
     )
+    refund_seconds: float | None = Field(
+        None,
+        ge=0,
+        le=limits.LONGEST_SECONDS,
+        description="A pull is kept for this long after a long reward. Defaults to 90 days, or to 0 with a retention.",
+    )
     explore_floor: Share = 0.0
     holdout: Holdout | None = None
     unreported: Unreported | None = Field(None, description="Defaults to `zero` for thompson, else `ignore`.")
@@ -68,6 +75,12 @@ class Definition(Strict):
     short_label: ArmName | None = Field(None, description="What people call the short reward, such as `clicks`.")
     long_label: ArmName | None = Field(None, description="What people call the long reward, such as `revenue`.")
 
+    _has_default_refunds: bool = False
+
+    @property
+    def has_default_refunds(self) -> bool:
+        return self._has_default_refunds
+
     @field_validator("arms")
     @classmethod
     def _are_distinct(cls, arms: list[str]) -> list[str]:
@@ -80,6 +93,9 @@ class Definition(Strict):
     def _complete(self) -> Self:
         open_for = self.window_seconds + self.grace_seconds
         self.short_max = self.short_max or self.kappa or 1.0
+        if self.refund_seconds is None:
+            self._has_default_refunds = True
+            self.refund_seconds = DEFAULT_REFUND_SECONDS if self.retention_seconds is None else 0.0
         self.retention_seconds = self.retention_seconds or 2 * open_for
         self.unreported = self.unreported or ("zero" if self.policy == "thompson" else "ignore")
         if self.retention_seconds < open_for:
@@ -95,6 +111,7 @@ class Definition(Strict):
 
     def differences(self, other: "Definition") -> list[str]:
         named = [it for it in Definition.model_fields if it in self.model_fields_set or it not in KEPT_BY_PUT]
+        named = [it for it in named if it != "refund_seconds" or not self.has_default_refunds]
         return [field for field in named if getattr(self, field) != getattr(other, field)]
 
 

@@ -54,7 +54,9 @@ class _Reward(Strict):
     pull_id: str | None = Field(None, max_length=limits.ID_LENGTH)
     experiment: ExperimentKey | None = Field(None, description="With `unit`, in place of `pull_id`.")
     unit: Key | None = None
-    arm: ArmName | None = Field(None, description="With `unit`: search only this arm's pulls.")
+    arm: ArmName | None = Field(
+        None, description="With `unit`: search only this arm's pulls. It names an order's line."
+    )
     reward: float = Field(ge=0, le=limits.LARGEST_REWARD)
     occurred_at: AwareDatetime | None = Field(None, strict=False, description="With a time zone. Defaults to now.")
 
@@ -73,6 +75,8 @@ class Short(_Reward):
 
 class Long(_Reward):
     model_config = _example(pull_id=EXAMPLE_PULL_ID, reward=1)
+    # How far below 0 is only rounding depends on the experiment.
+    reward: float = Field(ge=-limits.LARGEST_REWARD, le=limits.LARGEST_REWARD, description="At least 0.")
     event_id: Key | None = Field(None, description="Long rewards with distinct ids add up.")
     revision: int = Field(0, ge=0, lt=2**63, description="A higher one replaces the amount, as for a refund.")
 

@@ -78,7 +78,7 @@ def unknown_pull() -> Problem:
     return Problem(
         "unknown_pull",
         "No pull has this pull_id. Send the id exactly as /select gave it; "
-        "a pull is forgotten after retention_seconds, or when its experiment is deleted.",
+        "a pull is forgotten after retention_seconds and refund_seconds, or when its experiment is deleted.",
     )
 
 

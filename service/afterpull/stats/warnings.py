@@ -9,10 +9,18 @@ from afterpull_policies.analysis.changes import latest_changes
 from afterpull_policies.evidence.contexts import MOST_FEATURES
 
 from ..schema.stats import Caution
+from ..storage.units import unit_hash
 from .analysis import Analysis
 from .display import quoted
 
 _CHANGES_NAMED = 5
+_FEWEST_CAPPED, _CAPPED_SHARE = 10, 0.1
+_BUSY_UNIT_SHOWN_MS = 86_400_000
+# Units are stored only as hashes, but these are no user's secret.
+_PLACEHOLDERS = (
+    *("undefined", "null", "None", "nil", "NaN", "nan", "0", "-1", "anonymous", "guest", "unknown", "[object Object]"),
+    "00000000-0000-0000-0000-000000000000",
+)
 _FLAWS = {
     "identifier": "has a different value for nearly every visitor, like an id, so little can be learned from it. "
     "Send a user's id as unit, and group other values into fewer.",
@@ -24,7 +32,8 @@ _FLAWS = {
 
 
 def warnings_of(analysis: Analysis) -> list[Caution]:
-    return [*_of_setup(analysis), *_of_stopped_rewards(analysis), *_of_changed_arms(analysis), *_of_context(analysis)]
+    kinds = _of_setup, _of_capping, _of_busy_unit, _of_stopped_rewards, _of_changed_arms, _of_context
+    return [warning for kind in kinds for warning in kind(analysis)]
 
 
 def _of_setup(analysis: Analysis) -> Iterator[Caution]:
@@ -59,6 +68,33 @@ def _of_setup(analysis: Analysis) -> Iterator[Caution]:
             "code": "many_eligible_sets",
             "message": "Requests name too many different sets of eligible arms to compare arms within each, so the "
             "verdict leaves most pulls out. If the sets stand for kinds of visitor, send those as context.",
+        }
+
+
+def _of_capping(analysis: Analysis) -> Iterator[Caution]:
+    totals = analysis.evidence.totals
+    capped, rewards = round(totals.long_capped.sum()), round(totals.long_count.sum())
+    if capped >= max(_FEWEST_CAPPED, _CAPPED_SHARE * rewards):
+        yield {
+            "code": "many_capped",
+            "message": f"{capped:,} of {rewards:,} long rewards are above long_max, and are all learned as "
+            f"{analysis.evidence.rules.long_max:g}. Check that all are in one currency and unit, "
+            "or use an experiment with a higher long_max.",
+        }
+
+
+def _of_busy_unit(analysis: Analysis) -> Iterator[Caution]:
+    busy = analysis.snapshot.busy_unit
+    if busy and analysis.snapshot.now_ms - busy.seen_ms < _BUSY_UNIT_SHOWN_MS:
+        known = [it for it in _PLACEHOLDERS if unit_hash(analysis.experiment, it).hex() == busy.unit_hash]
+        who = (
+            f"The unit {quoted(known[0])}" if known else f"One unit, whose unit_hash in the export is {busy.unit_hash},"
+        )
+        yield {
+            "code": "busy_unit",
+            "message": f"{who} has lately made about {busy.share:.0%} of the selects that name a unit. If it stands "
+            "for visitors who have no id, leave unit out for them: they share its pulls and its orders. "
+            "If it is a bot, void it.",
         }
 
 

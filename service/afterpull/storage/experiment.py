@@ -46,6 +46,7 @@ class StoredDefinition(Stored):
     explore_floor: float
     holdout: StoredHoldout | None
     unreported: Unreported
+    refund_seconds: float = 0.0
     sticky_seconds: float = 0.0
     attribution: Literal["last_pull", "last_click"] | None = None
     pinned: str | None = None
@@ -91,6 +92,7 @@ class Experiment(Stored):
     longest_delay: float
     step_scale: int
     upgraded_ms: int = 0  # when format 1 last wrote to it
+    has_default_refunds: bool = False  # the user has not chosen `refund_seconds`, so it follows the retention
     contextual: bool = False  # a select has carried a context
     has_indexed_units: bool = False  # at any time
     indexed_since_ms: int | None = None  # without a break
@@ -162,6 +164,15 @@ class Experiment(Stored):
     @cached_property
     def retention_ms(self) -> int:
         return round(self.definition.retention_seconds * 1000)
+
+    @cached_property
+    def refund_ms(self) -> int:
+        return round(self.definition.refund_seconds * 1000)
+
+    @cached_property
+    def longest_kept_ms(self) -> int:
+        """For a pull whose reward came at the last moment."""
+        return max(self.retention_ms, round(self.rules.open_for * 1000) + self.refund_ms)
 
     @cached_property
     def page_span_ms(self) -> int:

@@ -8,10 +8,11 @@ from pydantic import ValidationError
 from ..schema.problems import OutdatedError, explain
 from . import format1
 from .experiment import Experiment, StoredState
-from .keys import EXPERIMENT, FENCE, PAUSE, REVISION, SHARDS, STATE
+from .format2 import Phase, Reindexing
+from .keys import EXPERIMENT, FENCE, PAUSE, REINDEXING, REVISION, SHARDS, STATE
 from .store import ABSENT, COMMITS, FORMAT_VERSION, SERVER, Cells
 
-HEAD_CELLS = (REVISION, SERVER, COMMITS, EXPERIMENT, STATE, FENCE, PAUSE, SHARDS)
+HEAD_CELLS = (REVISION, SERVER, COMMITS, EXPERIMENT, STATE, FENCE, PAUSE, SHARDS, REINDEXING)
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,13 @@ class Head:
     def is_vacant(self) -> bool:
         """Nothing is stored here, not even the remains of a deleted experiment."""
         return REVISION not in self.cells
+
+    @property
+    def reindexing(self) -> Reindexing | None:
+        return Reindexing.decode(self.cells[REINDEXING]) if REINDEXING in self.cells else None
+
+    def has_indexed(self, phase: Phase) -> bool:
+        return (reindexing := self.reindexing) is None or reindexing.phase > phase
 
     def is_paused(self, now_ms: int) -> bool:
         return int(self.cells.get(PAUSE, 0)) > now_ms

@@ -18,6 +18,7 @@ FENCE = "fence"  # the first cohort that is still open
 PAUSE = "hold"  # until when a backup or a restore keeps writers out
 REVISION = "revision"  # changes with any of the above; every commit expects it
 SHARDS = "shards"  # the most that there have been. It outlasts a deletion, until they are all swept
+REINDEXING = "reindexing"  # present while the unit index of format 2 is being replaced
 WRITER = "writer:"
 
 # Buckets. Those with a prefix sort by time.
@@ -33,8 +34,9 @@ LEARNER, NEW_EXAMPLES = "learner", "new"  # here and below, a bucket and then so
 CONTEXT, SAMPLE, MODEL = "context", "sample", "model"
 EXPORT, AMENDMENT_COUNT, DROPPED_PAGE = "export", "amendments", "dropped"
 UNATTRIBUTED_COUNT = "unattributed"  # a cell of the totals
-UNITS = "u:"
-STRAYS = "x:"  # the events that went to no pull of this shard, so that they can be forgotten in turn
+UNITS = "i:"
+STRAYS = "s:"  # the orders that went to no pull, so that they can be forgotten in turn
+NOTES, BUSY_UNIT, GUESTS_UNTIL, REINDEXED = "notes", "busy_unit", "guests_until", "reindexed"
 AMENDMENTS = "a:"
 CURSORS = "k:"  # a token for each cursor that a settled export has given out
 COHORT = "c:"
@@ -47,7 +49,6 @@ PULLS_PER_PAGE = 100  # Redis keeps a hash this small in its compact encoding
 REQUEST_BUCKETS = 32  # per ten minutes, so that none is too large to drop or to back up in one call
 SECRET_LENGTH = 12
 
-_STRAYS_SPAN_MS = 10_000
 _CURSORS_SPAN_MS = 600_000
 _PULL_ID = re.compile(r"([0-9a-f]{12})([0-9a-f]{16})([A-Za-z0-9_-]{12})(0[1-9a-f]|[1-3][0-9a-f])?")
 _SLOT_TOLERANCE = 8
@@ -116,7 +117,7 @@ def pages_from(time_ms: int) -> str:
 
 
 def strays_from(time_ms: int) -> str:
-    return f"{STRAYS}{max(time_ms, 0) // _STRAYS_SPAN_MS:011x}"
+    return f"{STRAYS}{max(time_ms, 0):011x}"
 
 
 def cursors_from(time_ms: int) -> str:

@@ -5,11 +5,11 @@ A pull with a unit, a click and a purchase takes 57 bytes, which Redis keeps in 
 
 import struct
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
-from afterpull_policies.evidence.outcome import Outcome, Reward
+from afterpull_policies.evidence.outcome import Outcome, Reward, Search
 from afterpull_policies.evidence.periods import NO_SLOT
 
 from . import format1
@@ -36,6 +36,8 @@ class _Tag(IntEnum):
     UNIT = 5
     SLATE = 6
     CONTEXT = 7
+    SHOWINGS = 8
+    CLICKS = 9
 
 
 class Record(NamedTuple):
@@ -54,6 +56,8 @@ class Record(NamedTuple):
     context: bytes = b""  # JSON
     outcome: Outcome = UNANSWERED
     unknown: bytes = b""  # sections that a later release wrote
+    showings: tuple[int, ...] | None = None  # as `units.showings_of` has them, if it is not just the first
+    clicks: tuple[int, ...] = ()  # the times of further clicks. They add no reward, but `last_click` counts them
 
     @property
     def slot(self) -> int | None:
@@ -81,6 +85,8 @@ def encode(record: Record) -> bytes:
         context,
         outcome,
         body,
+        showings,
+        clicks,
     ) = record
     flags = _SECTIONS | _HOLDOUT * holdout | _PINNED * pinned | _PERSONALISED * personalised
     if eligible:
@@ -91,6 +97,10 @@ def encode(record: Record) -> bytes:
         body += _section(_Tag.SLATE, slate)
     if context:
         body += _section(_Tag.CONTEXT, context)
+    if showings is not None:
+        body += _section(_Tag.SHOWINGS, _pack_numbers(showings))
+    if clicks:
+        body += _section(_Tag.CLICKS, _pack_numbers(clicks))
     if outcome is not UNANSWERED:
         flags |= _VOID * outcome.void | _LATE * outcome.late
         body += _rewards(outcome)
@@ -105,7 +115,7 @@ def decode(data: bytes) -> Record:
         short = _unpack(sections.pop(_Tag.SHORT)) if _Tag.SHORT in sections else None
         long = (_unpack(sections.pop(_Tag.LONG)),) if _Tag.LONG in sections else ()
         if _Tag.EVENTS in sections:
-            long = tuple(Reward(*event) for event in orjson.loads(sections.pop(_Tag.EVENTS)))  # type: ignore[assignment]
+            long = tuple(map(_event, orjson.loads(sections.pop(_Tag.EVENTS))))  # type: ignore[assignment]
     else:
         short, long, eligible = format1.record_body(data[_HEADER.size :], flags)  # type: ignore[assignment]
         sections = {_Tag.ELIGIBLE: eligible}
@@ -124,6 +134,8 @@ def decode(data: bytes) -> Record:
         slate=sections.pop(_Tag.SLATE, b""),
         context=sections.pop(_Tag.CONTEXT, b""),
         outcome=Outcome(short, long, void=bool(flags & _VOID), late=bool(flags & _LATE)),
+        showings=_unpack_numbers(sections.pop(_Tag.SHOWINGS)) if _Tag.SHOWINGS in sections else None,
+        clicks=_unpack_numbers(sections.pop(_Tag.CLICKS)) if _Tag.CLICKS in sections else (),
         unknown=b"".join(_section(*unread) for unread in sections.items()),
     )
 
@@ -147,8 +159,25 @@ def _sections(data: bytes) -> dict[int, bytes]:
 def _rewards(outcome: Outcome) -> bytes:
     packed = _section(_Tag.SHORT, _pack(outcome.short)) if outcome.short else b""
     if any(reward.event_id or reward.revision for reward in outcome.long):
-        return packed + _section(_Tag.EVENTS, orjson.dumps([tuple(event) for event in outcome.long]))
+        return packed + _section(_Tag.EVENTS, orjson.dumps(list(map(_event_fields, outcome.long))))
     return packed + b"".join(_section(_Tag.LONG, _pack(reward)) for reward in outcome.long)
+
+
+def _event_fields(reward: Reward) -> list[Any]:
+    *fields, first_revision, search = reward
+    return [*fields, first_revision, *(search or ())] if first_revision or search else fields
+
+
+def _event(fields: list[Any]) -> Reward:
+    return Reward(*fields[:6])._replace(search=Search(*fields[6:])) if fields[6:] else Reward(*fields)
+
+
+def _pack_numbers(numbers: tuple[int, ...]) -> bytes:
+    return struct.pack(f"<{len(numbers)}Q", *numbers)
+
+
+def _unpack_numbers(packed: bytes) -> tuple[int, ...]:
+    return tuple(number for (number,) in struct.iter_unpack("<Q", packed))
 
 
 def _pack(reward: Reward) -> bytes:

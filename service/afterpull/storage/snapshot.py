@@ -12,12 +12,13 @@ from afterpull_policies.evidence.periods import Periods
 
 from . import journal
 from .experiment import Experiment, StoredState
-from .keys import DELAYS, TOTALS, UNATTRIBUTED_COUNT
+from .keys import BUSY_UNIT, DELAYS, NOTES, TOTALS, UNATTRIBUTED_COUNT
 from .model import Published
 from .store import Cells, Wanted
 from .sums import DelaysTable, TotalsTable
+from .units import BusyUnit
 
-WANTED: Wanted = {TOTALS: None, DELAYS: None, **journal.WANTED}
+WANTED: Wanted = {TOTALS: None, DELAYS: None, NOTES: [BUSY_UNIT], **journal.WANTED}
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class Snapshot:
     @property
     def unattributed(self) -> int:
         return round(sum(float(found[TOTALS].get(UNATTRIBUTED_COUNT, 0)) for found in self.shards))
+
+    @property
+    def busy_unit(self) -> BusyUnit | None:
+        """The latest that a worker has noted."""
+        noted = [BusyUnit.decode(stored) for found in self.shards if (stored := found[NOTES].get(BUSY_UNIT))]
+        return max(noted, default=None)
 
     @cached_property
     def _tables(self) -> tuple[TotalsTable, DelaysTable]:

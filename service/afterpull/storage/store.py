@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, Self, TypeAlias
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 READABLE_FORMATS = range(1, FORMAT_VERSION + 1)
 DEFAULT_STORE = "sqlite:///afterpull.db"
 

@@ -1,80 +1,201 @@
-"""The cells of the unit index, which finds a user's pulls. Only the salted hash of a unit is ever stored."""
+"""The keys of the unit index, which finds a user's pulls, clicks and orders. Only a salted hash of a unit is stored.
+
+Each unit has one sorted set of keys. Apart from the orders that went to no pull, it is the union of `keys_of` its
+records, so a change to a record says exactly what to add and to remove. A key begins with one of these kinds:
+
+    EVENT  event id, route, arm         then the place of its pull, or else the order itself
+    CLICK  scope, time, pull's stamp    then the place
+    ORDER  scope, time                  then the place and the event id; only orders that a click may move
+    VOID   scope, stamp                 then the place
+    PULL   scope, stamp                 then the place
+
+The *scope* is an arm's column or `ANY_ARM`: a pull or a click is under both.
+"""
 
 import base64
 import hashlib
 import struct
+from enum import Enum
 from typing import NamedTuple
 
+import orjson
+
+from afterpull_policies.evidence.outcome import Reward, Search
+
 from .experiment import Experiment
-from .keys import PAGE, UNITS, Address
+from .keys import PAGE, Address
+from .record import Record
 
-SINGLE, CLICK = 0xFF, 0xFE  # in place of a slot
-ENTRIES_PER_CHUNK = 32
-UNATTRIBUTED = b"-"  # in place of an address
+# New pulls come last, so that a unit's selects seldom write where its orders read.
+EVENT, CLICK, ORDER, VOID, PULL = b"a", b"b", b"c", b"d", b"e"
+ANY_ARM = 0xFFFF
+UNIT_BYTES = 8
+END = b"\xff" * 48  # added to a prefix, sorts after every key that has it
 
-_HASH_BYTES = 8
-_BUCKET_DIGITS = 3
-_CHUNKS = struct.Struct("<II")
-_ENTRY = struct.Struct("<B6sH17s")
-_PAGE_BYTES = 8
-_PLACE_BYTES = 17
-
-
-class Entry(NamedTuple):
-    """A pull, or a click on it."""
-
-    slot: int
-    time_ms: int  # of the pull
-    arm: int
-    place: bytes
+# A *stamp* orders a unit's pulls: the millisecond, then a count within it, then the slots from last to first.
+SLOT_BITS, _COUNT_BITS = 6, 10
+_FIRST_SLOT = (1 << SLOT_BITS) - 1
+_HASH_BYTES, _TIME_BYTES, _STAMP_BYTES, _PAGE_BYTES, _PLACE_BYTES = 8, 6, 8, 8, 17
+_SCOPED = 3  # the bytes of the kind and the scope
+_EVENT_PREFIX = 1 + _HASH_BYTES + 3
+_STRAY = struct.Struct("<dddqqH?")
 
 
-class UnitLog(NamedTuple):
-    """A unit's newest entries. Older ones are in numbered chunks, so that a bot's pull costs no more than any other."""
+class Route(bytes, Enum):
+    """How a line of an order was posted."""
 
-    chunks: range = range(0)
-    entries: tuple[Entry, ...] = ()
+    UNIT = b"u"
+    UNIT_AND_ARM = b"a"
+    SINGLE_PULL = b"p"
+    SLATE_PULL = b"s"
+    UNKNOWN = b"?"  # format 2 did not keep that of an order that went to no pull
+
+
+class Stray(NamedTuple):
+    """A line of an order that is on no pull. It is kept so that it counts once, and its refund goes nowhere."""
+
+    prefix: bytes  # of its key
+    order: Reward  # its times count from 1970
+    is_counted: bool  # as unattributed. One that came too late for its pull is not
+
+    @property
+    def key(self) -> bytes:
+        amount, occurred, posted, _, revision, first_revision, search = self.order
+        slack_ms = search.slack_ms if search else 0
+        return self.prefix + _STRAY.pack(amount, occurred, posted, revision, first_revision, slack_ms, self.is_counted)
+
+
+class BusyUnit(NamedTuple):
+    """One that makes an implausible share of the selects."""
+
+    seen_ms: int
+    unit_hash: str
+    share: float
+
+    @classmethod
+    def decode(cls, stored: bytes) -> "BusyUnit":
+        return cls(*orjson.loads(stored))
+
+    def encode(self) -> bytes:
+        return orjson.dumps(tuple(self))
 
 
 def unit_hash(experiment: Experiment, unit: str) -> bytes:
-    return hashlib.blake2b(
-        unit.encode(), key=experiment.salt.encode(), person=b"unit", digest_size=_HASH_BYTES
-    ).digest()
+    return hashlib.blake2b(unit.encode(), key=experiment.salt.encode(), person=b"unit", digest_size=UNIT_BYTES).digest()
 
 
-def log_cell(unit: bytes, chunk: int | None = None) -> tuple[str, str]:
-    digits = unit.hex()
-    return UNITS + digits[:_BUCKET_DIGITS], digits[_BUCKET_DIGITS:] + ("" if chunk is None else f"#{chunk}")
-
-
-def event_cell(unit: bytes, event_id: str) -> tuple[str, str]:
-    bucket, name = log_cell(unit)
-    return bucket, f"{name}:{hashlib.blake2b(event_id.encode(), digest_size=_HASH_BYTES).hexdigest()}"
+def event_hash(event_id: str) -> bytes:
+    return hashlib.blake2b(event_id.encode(), digest_size=_HASH_BYTES).digest()
 
 
 def encode_place(address: Address) -> bytes:
     return bytes.fromhex(address.page.removeprefix(PAGE)) + base64.urlsafe_b64decode(address.secret)
 
 
-def encode_far_place(address: Address) -> bytes:
-    """For a shard other than the pull's."""
-    return encode_place(address) + bytes([address.shard])
-
-
 def decode_place(home: str, shard: int, place: bytes) -> Address:
-    """`shard` is the one that holds `place`."""
-    page, secret = place[:_PAGE_BYTES].hex(), base64.urlsafe_b64encode(place[_PAGE_BYTES:_PLACE_BYTES]).decode()
-    return Address(home, place[-1] if len(place) > _PLACE_BYTES else shard, PAGE + page, secret)
+    return Address(
+        home, shard, PAGE + place[:_PAGE_BYTES].hex(), base64.urlsafe_b64encode(place[_PAGE_BYTES:]).decode()
+    )
 
 
-def encode_log(log: UnitLog) -> bytes:
-    entries = (_ENTRY.pack(slot, time_ms.to_bytes(6), arm, place) for slot, time_ms, arm, place in log.entries)
-    return _CHUNKS.pack(log.chunks.start, log.chunks.stop) + b"".join(entries)
+def keys_of(address: Address, record: Record) -> set[bytes]:
+    place, outcome, scopes = encode_place(address), record.outcome, (ANY_ARM, record.arm)
+    slot = 0 if record.slot is None else _FIRST_SLOT - record.slot
+    stamps = [(showing << SLOT_BITS | slot).to_bytes(_STAMP_BYTES) for showing in showings_of(record)]
+    events = [(reward, event_hash(reward.event_id)) for reward in outcome.long if reward.event_id]
+    keys = {event_prefix(event, *route_of(record, reward)) + place for reward, event in events}
+    if outcome.void:
+        return keys | {scoped(VOID, ANY_ARM) + stamp + place for stamp in stamps}
+    keys.update(scoped(PULL, scope) + stamp + place for scope in scopes for stamp in stamps)
+    if clicks := clicks_of(record):
+        made = (first_showing(record.time_ms) << SLOT_BITS | slot).to_bytes(_STAMP_BYTES)
+        keys.update(timed(CLICK, scope, time_ms) + made + place for scope in scopes for time_ms in clicks)
+    for reward, event in events:
+        if search := reward.search:
+            keys.add(timed(ORDER, record.arm if search.names_arm else ANY_ARM, latest_ms(search)) + place + event)
+    return keys
 
 
-def decode_log(stored: bytes) -> UnitLog:
-    if not stored:
-        return UnitLog()
-    rows = _ENTRY.iter_unpack(stored[_CHUNKS.size :])
-    entries = tuple(Entry(slot, int.from_bytes(time), arm, place) for slot, time, arm, place in rows)
-    return UnitLog(range(*_CHUNKS.unpack_from(stored)), entries)
+def showings_of(record: Record) -> tuple[int, ...]:
+    """A *showing* is a stamp without its slot. A pull has another each time that a sticky unit goes back to it."""
+    return (first_showing(record.time_ms),) if record.showings is None else record.showings
+
+
+def first_showing(time_ms: int) -> int:
+    return time_ms << _COUNT_BITS
+
+
+def time_of(showing: int) -> int:
+    return showing >> _COUNT_BITS
+
+
+def clicks_of(record: Record) -> tuple[int, ...]:
+    short = record.outcome.short
+    return (record.time_ms + round(short.occurred * 1000), *record.clicks) if short and short.amount > 0 else ()
+
+
+def latest_ms(search: Search) -> int:
+    return search.occurred_ms + search.slack_ms
+
+
+def route_of(record: Record, reward: Reward) -> tuple[Route, int]:
+    if reward.search is None:
+        return Route.SLATE_PULL if record.slate else Route.SINGLE_PULL, record.arm
+    return (Route.UNIT_AND_ARM, record.arm) if reward.search.names_arm else (Route.UNIT, ANY_ARM)
+
+
+def scoped(kind: bytes, scope: int) -> bytes:
+    return kind + scope.to_bytes(2)
+
+
+def timed(kind: bytes, scope: int, time_ms: int) -> bytes:
+    """Sorts before every key of that millisecond, and after those of the one before."""
+    return scoped(kind, scope) + max(time_ms, 0).to_bytes(_TIME_BYTES)
+
+
+def shown(kind: bytes, scope: int, showing: int) -> bytes:
+    return scoped(kind, scope) + (max(showing, 0) << SLOT_BITS).to_bytes(_STAMP_BYTES)
+
+
+def event_prefix(event: bytes, route: Route, arm: int | None) -> bytes:
+    """Without an arm, it is the prefix of all arms'."""
+    return EVENT + event + route.value + (b"" if arm is None else arm.to_bytes(2))
+
+
+def time_in(key: bytes) -> int:
+    return int.from_bytes(key[_SCOPED : _SCOPED + _TIME_BYTES])
+
+
+def stamp_in(key: bytes) -> bytes:
+    return key[_SCOPED : _SCOPED + _STAMP_BYTES]
+
+
+def showing_in(key: bytes) -> int:
+    return int.from_bytes(stamp_in(key)) >> SLOT_BITS
+
+
+def is_in_slate(key: bytes) -> bool:
+    return bool(stamp_in(key)[-1] & _FIRST_SLOT)
+
+
+def pull_time_in(click: bytes) -> int:
+    return int.from_bytes(click[_SCOPED + _TIME_BYTES : _SCOPED + 2 * _TIME_BYTES])
+
+
+def place_in(key: bytes) -> bytes:
+    return key[-_PLACE_BYTES - _HASH_BYTES : -_HASH_BYTES] if key.startswith(ORDER) else key[-_PLACE_BYTES:]
+
+
+def event_in(order: bytes) -> bytes:
+    return order[-_HASH_BYTES:]
+
+
+def is_stray(event: bytes) -> bool:
+    return len(event) == _EVENT_PREFIX + _STRAY.size
+
+
+def stray_in(event: bytes, event_id: str) -> Stray:
+    amount, occurred, posted, *revisions, slack_ms, is_counted = _STRAY.unpack_from(event, _EVENT_PREFIX)
+    search = Search(round(occurred * 1000), slack_ms, names_arm=event[1 + _HASH_BYTES] == Route.UNIT_AND_ARM[0])
+    order = Reward(amount, occurred, posted, event_id, *revisions)._replace(search=search)
+    return Stray(event[:_EVENT_PREFIX], order, is_counted)

@@ -17,6 +17,8 @@ const Summary = (() => {
       window_too_short: "Rewards come too late to count",
       zeros_missing: "Zeros are not reported",
       capping_changes_leader: "The cap decides the leader",
+      many_capped: "Many rewards are capped",
+      busy_unit: "One user makes too many selects",
       many_eligible_sets: "Arms are hard to compare",
       bad_feature: "A feature is of no use",
       fitting_failed: "Personalising is out of date",

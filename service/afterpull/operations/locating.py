@@ -1,0 +1,86 @@
+"""Finding a request's shard after `shards` has been raised.
+
+A unit stays in its earlier shard, as a *guest*, for as long as it has an open pull there. So the pulls between which
+an order can move are all in one shard, where a commit is atomic.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ..engine.clock import Clock
+from ..schema import limits
+from ..schema.messages import Long, Short
+from ..schema.problems import Problem
+from ..storage.experiment import Experiment
+from .desk import Desk, Edition, Enquiry, Findings
+from .enquiries import Claim, Lead, Routable
+from .routing import SPREADING_MS, Route, route_of
+
+
+class Location(NamedTuple):
+    own: int | None  # under the present layout. None if any shard will do
+    found: Any  # a shard, or else the answer of one that could not say
+
+
+class Locator:
+    """Asks each shard once for a whole batch, and stops asking those whose guests have all left."""
+
+    def __init__(self, desk: Callable[[int], Desk], clock: Clock) -> None:
+        self._desk = desk
+        self._clock = clock
+        self._edition: Edition = None
+        self._guestless_ms: dict[int, int] = {}  # for how long each shard has had no guest
+
+    async def locate(self, experiment: Experiment, requests: Sequence[Routable]) -> list[Location]:
+        if self._edition != experiment.edition:
+            self._edition, self._guestless_ms = experiment.edition, {}
+        routes = [self._route(experiment, request) for request in requests]
+        asked: dict[int, list[int]] = {}
+        for number, (own, earlier) in enumerate(routes):
+            for shard in ([] if own is None else [own]) + earlier if earlier else ():
+                asked.setdefault(shard, []).append(number)
+        if not asked:
+            return [Location(own, own) for own, _ in routes]
+        replies = await asyncio.gather(*(self._ask(experiment, it, [requests[n] for n in asked[it]]) for it in asked))
+        leads: list[dict[int, Any]] = [{} for _ in requests]
+        for (shard, numbers), found in zip(asked.items(), replies, strict=True):
+            for number, lead in zip(numbers, found, strict=True):
+                leads[number][shard] = lead
+        return [Location(own, _best(own, found)) for (own, _), found in zip(routes, leads, strict=True)]
+
+    def _route(self, experiment: Experiment, request: Routable) -> Route:
+        is_reward = isinstance(request, Short | Long)
+        own, earlier = route_of(experiment, request.unit, getattr(request, "request_id", None), self._clock.now_ms())
+        if earlier:
+            open_ms = (experiment.rules.open_for + limits.REQUEST_ID_SECONDS) * 1000
+            memory_ms = experiment.longest_kept_ms + experiment.page_span_ms if is_reward else open_ms
+            earlier = [shard for shard in earlier if self._guestless_ms.get(shard, 0) <= memory_ms]
+            if _may_go_anywhere(experiment, request):
+                earlier = [shard for shard in earlier if not self._desk(shard).lane.is_away]
+        return Route(own, earlier)
+
+    async def _ask(self, experiment: Experiment, shard: int, requests: list[Routable]) -> list[Any]:
+        now_ms, guestless_ms = self._clock.now_ms(), self._guestless_ms
+        try:
+            reply = await self._desk(shard).submit(Enquiry(experiment.edition, requests), len(requests))
+        except Problem as problem:
+            reply = problem
+        if isinstance(reply, Findings):
+            guestless_ms[shard] = now_ms - max(reply.last_guest_ms, experiment.old_layouts[-1][1]) - SPREADING_MS
+            return reply.leads
+        is_away = isinstance(reply, Problem)
+        return [Lead(Claim.NONE) if is_away and _may_go_anywhere(experiment, it) else reply for it in requests]
+
+
+def _may_go_anywhere(experiment: Experiment, request: Routable) -> bool:
+    """A select that promises no repeat does not fail for the sake of an earlier shard."""
+    return not (isinstance(request, Short | Long) or request.request_id or experiment.definition.sticky_seconds)
+
+
+def _best(own: int | None, leads: dict[int, Any]) -> Any:
+    for reply in leads.values():
+        if not isinstance(reply, Lead):
+            return reply
+    claims = {shard: lead for shard, lead in leads.items() if lead.claim > Claim.NONE}
+    return max(claims, key=lambda shard: (claims[shard], shard == own), default=own)

@@ -1,0 +1,200 @@
+"""Keeping each line of an order on the one pull that it belongs to, whatever the order of posting.
+
+An *order* here is a line whose times count from 1970. Each function may raise `NotLoadedError`.
+"""
+
+import math
+from contextlib import suppress
+
+from afterpull_policies.evidence.outcome import (
+    ClosedError,
+    ConflictError,
+    RefusalError,
+    Reward,
+    adding,
+    replacing,
+    require_shown,
+    revised,
+)
+
+from ..schema.messages import Long, Receipt
+from ..storage.keys import Address
+from ..storage.record import Record
+from ..storage.units import ANY_ARM, Stray, event_hash, event_prefix, route_of
+from .attribution import Target, search_of, target_of
+from .group import Group
+from .lines import Line, known_by_pull, known_by_unit, route_by_unit
+from .rewards import off_pull, on_pull, reward_by_unit
+
+
+def post_by_unit(group: Group, unit: bytes, item: Long) -> Receipt:
+    posted, scope = reward_by_unit(group, item), scope_of(group, item.arm)
+    match known_by_unit(group, unit, str(item.event_id), scope):
+        case Stray() as stray:
+            order = revised(stray.order, posted)
+            if item.occurred_at and posted.revision <= stray.order.first_revision and posted.occurred > order.occurred:
+                order = _timed_as(order, posted)  # the first time found no pull, so this one may be a correction
+            return _place(group, unit, scope, order, stray)
+        case []:
+            return _place(group, unit, scope, posted, None)
+        case [line]:
+            return _post_again(group, line, posted)
+        case lines:
+            return _whole_of(lines, posted)
+
+
+def post_by_pull(group: Group, address: Address, record: Record, reward: Reward) -> Receipt:
+    """The sender knows best, so the line comes to this pull. Of two pulls that are both named, the later has it."""
+    require_shown(record.outcome)
+    posted = off_pull(reward, record)
+    known = known_by_pull(group, address, record, str(reward.event_id))
+    if not isinstance(known, Line):
+        _add(group, address, _timed_as(revised(known.order, posted), posted) if known else posted)
+        _forget(group, record.unit, known)
+        return receipt_of(group, address, is_new=True)
+    order = revised(off_pull(known.reward, known.record), posted)._replace(search=None)
+    is_wanted = known.reward.search or (record.time_ms, address) >= (known.record.time_ms, known.address)
+    is_new = posted.revision > known.reward.revision or known.record.outcome.void
+    if known.address == address:
+        _replace(group, known, order)
+    elif known.record.outcome.void:
+        _add(group, address, order)
+        _replace(group, known, None)
+    elif not (is_wanted and _try_moving(group, known, address, order)):
+        _replace(group, known, _timed_as(order, off_pull(known.reward, known.record)))
+        return receipt_of(group, known.address, is_new=is_new) | {"pull_id": known.address.pull_id}
+    return receipt_of(group, address, is_new=is_new)
+
+
+def reattribute(group: Group, line: Line, order: Reward, *, must_leave: bool) -> Address | None:
+    """Search again for the pull of a line that was posted by unit. Returns where it is afterwards.
+
+    If it finds none that can take it, it stays as it was, unless it `must_leave` its pull.
+    """
+    unit, scope = line.record.unit, route_of(line.record, line.reward)[1]
+    target = find_target(group, unit, scope, order)
+    if target and _try_moving(group, line, target.address, _narrowed(order, target)):
+        return target.address
+    if not must_leave or group.is_closed(line.record):
+        _replace(group, line, _timed_as(order, off_pull(line.reward, line.record)))
+        return line.address
+    _replace(group, line, None)
+    _keep_stray(group, unit, scope, order, None, is_counted=True)
+    return None
+
+
+def find_target(group: Group, unit: bytes, scope: int, order: Reward) -> Target | None:
+    return target_of(group, unit, scope, order, by_click=group.experiment.definition.attribution == "last_click")
+
+
+def scope_of(group: Group, arm: str | None) -> int:
+    return ANY_ARM if arm is None else group.experiment.column_of[arm]
+
+
+def receipt_of(group: Group, address: Address, *, is_new: bool) -> Receipt:
+    """For a long reward."""
+    receipt: Receipt = {"status": "recorded" if is_new else "duplicate"}
+    if _record(group, address).outcome.long_amount > group.experiment.rules.long_max:
+        receipt["capped"] = True
+    return receipt
+
+
+def mark_late(group: Group, address: Address) -> None:
+    record = _record(group, address)
+    group.rewrite(address, record._replace(outcome=record.outcome._replace(late=True)))
+
+
+def _place(group: Group, unit: bytes, scope: int, order: Reward, stray: Stray | None) -> Receipt:
+    is_settled = stray and stray.is_counted and order.search == stray.order.search
+    if is_settled or (target := find_target(group, unit, scope, order)) is None:
+        group.require_sure_time()
+        _keep_stray(group, unit, scope, order, stray, is_counted=stray.is_counted if stray else True)
+        return {"status": "unattributed"}
+    try:
+        _add(group, target.address, _narrowed(order, target))
+    except ClosedError:
+        group.require_sure_time()
+        mark_late(group, target.address)
+        _keep_stray(group, unit, scope, order, stray, is_counted=stray.is_counted if stray else False)
+        raise
+    _forget(group, unit, stray)
+    return receipt_of(group, target.address, is_new=True) | {"pull_id": target.address.pull_id}
+
+
+def _post_again(group: Group, line: Line, posted: Reward) -> Receipt:
+    require_shown(line.record.outcome)
+    known, address = line.reward, line.address
+    order = revised(off_pull(known, line.record), posted)
+    if known.search is None or order.search == known.search:
+        _replace(group, line, order._replace(search=known.search))
+    # It occurred earlier than was thought. If only its refund had come, then its pull was found by the wrong time.
+    elif moved := reattribute(group, line, order, must_leave=posted.revision < known.first_revision):
+        address = moved
+    else:
+        return {"status": "unattributed"}
+    return receipt_of(group, address, is_new=posted.revision > known.revision) | {"pull_id": address.pull_id}
+
+
+def _whole_of(lines: list[Line], posted: Reward) -> Receipt:
+    is_outdated = posted.revision < max(line.reward.revision for line in lines)
+    if is_outdated or math.isclose(posted.amount, sum(line.reward.amount for line in lines)):
+        return {"status": "duplicate", "pull_id": lines[0].address.pull_id}
+    raise ConflictError(
+        f"This event_id is on {len(lines)} pulls, as lines that add up to another amount. "
+        "Name the arm or the pull_id of the line that is to change."
+    )
+
+
+def _try_moving(group: Group, line: Line, address: Address, order: Reward) -> bool:
+    """Both pulls must be open."""
+    if group.is_closed(line.record):
+        return False
+    if address == line.address:
+        _replace(group, line, order)
+        return True
+    with suppress(RefusalError):
+        _add(group, address, order)
+        _replace(group, line, None)
+        return True
+    return False
+
+
+def _add(group: Group, address: Address, order: Reward) -> None:
+    record = _record(group, address)
+    outcome = adding(record.outcome, on_pull(order, record), group.experiment.rules, group.is_closed(record))
+    group.rewrite(address, record._replace(outcome=outcome))
+
+
+def _replace(group: Group, line: Line, order: Reward | None) -> None:
+    address, record, known = line
+    group.rewrite(address, record._replace(outcome=replacing(record.outcome, known, order and on_pull(order, record))))
+
+
+def _keep_stray(group: Group, unit: bytes, scope: int, order: Reward, known: Stray | None, *, is_counted: bool) -> None:
+    prefix = known.prefix if known else event_prefix(event_hash(str(order.event_id)), *route_by_unit(scope))
+    if (stray := Stray(prefix, _narrowed(order, None), is_counted)) != known:
+        _forget(group, unit, known)
+        group.units.add_stray(unit, stray, is_new=known is None)
+        group.unattributed += is_counted
+
+
+def _forget(group: Group, unit: bytes, stray: Stray | None) -> None:
+    if stray:
+        group.units.remove(unit, [stray.key])
+        group.unattributed -= stray.is_counted
+
+
+def _narrowed(order: Reward, target: Target | None) -> Reward:
+    """It occurred no later than it was posted, so a click that occurs after that cannot move it."""
+    search, by_ms = search_of(order), max(round(order.posted * 1000), target.time_ms if target else 0)
+    return order._replace(search=search._replace(slack_ms=min(search.slack_ms, by_ms - search.occurred_ms)))
+
+
+def _timed_as(order: Reward, other: Reward) -> Reward:
+    return order._replace(occurred=other.occurred, posted=other.posted, search=other.search)
+
+
+def _record(group: Group, address: Address) -> Record:
+    record = group.record_at(address)
+    assert record
+    return record
