@@ -1,9 +1,13 @@
-"""A quiet experiment's latency beside noisy ones, and a worker's memory: `python -m loadtest.isolation`. Linux only."""
+"""Latency beside heavy work, and a worker's memory: `python -m loadtest.isolation [PART ...]`. Linux only."""
 
+import sys
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,23 +18,26 @@ import numpy as np
 from afterpull.client import Client, Feedback
 from studies.markdown import print_table
 
+from . import servers
 from .bench import Bench, arm_names, five_features
 from .faults import children_of
 from .load import KEY
+from .wire import DISTANCE_SECONDS, Wire
 
 SECONDS = 8
 _PAUSE_SECONDS = 0.02
 _WINDOW_SECONDS = 20
+_LATENCY_COLUMNS = ("selects", "failed", "median, ms", "worst, ms")
 
 
-def beside(http: httpx.Client, noise: Callable[[], object]) -> list[str]:
-    """Select from the quiet experiment, one request after another, for as long as the noise lasts."""
+def beside(http: httpx.Client, noise: Callable[[], object], experiment: str = "quiet") -> list[str]:
+    """Select one request after another, for as long as the noise lasts."""
     waits, failed = [], 0
     with ThreadPoolExecutor(1) as pool:
         noisy = pool.submit(noise)
         while not noisy.done():
             started = time.perf_counter()
-            failed += not http.post("/select", json={"experiment": "quiet"}).is_success
+            failed += not http.post("/select", json={"experiment": experiment}).is_success
             waits.append(1000 * (time.perf_counter() - started))
             time.sleep(_PAUSE_SECONDS)
         noisy.result()
@@ -76,12 +83,58 @@ def cases(bench: Bench, client: Client, http: httpx.Client) -> Iterator[tuple[st
     yield "a start after a whole window down, with 1,000 arms", lambda: time.sleep(SECONDS)
 
 
+def order_cases(bench: Bench, client: Client) -> Iterator[tuple[str, Callable[[], object]]]:
+    """All are in the experiment `shop`."""
+
+    def reopen(**fields: object) -> None:
+        client.delete_experiment("shop")
+        client.put_experiment("shop", arm_names(10), attribution="last_click", **fields)
+
+    def post(status: str, orders: list[tuple[str, str | None]], at: datetime | None = None) -> None:
+        named = ({"unit": unit, "arm": arm, "event_id": uuid.uuid4()} for unit, arm in orders)
+        receipts = client.feedback_batch(
+            Feedback("long", reward=1, experiment="shop", occurred_at=at, **it) for it in named
+        )
+        assert {receipt.status for receipt in receipts} == {status}
+
+    def crawl(pulls: int) -> None:
+        for _ in range(pulls // 1000):
+            client.select_batch("shop", 1000, unit="bot")
+
+    def expire() -> None:
+        client.patch_experiment("shop", retention_seconds=_WINDOW_SECONDS)
+        servers.wait_until(lambda: not bench.redis.client.keys("*}:i:*"), "the unit index to go", 300)
+
+    buyers = [f"buyer{number}" for number in range(1000)]
+    client.put_experiment("shop", arm_names(10), attribution="last_click")
+    with ThreadPoolExecutor(32) as pool:
+        slates = list(pool.map(lambda unit: client.select_slate("shop", 4, unit=unit), buyers))
+        bought = datetime.now(UTC)
+        list(pool.map(lambda unit: client.select("shop", unit=unit), buyers * 3))
+    yield (
+        "1,000 orders whose buyers came back three times",
+        partial(post, "recorded", [(it, None) for it in buyers], bought),
+    )
+    lines = [(unit, slate[-1].arm) for unit, slate in zip(buyers, slates, strict=True)]
+    yield "1,000 orders that name an arm of a slate", partial(post, "recorded", lines, bought)
+    reopen(window_seconds=_WINDOW_SECONDS, retention_seconds=3600)
+    crawl(100_000)
+    yield "100 orders for a unit with 100,000 pulls", partial(post, "recorded", [("bot", None)] * 100)
+    time.sleep(_WINDOW_SECONDS + 1)
+    yield "the expiry of those pulls", expire
+    reopen()
+    crawl(1_000_000)
+    yield "a void of a unit with a million pulls", partial(client.void_pulls, "shop", unit="bot")
+    yield "100 orders for that unit", partial(post, "unattributed", [("bot", None)] * 100)
+    client.delete_experiment("shop")
+
+
 def peak_megabytes(*pids: int) -> str:
     statuses = (Path(f"/proc/{pid}/status").read_text() for pid in pids)
     return f"{sum(int(status.split('VmHWM:')[1].split()[0]) for status in statuses) / 1024:.0f}"
 
 
-def memory(bench: Bench) -> Iterator[list[str]]:
+def peaks(bench: Bench) -> Iterator[list[str]]:
     service = bench.service
     for experiments, arms, pulls, context in (
         (0, 10, 0, None),
@@ -101,15 +154,52 @@ def memory(bench: Bench) -> Iterator[list[str]]:
             ]
 
 
+@contextmanager
+def clients_of(service: servers.Service) -> Iterator[tuple[Client, httpx.Client]]:
+    with (
+        Client(service.url, key=KEY, timeout=600, retries=0) as client,
+        httpx.Client(base_url=service.url, headers={"authorization": f"Bearer {KEY}"}, timeout=60) as http,
+    ):
+        yield client, http
+
+
+def neighbours(bench: Bench) -> None:
+    with clients_of(bench.service) as (client, http):
+        client.put_experiment("quiet", ["a", "b"])
+        rows = ([name, *beside(http, noise)] for name, noise in cases(bench, client, http))
+        print_table(["beside", *_LATENCY_COLUMNS], rows)
+        for left in ("quiet", "overdue"):
+            client.delete_experiment(left)
+
+
+def orders(bench: Bench) -> None:
+    def row(name: str, work: Callable[[], object]) -> list[str]:
+        def timed() -> None:
+            started = time.perf_counter()
+            work()
+            seconds.append(time.perf_counter() - started)
+
+        seconds: list[float] = []
+        latencies = beside(http, timed, "shop")
+        return [name, f"{seconds[0]:.2f}", *latencies]
+
+    bench.service.kill()  # its upkeep would not be at a distance
+    with (
+        Wire(bench.redis.port, DISTANCE_SECONDS).serving() as wire,
+        bench.serving(wire.url) as service,
+        clients_of(service) as (client, http),
+    ):
+        print_table(["job", "seconds", *_LATENCY_COLUMNS], (row(*case) for case in order_cases(bench, client)))
+    bench.service.start()
+
+
+def memory(bench: Bench) -> None:
+    print_table(["experiments in use", "the worker, MB", "its fitting process, MB"], peaks(bench))
+
+
 if __name__ == "__main__":
+    parts = {part.__name__: part for part in (neighbours, orders, memory)}
     with TemporaryDirectory() as scratch, ExitStack() as running:
         shared = Bench(Path(scratch), running)
-        ours = running.enter_context(Client(shared.service.url, key=KEY, timeout=60))
-        headers = {"authorization": f"Bearer {KEY}"}
-        plain = running.enter_context(httpx.Client(base_url=shared.service.url, headers=headers, timeout=60))
-        ours.put_experiment("quiet", ["a", "b"])
-        rows = ([name, *beside(plain, noise)] for name, noise in cases(shared, ours, plain))
-        print_table(["beside", "selects", "failed", "median, ms", "worst, ms"], rows)
-        for left in ("quiet", "overdue"):
-            ours.delete_experiment(left)
-        print_table(["experiments in use", "the worker, MB", "its fitting process, MB"], memory(shared))
+        for chosen in sys.argv[1:] or parts:
+            parts[chosen](shared)

@@ -91,6 +91,9 @@ def rates(bench: Bench) -> None:
         "sticky, with 20,000 users": partial(
             selecting, lambda rng: {"unit": str(rng.randrange(20_000))}, sticky_seconds=600
         ),
+        "attribution, with 20,000 users": partial(
+            selecting, lambda rng: {"unit": str(rng.randrange(20_000))}, attribution="last_click"
+        ),
         "spread over 100 experiments": partial(selecting, experiments=100, pulls=1_000),
         "spread over 1,000 experiments": partial(selecting, experiments=1000, pulls=200),
         "10 of 1,000 arms eligible": partial(selecting, some_of(1000, 10), arms=1000),
@@ -101,7 +104,7 @@ def rates(bench: Bench) -> None:
         yardstick = partial(bench.rate, bench.released, "/select", selects(theirs), 1)
         found = ((name, *beside(yardstick, case)) for name, case in cases.items())
         print_table(
-            ["requests", "per second", "× the previous release"],
+            ["requests", "per second", "× the first release"],
             ([name, f"{rate:,.0f}", spread(it)] for name, rate, it in found),
         )
 
@@ -194,7 +197,7 @@ def memory(bench: Bench) -> None:
             pull_ids = [pull["pull_id"] for answer in answers for pull in answer.get("pulls", [answer])] * rewarded
             client.feedback_batch(Feedback("short", pull_id, 1) for pull_id in pull_ids)
             client.feedback_batch(Feedback("long", pull_id, 0.5, event_id=event_id) for pull_id in pull_ids)
-            return [f"{used(prefix):.0f}" for prefix in ("p:", "u:", "q:")]
+            return [f"{used(prefix):.0f}" for prefix in ("p:", "i:", "q:")]
 
     found = {
         "a unit and both rewards": sizes(rewarded=True),
