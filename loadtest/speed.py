@@ -6,6 +6,7 @@ The parts are rates, latency, replicas, client and memory. It needs wrk, redis-s
 import random
 import sys
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -212,6 +213,13 @@ def memory(bench: Bench) -> None:
         "a unit and five features": sizes(five_features),
         "a unit, in a slate of 4": sizes(lambda rng: {"slots": 4}),
     }
+    with (
+        bench.trained(bench.service, pulls=0, attribution="last_click") as [name],
+        Client(bench.service.url, key=KEY) as client,
+    ):
+        for _ in range(_PULLS_SIZED):
+            client.long(reward=1, experiment=name, unit=uuid.uuid4(), event_id=uuid.uuid4())
+        found["an order that found no pull, posted alone"] = ["0", f"{used('i:') + used('s:'):.0f}", "0"]
     print_table(["a pull with", "record", "unit index", "request_id"], ([name, *it] for name, it in found.items()))
 
 

@@ -56,9 +56,11 @@ def check(client, rows, slates, singles, late):
         assert {it.pull_id for it in receipts} == {slates[unit][1].pull_id}
         assert [it.pull_id for it in client.select_slate("ads", 3, unit=unit)] == [it.pull_id for it in slates[unit]]
     client.select("ads", unit="stranger")
+    arms = "a" if late.arm != "a" else "b", late.arm
     assert order(client, "stranger", "lost", 0, revision=1).status == "unattributed"
-    assert order(client, "late", "too early", 7, occurred_at=datetime.now(UTC)).pull_id == late.pull_id
-    assert client.stats("ads")["unattributed"] == 1
+    lines = (order(client, "late", "too early", 7, arm=arm, occurred_at=datetime.now(UTC)) for arm in arms)
+    assert [receipt.pull_id for receipt in lines] == [None, late.pull_id]
+    assert client.stats("ads")["unattributed"] == 2
     assert client.void_pulls("ads", unit=UNITS[0]) == 4
 
 

@@ -76,6 +76,22 @@ async def test_a_nightly_upload_takes_a_few_round_trips(api, meter, clock, shard
     assert (await api.revenue()).keys() >= {slate[2]["pull_id"] for slate in slates[0]}
 
 
+@pytest.mark.parametrize("kind", ["short", "void"])
+async def test_a_batch_that_moves_many_orders_takes_several_commits(api, meter, clock, kind):
+    await api.define(policy="uniform", attribution="last_click")
+    pulls = {unit: await api.select_many(2, unit=unit) for unit in map(str, range(12))}
+    clock.advance(1)
+    for unit in pulls:
+        await api.batch(order_item(unit, str(number), 0.5) for number in range(100))
+    click = {"reward": 1, "occurred_at": clock.text(-0.5)}
+    with meter.at_most(largest_commit=60):
+        results = await api.batch(
+            pull_item(kind, old, **click) if kind == "short" else pull_item(kind, new) for old, new in pulls.values()
+        )
+    assert [result["status"] for result in results] == ["recorded"] * 12
+    assert await api.revenue() == {old["pull_id"]: 50 for old, _ in pulls.values()}
+
+
 async def test_a_request_for_a_unit_with_a_long_history_reads_little_of_it(api, meter, clock, bot):
     for fields in ({}, {"arm": "b"}, {"occurred_at": clock.text(-6)}, {"occurred_at": clock.text(-100)}):
         with meter.at_most(calls=14, cells_read=30):

@@ -163,6 +163,57 @@ async def test_an_order_on_a_void_pull_comes_once_to_the_pull_that_is_then_named
     assert await api.revenue() == {right["pull_id"]: 40}
 
 
+def by_pull(kind, number, **fields):
+    return lambda unit, pulls: pull_item(kind, pulls[number], **fields)
+
+
+def by_unit(**fields):
+    return lambda unit, pulls: order_item(unit, "1", 30, **fields)
+
+
+NAMED = [by_pull("long", number, reward=30, event_id="1") for number in (0, 1)]
+
+
+@one_store
+@pytest.mark.parametrize(
+    ("postings", "wanted"),
+    [
+        ([*NAMED, by_unit(arm="a"), by_unit(arm="b")], [30, 30]),
+        ([NAMED[1], by_unit(), by_pull("void", 1)], [30, 0]),
+        ([by_unit(), by_unit(occurred_at="2020-01-01T00:00:00Z")], [0, 0]),
+    ],
+    ids=["two lines, both ways", "both ways, on a pull that is voided", "with no time, and from before any pull"],
+)
+async def test_postings_of_mixed_kinds_end_alike_in_any_order(api, clock, postings, wanted):
+    await api.define(attribution="last_pull", long_max=100)
+    for unit, posted in enumerate(permutations(postings)):
+        pulls = [await api.select(unit=str(unit), eligible=[arm]) for arm in "ab"]
+        for posting in posted:
+            await api.batch([posting(str(unit), pulls)])
+        revenue = await api.revenue()
+        assert [revenue.get(pull["pull_id"], 0) for pull in pulls] == wanted
+
+
+@one_store
+async def test_a_slot_cannot_refund_a_whole_order_that_is_on_another(api):
+    await api.define(attribution="last_pull", long_max=100)
+    first, second = await api.slate(2, unit="u")
+    ok(await api.order("u", "1", 100))
+    assert "whole order" in refusal(await api.feedback("long", second, 0, event_id="1", revision=1), 409)
+    ok(await api.feedback("long", first, 60, event_id="1", revision=1))
+    assert await api.revenue() == {first["pull_id"]: 60}
+
+
+@one_store
+async def test_a_slot_that_is_given_again_has_a_whole_window(api, clock):
+    await api.define(attribution="last_pull", window_seconds=1000, sticky_seconds=1000)
+    await api.feedback("void", (await api.slate(2, unit="u"))[1])
+    clock.advance(900)
+    _, again = await api.slate(2, unit="u")
+    clock.advance(200)
+    assert ok(await api.order("u", "1"))["pull_id"] == again["pull_id"]
+
+
 @one_store
 async def test_a_whole_order_is_a_duplicate_of_its_lines_and_cannot_refund_them(api):
     await api.define(attribution="last_pull", long_max=100)
@@ -209,6 +260,9 @@ async def test_a_refund_finds_its_pull_for_ninety_days_and_other_pulls_go(api, c
     assert (await api.arm())["long_mean"] == pytest.approx(36)
     # Only buyers are left of those days, and a log of them alone would mislead.
     assert await api.rows() == ok(await api.get("/experiments/ads/pulls?settled=true"))["pulls"] == []
+    await api.change(retention_seconds=100 * DAY, refund_seconds=90 * DAY)
+    assert await api.rows() == []
+    await api.change(retention_seconds=14 * DAY)
     clock.advance(1)
     refusal(await api.feedback("long", bought, 0, event_id="1", revision=9), 404)
     clock.advance(60 * DAY)
@@ -225,6 +279,8 @@ async def test_a_refund_finds_its_pull_for_ninety_days_and_other_pulls_go(api, c
         ([("PUT", {}), ("PATCH", {"retention_seconds": 30 * DAY})], 0),
         ([("PUT", {}), ("PUT", {"retention_seconds": 30 * DAY})], 0),
         ([("PUT", {"retention_seconds": 30 * DAY}), ("PUT", {})], 90 * DAY),
+        ([("PUT", {}), ("PATCH", {"retention_seconds": 14 * DAY})], 90 * DAY),
+        ([("PUT", {}), ("PATCH", {"refund_seconds": 90 * DAY}), ("PATCH", {"retention_seconds": 30 * DAY})], 90 * DAY),
         ([("PUT", {"refund_seconds": 5}), ("PUT", {}), ("PATCH", {"retention_seconds": 30 * DAY})], 5),
         ([("PUT", {}), ("PATCH", {"refund_seconds": 5}), ("PUT", {"retention_seconds": 30 * DAY})], 5),
     ],

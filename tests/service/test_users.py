@@ -24,7 +24,7 @@ async def test_64_racing_first_selects_of_a_unit_make_one_pull(api, start_worker
 
 @real_stores
 async def test_what_ends_a_sticky_pull(api, clock):
-    await api.define("abc", sticky_seconds=60, window_seconds=100)
+    await api.define("abc", sticky_seconds=60, window_seconds=100, grace_seconds=50)
 
     async def is_new(**fields):
         nonlocal pull

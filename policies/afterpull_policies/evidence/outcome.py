@@ -16,15 +16,16 @@ Binned: TypeAlias = tuple[str, int]
 
 
 class Search(NamedTuple):
-    """What an order that named only its unit is attributed by, so that this can be done again."""
+    """What an order that was posted by unit is attributed by, so that this can be done again."""
 
     occurred_ms: int  # since 1970
     slack_ms: int  # how much later it may have been, if its time was in whole seconds
     names_arm: bool
+    is_overruled: bool = False  # the order has also been posted to its pull
 
 
 class Reward(NamedTuple):
-    """An amount in the user's units. Both times count from the pull."""
+    """An amount in the user's units. Both times count from the pull, or from 1970 while it is on none."""
 
     amount: float
     occurred: float
@@ -32,7 +33,11 @@ class Reward(NamedTuple):
     event_id: str | None = None
     revision: int = 0
     first_revision: int = 0  # the lowest that has been posted
-    search: Search | None = None  # None if the reward named its pull
+    search: Search | None = None  # None if it has only been posted to its pull
+
+    @property
+    def names_pull(self) -> bool:
+        return self.search is None or self.search.is_overruled
 
 
 class Outcome(NamedTuple):

@@ -9,7 +9,9 @@ from ..storage.keys import (
     EXPORT,
     LAST,
     NEXT,
+    NOTES,
     PAGE,
+    REINDEXED,
     REQUESTS,
     RETIRED,
     ROSTERS,
@@ -111,6 +113,9 @@ class _Expiry:
                 self._units.remove(record.unit, keys_of(self._transaction.space.address(*cell), record))
 
         await self.draft.each(cells, unindex)
+        if cells and self._transaction.head.reindexing:  # another worker must not index them meanwhile
+            await self.draft.get((NOTES, REINDEXED))
+            self.draft.rely_on((NOTES, REINDEXED))
 
     def _forget_stray(self, cell: Cell) -> None:
         unit, prefix = self.draft[cell][:UNIT_BYTES], self.draft[cell][UNIT_BYTES:]

@@ -16,7 +16,7 @@ _PAGES_PER_STEP = 5
 _CELLS_PER_STEP = 500
 _BUCKETS_DROPPED = 500
 _SKEW_MS = 10_000  # by which an old worker's clock may have been ahead
-_UNKNOWN_ORDER = Reward(amount=0, occurred=0, posted=0, revision=-1)
+_UNKNOWN_ORDER = Reward(amount=0, occurred=0, posted=0)
 
 
 async def reindex_some(transaction: Transaction) -> bool:

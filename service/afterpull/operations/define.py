@@ -52,10 +52,10 @@ async def put(transaction: Transaction, name: str, definition: Definition, terms
     if not revise:
         return Defined(current, False)
     fields = definition.model_dump(exclude=set(KEPT_BY_PUT) - definition.model_fields_set)
-    if definition.has_default_refunds and not current.has_default_refunds:
+    if definition.refund_seconds_is_unset and not current.refund_seconds_is_unset:
         del fields["refund_seconds"]
-    elif not definition.has_default_refunds:
-        current = _with_chosen_refunds(current)
+    elif not definition.refund_seconds_is_unset:
+        current = _with_refund_seconds_set(current)
     remedy = "Send the whole definition, or change other fields with PATCH."
     return Defined(await _revise(transaction, current, fields, PUTTABLE, remedy, terms), False)
 
@@ -66,8 +66,11 @@ async def patch(transaction: Transaction, name: str, fields: Mapping[str, Any], 
     _require_conditions(current, terms)
     allowed = PATCHABLE if _has_pulls(transaction) else tuple(Definition.model_fields)
     if "refund_seconds" in fields:
-        current = _with_chosen_refunds(current)
-    elif "retention_seconds" in fields and current.has_default_refunds:
+        current = _with_refund_seconds_set(current)
+    elif current.refund_seconds_is_unset and fields.get("retention_seconds") not in (
+        None,
+        current.definition.retention_seconds,
+    ):
         fields = {**fields, "refund_seconds": 0.0}
     return await _revise(transaction, current, fields, allowed, "Use a new name.", terms)
 
@@ -96,7 +99,7 @@ async def _create(transaction: Transaction, name: str, definition: Definition, t
         raise Problem("invalid", f"A store holds at most {limits.EXPERIMENTS} experiments. Delete one first.")
     salt, generation = secrets.token_hex(16), secrets.token_hex(4)
     experiment = Experiment.new(name, definition.model_dump(), transaction.clock.now_ms(), salt, generation)
-    experiment = experiment.changed({"has_default_refunds": definition.has_default_refunds})
+    experiment = experiment.changed({"refund_seconds_is_unset": definition.refund_seconds_is_unset})
     # Listed before, in case this worker dies, and after, in case upkeep saw the space empty in between.
     await space.enlist(True)
     await transaction.commit(_storing(transaction, experiment))
@@ -116,6 +119,8 @@ async def _revise(
     old = current.definition.known_fields()
     changes = {field: value for field, value in fields.items() if value != old[field]}
     if not changes:
+        if current is not transaction.experiment:  # `refund_seconds` has been set, to the value that it had
+            await transaction.commit(_storing(transaction, current))
         return current
     if fixed := [field for field in changes if field not in allowed]:
         stored = ", ".join(f"{field} (now {old[field]!r})" for field in fixed)
@@ -152,8 +157,8 @@ async def _revise(
     return revised
 
 
-def _with_chosen_refunds(experiment: Experiment) -> Experiment:
-    return experiment.changed({"has_default_refunds": False})
+def _with_refund_seconds_set(experiment: Experiment) -> Experiment:
+    return experiment.changed({"refund_seconds_is_unset": False}) if experiment.refund_seconds_is_unset else experiment
 
 
 def _has_pulls(transaction: Transaction) -> bool:

@@ -18,7 +18,7 @@ from ..engine.reindex import reindex_some
 from ..engine.shards import Shards
 from ..engine.transaction import StaleError
 from ..schema.messages import Feedback, Long, Selection, Short, Void
-from ..schema.problems import Problem, unknown_experiment, unknown_pull
+from ..schema.problems import Problem, unavailable, unknown_experiment, unknown_pull
 from ..storage.experiment import Experiment
 from ..storage.format2 import Phase
 from ..storage.keys import GUESTS_UNTIL, NOTES
@@ -97,6 +97,17 @@ class Desk:
         if answer is _UNINDEXED:
             return Problem("unavailable", "After an upgrade, the index of users is being built. Try again shortly.")
         return answer
+
+    async def post(self, job: Posting) -> Any:
+        """The answers to all of its items, in as many commits as they take; or else one answer to the whole."""
+        answers, size = await self.submit(job, len(job.items)), 0
+        while isinstance(answers, list) and (rest := job.items[len(answers) :]):
+            part = rest[: 2 * (size or len(answers)) or len(rest)]
+            more = await self.submit(job._replace(items=part), len(part))
+            if not isinstance(more, list):
+                more = [more if isinstance(more, Problem) else unavailable("the experiment has changed")] * len(rest)
+            answers, size = answers + more, len(more)
+        return answers
 
     async def keep_up(self) -> bool:
         """Returns whether more may be left."""

@@ -94,7 +94,7 @@ class Dispatcher:
         return [address.shard if address else 0 if isinstance(item, Void) else next(found) for item, address in items]
 
     async def _post(self, experiment: Experiment | None, shard: int, items: list[Posted]) -> Any:
-        answer = await self._desk(shard).submit(Posting(edition_of(experiment), items), len(items))
+        answer = await self._desk(shard).post(Posting(edition_of(experiment), items))
         if isinstance(answer, Problem):
             raise answer.again()
         return answer

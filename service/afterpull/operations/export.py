@@ -29,7 +29,7 @@ from ..storage.keys import (
 )
 from ..storage.record import Record, decode
 from ..storage.roster import decode_roster, eligible_count
-from ..storage.store import StoreFullError
+from ..storage.store import Cells, StoreFullError
 from .cursors import SETTLED_CURSOR, SettledCursor, expired, register, require_same_history
 
 # A position is a page, then a record's time and secret.
@@ -87,7 +87,9 @@ async def read_retained(shards: list[Transaction], name: str, after: str | None,
         following = str(await _read_settled(shards, experiment, after, rows))
     else:
         oldest_ms = now_ms - experiment.retention_ms
-        start = after or _position(pages_from(oldest_ms - experiment.page_span_ms))
+        start = after or max(
+            _position(pages_from(oldest_ms - experiment.page_span_ms)), _whole_from(await _marks(shards))
+        )
         following = await _read_pages(shards, start, PAGE + LAST, oldest_ms, rows)
     wanted = {ROSTERS: list({str(record.roster) for _, record in rows.records})}
     stored = await all_of(shard.read(wanted) for shard in shards)
@@ -137,10 +139,9 @@ async def _read_settled(
     first_open = upkeep.first_open_cohort(experiment, shards[0].clock)
     with suppress(StoreFullError):  # then the export goes as far as the fence that there is
         await all_of(upkeep.raise_fence(shard, first_open) for shard in shards)
-    marks = [found[EXPORT] for found in await all_of(shard.read({EXPORT: None}) for shard in shards)]
+    marks = await _marks(shards)
     counts = [int(it.get(AMENDMENT_COUNT, 0)) for it in marks]
-    dropped = max(it.get(DROPPED_PAGE, b"") for it in marks).decode()
-    whole_from = dropped and _position(dropped) + _LAST_IN_PAGE  # before it, only pulls with orders are left
+    whole_from = _whole_from(marks)
     cursor = SettledCursor.parse(after) if after else SettledCursor(experiment.generation, now_ms, counts, whole_from)
     if cursor.generation != experiment.generation:
         raise expired("is from an experiment that has been deleted")
@@ -183,6 +184,16 @@ async def _read_amendments(shard: Transaction, unread: range, position: str, row
                 rows.add(address, record, len(stored))
             passed += 1
     return passed
+
+
+async def _marks(shards: list[Transaction]) -> list[Cells]:
+    return [found[EXPORT] for found in await all_of(shard.read({EXPORT: None}) for shard in shards)]
+
+
+def _whole_from(marks: list[Cells]) -> str:
+    """The position before which only pulls that may be refunded are left."""
+    dropped = max(it.get(DROPPED_PAGE, b"") for it in marks).decode()
+    return dropped and _position(dropped) + _LAST_IN_PAGE
 
 
 def _position(page: str) -> str:

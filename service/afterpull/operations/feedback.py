@@ -18,15 +18,16 @@ from ..schema.messages import Feedback, Long, Receipt, Short, Void
 from ..schema.problems import Problem, unknown_pull
 from ..storage.keys import Address
 from ..storage.record import Record
-from ..storage.units import ANY_ARM, clicks_of, event_hash, event_in, route_of, unit_hash
+from ..storage.units import ANY_ARM, clicks_of, encode_place, event_hash, event_in, place_in, route_of, unit_hash
 from . import orders
 from .attribution import orders_after, target_of
 from .group import Group, Rewritten
 from .lines import Line
-from .rewards import off_pull, on_pull, reward_by_pull, reward_by_unit
+from .rewards import on_pull, reward_by_pull, reward_by_unit
 
 _REFUSALS = {ConflictError: "conflict", ClosedError: "closed"}
 _MOST_REPEATED_CLICKS = 100
+_MOST_MOVES = 500
 
 
 class Posted(NamedTuple):
@@ -37,20 +38,27 @@ class Posted(NamedTuple):
 class _Displaced(NamedTuple):
     """A line that may no longer belong to its pull."""
 
-    address: Address
+    place: bytes
     scope: int
     event: bytes
 
 
 async def apply_feedback(group: Group, items: Sequence[Posted]) -> list[Receipt | Problem]:
-    """Orders by unit go last, so that their receipts allow for the clicks and voids that came with them."""
+    """Answers only the first of the items, if all would move too many orders for one commit.
+
+    Orders by unit go last, so that their receipts allow for the clicks and voids that came with them.
+    """
     apply = partial(_answer, group)
     if group.experiment.definition.attribution is None:
         return await group.each(items, apply)
-    is_last = [address is None and isinstance(item, Long) for item, address in items]
+    undo, is_last = group.checkpoint(), [address is None and isinstance(item, Long) for item, address in items]
     others = iter(await group.each([it for it, last in zip(items, is_last, strict=True) if not last], apply))
-    displaced = await group.draft.each(group.rewritten(), partial(_displaced_by, group))
-    await group.each(dict.fromkeys(line for lines in displaced for line in lines), partial(_reattribute, group))
+    found = await group.draft.each(group.rewritten(), partial(_displaced_by, group))
+    displaced = dict.fromkeys(line for lines in found for line in lines)
+    if len(displaced) > _MOST_MOVES and len(items) > 1:
+        undo()
+        return await apply_feedback(group, items[: max(len(items) * _MOST_MOVES // (2 * len(displaced)), 1)])
+    await group.each(displaced, partial(_reattribute, group))
     by_unit = iter(await group.each([it for it, last in zip(items, is_last, strict=True) if last], apply))
     return [next(by_unit if last else others) for last in is_last]
 
@@ -125,11 +133,13 @@ def _displaced_by(group: Group, change: Rewritten) -> list[_Displaced]:
     address, before, after = change
     if after.outcome.void:
         by_unit = [reward for reward in after.outcome.long if reward.search and not before.outcome.void]
-        return [_Displaced(address, route_of(after, it)[1], event_hash(str(it.event_id))) for it in by_unit]
+        return [
+            _Displaced(encode_place(address), route_of(after, it)[1], event_hash(str(it.event_id))) for it in by_unit
+        ]
     if not after.unit or group.experiment.definition.attribution != "last_click":
         return []
     return [
-        _Displaced(group.address_in(key), scope, event_in(key))
+        _Displaced(place_in(key), scope, event_in(key))
         for click_ms in sorted({*clicks_of(after)} - {*clicks_of(before)})
         for scope in (ANY_ARM, after.arm)
         for key in orders_after(group, after, scope, click_ms)
@@ -137,9 +147,9 @@ def _displaced_by(group: Group, change: Rewritten) -> list[_Displaced]:
 
 
 def _reattribute(group: Group, displaced: _Displaced) -> None:
-    address, scope, event = displaced
+    address = group.transaction.space.address_of(displaced.place)
     if record := group.relied_on_at(address):
         for reward in record.outcome.long:
-            if reward.search and route_of(record, reward)[1] == scope and event_hash(str(reward.event_id)) == event:
-                line = Line(address, record, reward)
-                orders.reattribute(group, line, off_pull(reward, record), must_leave=record.outcome.void)
+            is_meant = reward.search and event_hash(str(reward.event_id)) == displaced.event
+            if is_meant and route_of(record, reward)[1] == displaced.scope:
+                orders.reattribute(group, Line(address, record, reward))

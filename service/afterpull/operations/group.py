@@ -16,7 +16,7 @@ from ..storage.keys import AMENDMENT_COUNT, EXPORT, TOTALS, UNATTRIBUTED_COUNT, 
 from ..storage.nodes import cell_of
 from ..storage.record import Record, decode, encode
 from ..storage.retention import is_retained
-from ..storage.units import encode_place, keys_of, place_in, unit_hash
+from ..storage.units import changed_keys, encode_place, place_in, unit_hash
 from .bookkeeping import Bookkeeper
 
 
@@ -51,13 +51,17 @@ class Group:
 
     async def each(self, items: Iterable[Item], work: Callable[[Item], Result]) -> list[Result]:
         """As `Draft.each`, for work that changes records, the unit index or the count of unattributed rewards."""
+        return await self.draft.each(items, work, self.checkpoint())
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Returns what undoes all later changes to those."""
         rewritten, unattributed, undo_units = dict(self._rewritten), self.unattributed, self.units.checkpoint()
 
         def undo() -> None:
             self._rewritten, self.unattributed = dict(rewritten), unattributed
             undo_units()
 
-        return await self.draft.each(items, work, undo)
+        return undo
 
     def roots_of(self, requests: Iterable[Selection | Short | Long]) -> list[Cell]:
         """Where the unit index begins for these requests' units. Most units have no other cell."""
@@ -98,10 +102,9 @@ class Group:
     def rewrite(self, address: Address, record: Record) -> None:
         """In place of what `record_at` has given."""
         if record.unit and self.experiment.has_indexed_units:
-            before = keys_of(address, self._rewritten.get(address) or self._stored[address])
-            after = keys_of(address, record)
-            self.units.remove(record.unit, before - after)
-            self.units.add(record.unit, after - before)
+            removed, added = changed_keys(address, self._rewritten.get(address) or self._stored[address], record)
+            self.units.remove(record.unit, removed)
+            self.units.add(record.unit, added)
         self._rewritten[address] = record
 
     def rewritten(self) -> Iterator[Rewritten]:

@@ -15,6 +15,7 @@ from ..storage.keys import Address
 from ..storage.record import Record
 from ..storage.units import ANY_ARM, EVENT, Route, Stray, event_hash, event_prefix, is_stray, route_of, stray_in
 from .group import Group
+from .rewards import off_pull
 
 _Routes: TypeAlias = Iterable[tuple[Route, int | None]]  # in order of preference. None is any arm
 _UNKNOWN = Route.UNKNOWN, ANY_ARM
@@ -26,6 +27,10 @@ class Line(NamedTuple):
     address: Address
     record: Record
     reward: Reward
+
+    @property
+    def order(self) -> Reward:
+        return off_pull(self.reward, self.record)
 
 
 def route_by_unit(scope: int) -> tuple[Route, int]:
@@ -41,7 +46,7 @@ def known_by_unit(group: Group, unit: bytes, event_id: str, scope: int) -> list[
 
 def known_by_pull(group: Group, address: Address, record: Record, event_id: str) -> Line | Stray | None:
     if own := [reward for reward in record.outcome.long if reward.event_id == event_id]:
-        return Line(address, record, min(own, key=lambda it: (bool(it.search), route_of(record, it)[1])))
+        return Line(address, record, min(own, key=lambda it: (not it.names_pull, route_of(record, it)[1])))
     in_slates = Route.SLATE_PULL, record.arm if record.slate else None
     routes = in_slates, (Route.SINGLE_PULL, None), route_by_unit(record.arm), route_by_unit(ANY_ARM), _UNKNOWN
     known = _known(group, record.unit, event_id, routes)

@@ -15,12 +15,12 @@ from ..schema.problems import Problem
 from ..storage.experiment import Experiment
 from .desk import Desk, Edition, Enquiry, Findings
 from .enquiries import Claim, Lead, Routable
-from .routing import SPREADING_MS, Route, route_of
+from .routing import SPREADING_MS, Candidates, candidates_for
 
 
 class Location(NamedTuple):
     own: int | None  # under the present layout. None if any shard will do
-    found: Any  # a shard, or else the answer of one that could not say
+    found: Any  # like `own`; or else the `Problem` or `MISROUTED` of a shard that could not say
 
 
 class Locator:
@@ -35,30 +35,33 @@ class Locator:
     async def locate(self, experiment: Experiment, requests: Sequence[Routable]) -> list[Location]:
         if self._edition != experiment.edition:
             self._edition, self._guestless_ms = experiment.edition, {}
-        routes = [self._route(experiment, request) for request in requests]
+        candidates = [self._candidates(experiment, request) for request in requests]
         asked: dict[int, list[int]] = {}
-        for number, (own, earlier) in enumerate(routes):
-            for shard in ([] if own is None else [own]) + earlier if earlier else ():
-                asked.setdefault(shard, []).append(number)
+        for number, (own, earlier) in enumerate(candidates):
+            if earlier:
+                for shard in earlier if own is None else [own, *earlier]:
+                    asked.setdefault(shard, []).append(number)
         if not asked:
-            return [Location(own, own) for own, _ in routes]
+            return [Location(own, own) for own, _ in candidates]
         replies = await asyncio.gather(*(self._ask(experiment, it, [requests[n] for n in asked[it]]) for it in asked))
         leads: list[dict[int, Any]] = [{} for _ in requests]
         for (shard, numbers), found in zip(asked.items(), replies, strict=True):
             for number, lead in zip(numbers, found, strict=True):
                 leads[number][shard] = lead
-        return [Location(own, _best(own, found)) for (own, _), found in zip(routes, leads, strict=True)]
+        return [Location(own, _best(own, found)) for (own, _), found in zip(candidates, leads, strict=True)]
 
-    def _route(self, experiment: Experiment, request: Routable) -> Route:
+    def _candidates(self, experiment: Experiment, request: Routable) -> Candidates:
         is_reward = isinstance(request, Short | Long)
-        own, earlier = route_of(experiment, request.unit, getattr(request, "request_id", None), self._clock.now_ms())
+        own, earlier = candidates_for(
+            experiment, request.unit, getattr(request, "request_id", None), self._clock.now_ms()
+        )
         if earlier:
             open_ms = (experiment.rules.open_for + limits.REQUEST_ID_SECONDS) * 1000
             memory_ms = experiment.longest_kept_ms + experiment.page_span_ms if is_reward else open_ms
             earlier = [shard for shard in earlier if self._guestless_ms.get(shard, 0) <= memory_ms]
             if _may_go_anywhere(experiment, request):
                 earlier = [shard for shard in earlier if not self._desk(shard).lane.is_away]
-        return Route(own, earlier)
+        return Candidates(own, earlier)
 
     async def _ask(self, experiment: Experiment, shard: int, requests: list[Routable]) -> list[Any]:
         now_ms, guestless_ms = self._clock.now_ms(), self._guestless_ms

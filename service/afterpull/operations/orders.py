@@ -20,7 +20,7 @@ from afterpull_policies.evidence.outcome import (
 from ..schema.messages import Long, Receipt
 from ..storage.keys import Address
 from ..storage.record import Record
-from ..storage.units import ANY_ARM, Stray, event_hash, event_prefix, route_of
+from ..storage.units import ANY_ARM, Route, Stray, event_hash, event_prefix, route_of
 from .attribution import Target, search_of, target_of
 from .group import Group
 from .lines import Line, known_by_pull, known_by_unit, route_by_unit
@@ -30,15 +30,25 @@ from .rewards import off_pull, on_pull, reward_by_unit
 def post_by_unit(group: Group, unit: bytes, item: Long) -> Receipt:
     posted, scope = reward_by_unit(group, item), scope_of(group, item.arm)
     match known_by_unit(group, unit, str(item.event_id), scope):
-        case Stray() as stray:
-            order = revised(stray.order, posted)
-            if item.occurred_at and posted.revision <= stray.order.first_revision and posted.occurred > order.occurred:
-                order = _timed_as(order, posted)  # the first time found no pull, so this one may be a correction
-            return _place(group, unit, scope, order, stray)
         case []:
             return _place(group, unit, scope, posted, None)
+        case [line] if line.record.outcome.void and line.reward.search is None:
+            # Had it come by unit before the void, it would have been moved then.
+            order = revised(line.order, posted)
+            search = search_of(posted)._replace(occurred_ms=round(order.occurred * 1000))
+            receipt = _place(group, unit, scope, order._replace(search=search), None)
+            _replace(group, line, None)
+            return receipt
         case [line]:
             return _post_again(group, line, posted)
+        case Stray() as stray:
+            # Its first time found no pull, so another one may be a correction. A refund's time never is.
+            may_correct = item.occurred_at is not None and posted.revision <= stray.order.first_revision
+            if stray.is_from_format_2:
+                return _place(group, unit, scope, posted, stray) if may_correct else {"status": "unattributed"}
+            order = revised(stray.order, posted)
+            is_corrected = may_correct and posted.occurred > order.occurred
+            return _place(group, unit, scope, _timed_as(order, posted) if is_corrected else order, stray)
         case lines:
             return _whole_of(lines, posted)
 
@@ -49,38 +59,37 @@ def post_by_pull(group: Group, address: Address, record: Record, reward: Reward)
     posted = off_pull(reward, record)
     known = known_by_pull(group, address, record, str(reward.event_id))
     if not isinstance(known, Line):
-        _add(group, address, _timed_as(revised(known.order, posted), posted) if known else posted)
+        if known and not known.is_from_format_2:
+            posted = _both_ways(known.order, posted)._replace(occurred=posted.occurred, posted=posted.posted)
+        _add(group, address, posted)
         _forget(group, record.unit, known)
         return receipt_of(group, address, is_new=True)
-    order = revised(off_pull(known.reward, known.record), posted)._replace(search=None)
-    is_wanted = known.reward.search or (record.time_ms, address) >= (known.record.time_ms, known.address)
-    is_new = posted.revision > known.reward.revision or known.record.outcome.void
+
+    order, is_new = _both_ways(known.order, posted), posted.revision > known.reward.revision
     if known.address == address:
         _replace(group, known, order)
-    elif known.record.outcome.void:
+        return receipt_of(group, address, is_new=is_new)
+    if is_new and record.slate and route_of(known.record, known.reward)[0] is Route.UNIT:
+        raise ConflictError(
+            "This event_id was posted as a whole order, so it has no line to refund. Refund it by unit."
+        )
+    if known.record.outcome.void:
         _add(group, address, order)
         _replace(group, known, None)
-    elif not (is_wanted and _try_moving(group, known, address, order)):
-        _replace(group, known, _timed_as(order, off_pull(known.reward, known.record)))
-        return receipt_of(group, known.address, is_new=is_new) | {"pull_id": known.address.pull_id}
-    return receipt_of(group, address, is_new=is_new)
+        return receipt_of(group, address, is_new=True)
+    is_later = (record.time_ms, address) > (known.record.time_ms, known.address)
+    if (is_later or not known.reward.names_pull) and _try_moving(group, known, address, order):
+        return receipt_of(group, address, is_new=is_new)
+    _replace(group, known, _timed_as(order, known.order))
+    return receipt_of(group, known.address, is_new=is_new) | {"pull_id": known.address.pull_id}
 
 
-def reattribute(group: Group, line: Line, order: Reward, *, must_leave: bool) -> Address | None:
-    """Search again for the pull of a line that was posted by unit. Returns where it is afterwards.
-
-    If it finds none that can take it, it stays as it was, unless it `must_leave` its pull.
-    """
-    unit, scope = line.record.unit, route_of(line.record, line.reward)[1]
-    target = find_target(group, unit, scope, order)
-    if target and _try_moving(group, line, target.address, _narrowed(order, target)):
-        return target.address
-    if not must_leave or group.is_closed(line.record):
-        _replace(group, line, _timed_as(order, off_pull(line.reward, line.record)))
-        return line.address
-    _replace(group, line, None)
-    _keep_stray(group, unit, scope, order, None, is_counted=True)
-    return None
+def reattribute(group: Group, line: Line) -> None:
+    """After a click that may be its last, or the void of its pull. It has been posted by unit."""
+    search = search_of(line.reward)._replace(is_overruled=False)
+    order = line.order._replace(occurred=search.occurred_ms / 1000, search=search)
+    if line.record.outcome.void or not line.reward.names_pull:
+        _search_again(group, line, order, must_leave=line.record.outcome.void)
 
 
 def find_target(group: Group, unit: bytes, scope: int, order: Reward) -> Target | None:
@@ -105,8 +114,8 @@ def mark_late(group: Group, address: Address) -> None:
 
 
 def _place(group: Group, unit: bytes, scope: int, order: Reward, stray: Stray | None) -> Receipt:
-    is_settled = stray and stray.is_counted and order.search == stray.order.search
-    if is_settled or (target := find_target(group, unit, scope, order)) is None:
+    is_searched = stray is not None and stray.is_counted and order.search == stray.order.search
+    if is_searched or (target := find_target(group, unit, scope, order)) is None:
         group.require_sure_time()
         _keep_stray(group, unit, scope, order, stray, is_counted=stray.is_counted if stray else True)
         return {"status": "unattributed"}
@@ -123,16 +132,37 @@ def _place(group: Group, unit: bytes, scope: int, order: Reward, stray: Stray | 
 
 def _post_again(group: Group, line: Line, posted: Reward) -> Receipt:
     require_shown(line.record.outcome)
-    known, address = line.reward, line.address
-    order = revised(off_pull(known, line.record), posted)
-    if known.search is None or order.search == known.search:
-        _replace(group, line, order._replace(search=known.search))
-    # It occurred earlier than was thought. If only its refund had come, then its pull was found by the wrong time.
-    elif moved := reattribute(group, line, order, must_leave=posted.revision < known.first_revision):
-        address = moved
-    else:
-        return {"status": "unattributed"}
+    known, address = line.order, line.address
+    if known.names_pull:
+        _replace(group, line, _both_ways(known, _narrowed(posted, None)))
+    elif (order := revised(known, posted)).search == known.search:
+        _replace(group, line, order)
+    else:  # it occurred earlier than was thought
+        was_guessed = posted.revision < known.first_revision or known.occurred == known.posted
+        if (found := _search_again(group, line, order, must_leave=was_guessed)) is None:
+            return {"status": "unattributed"}
+        address = found
     return receipt_of(group, address, is_new=posted.revision > known.revision) | {"pull_id": address.pull_id}
+
+
+def _search_again(group: Group, line: Line, order: Reward, *, must_leave: bool) -> Address | None:
+    """Returns where it is afterwards. If no pull can take it, it stays as it was, unless it `must_leave` its own."""
+    unit, scope = line.record.unit, route_of(line.record, line.reward)[1]
+    target = find_target(group, unit, scope, order)
+    if target and _try_moving(group, line, target.address, _narrowed(order, target)):
+        return target.address
+    if not must_leave or group.is_closed(line.record):
+        _replace(group, line, _timed_as(order, line.order))
+        return line.address
+    _replace(group, line, None)
+    _keep_stray(group, unit, scope, order, None, is_counted=True)
+    return None
+
+
+def _both_ways(known: Reward, posted: Reward) -> Reward:
+    """One of the two names its pull. What either says of a search is kept, in case that pull is voided."""
+    search = min(filter(None, (known.search, posted.search)), default=None)
+    return revised(known, posted)._replace(search=search and search._replace(is_overruled=True))
 
 
 def _whole_of(lines: list[Line], posted: Reward) -> Receipt:
@@ -171,10 +201,10 @@ def _replace(group: Group, line: Line, order: Reward | None) -> None:
 
 
 def _keep_stray(group: Group, unit: bytes, scope: int, order: Reward, known: Stray | None, *, is_counted: bool) -> None:
-    prefix = known.prefix if known else event_prefix(event_hash(str(order.event_id)), *route_by_unit(scope))
+    prefix = event_prefix(event_hash(str(order.event_id)), *route_by_unit(scope))
     if (stray := Stray(prefix, _narrowed(order, None), is_counted)) != known:
         _forget(group, unit, known)
-        group.units.add_stray(unit, stray, is_new=known is None)
+        group.units.add_stray(unit, stray, is_new=known is None or known.prefix != prefix)
         group.unattributed += is_counted
 
 
@@ -187,7 +217,7 @@ def _forget(group: Group, unit: bytes, stray: Stray | None) -> None:
 def _narrowed(order: Reward, target: Target | None) -> Reward:
     """It occurred no later than it was posted, so a click that occurs after that cannot move it."""
     search, by_ms = search_of(order), max(round(order.posted * 1000), target.time_ms if target else 0)
-    return order._replace(search=search._replace(slack_ms=min(search.slack_ms, by_ms - search.occurred_ms)))
+    return order._replace(search=search._replace(slack_ms=min(search.slack_ms, max(by_ms - search.occurred_ms, 0))))
 
 
 def _timed_as(order: Reward, other: Reward) -> Reward:

@@ -1,6 +1,7 @@
 """Remembering the answer to a select that carries a `request_id`."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeAlias, cast
 
@@ -88,19 +89,20 @@ async def answer_each_once(
     recall: Callable[[Sequence[Selection]], Awaitable[list[Answer | None]]],
     serve: Serve,
 ) -> list[Answer]:
-    """Of the requests that share a key, the first that cannot be recalled is served, and the rest then try again."""
+    """Requests that share a key take turns, so that each can be recalled from what those before it were served."""
+    turns: list[list[int]] = []
+    seen: Counter[str | int] = Counter()
+    for number, request in enumerate(requests):
+        turn = seen[name := key(request) or number]
+        seen[name] += 1
+        turns += [[]] * (turn == len(turns))
+        turns[turn].append(number)
     answers: dict[int, Answer] = {}
-    while len(answers) < len(requests):
-        firsts: dict[str | int, int] = {}
-        left = [number for number in range(len(requests)) if number not in answers]
-        for number, recalled in zip(left, await recall([requests[it] for it in left]), strict=True):
-            if (name := key(requests[number]) or number) not in firsts:
-                if recalled:
-                    answers[number] = recalled
-                else:
-                    firsts[name] = number
-        if firsts:
-            answers |= zip(firsts.values(), await serve([requests[number] for number in firsts.values()]), strict=True)
+    for numbers in turns:
+        recalled = zip(numbers, await recall([requests[number] for number in numbers]), strict=True)
+        answers |= {number: answer for number, answer in recalled if answer}
+        if new := [number for number in numbers if number not in answers]:
+            answers |= zip(new, await serve([requests[number] for number in new]), strict=True)
     return [answers[number] for number in range(len(requests))]
 
 

@@ -9,7 +9,7 @@ from ..schema.messages import Long, Short
 from ..schema.problems import invalid_field
 from ..storage.experiment import Experiment
 from ..storage.record import Record
-from .attribution import TOLERANCE_MS
+from .attribution import TOLERANCE_MS, search_of
 from .eligibility import require_arm
 from .group import Group
 
@@ -47,7 +47,7 @@ def reward_by_unit(group: Group, item: Short | Long) -> Reward:
 
 
 def off_pull(reward: Reward, record: Record) -> Reward:
-    occurred_ms = reward.search.occurred_ms if reward.search else record.time_ms + round(reward.occurred * 1000)
+    occurred_ms = record.time_ms + round(reward.occurred * 1000) if reward.names_pull else search_of(reward).occurred_ms
     return reward._replace(occurred=occurred_ms / 1000, posted=(record.time_ms + round(reward.posted * 1000)) / 1000)
 
 

@@ -10,12 +10,12 @@ SPREADING_MS = 600_000  # far longer than a new layout takes to reach every shar
 _JUMP_MULTIPLIER = 2862933555777941757
 
 
-class Route(NamedTuple):
+class Candidates(NamedTuple):
     shard: int | None  # None if any will do
     earlier: list[int]  # where the request would have gone under earlier layouts, if that may still matter
 
 
-def route_of(experiment: Experiment, unit: str | None, request_id: str | None, now_ms: int) -> Route:
+def candidates_for(experiment: Experiment, unit: str | None, request_id: str | None, now_ms: int) -> Candidates:
     def shard_under(layout: Layout) -> int | None:
         key = unit if layout.by_unit and unit else request_id
         return None if key is None else _jump(key, experiment.salt, layout.shards)
@@ -26,7 +26,7 @@ def route_of(experiment: Experiment, unit: str | None, request_id: str | None, n
 
     shard = shard_under(experiment.layout)
     earlier = {shard_under(layout) for layout, end_ms in experiment.old_layouts if matters(layout, end_ms)}
-    return Route(shard, sorted(it for it in earlier if it is not None and it != shard))
+    return Candidates(shard, sorted(it for it in earlier if it is not None and it != shard))
 
 
 def _jump(key: str, salt: str, shards: int) -> int:

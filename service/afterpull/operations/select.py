@@ -18,7 +18,7 @@ from ..storage.experiment import Experiment
 from ..storage.keys import Address
 from ..storage.record import UNANSWERED, Record
 from ..storage.roster import encode_eligible
-from ..storage.units import first_showing, keys_of, showings_of, unit_hash
+from ..storage.units import first_showing, keys_of, unit_hash
 from .assigning import Visit, assign
 from .attribution import next_showing
 from .deciding import Decider
@@ -58,10 +58,7 @@ class Selector:
         """New pulls in place of void ones, with the arms and the propensities that those were drawn with."""
         now_ms = group.pull_time_ms
         step = await self._decider.prepare(group.transaction, len(records), now_ms)
-        records = [
-            it._replace(time_ms=now_ms, step=step, outcome=UNANSWERED, showings=showings_of(it), clicks=())
-            for it in records
-        ]
+        records = [it._replace(time_ms=now_ms, step=step, outcome=UNANSWERED, clicks=()) for it in records]
         return list(zip(self._file(group, records, now_ms), records, strict=True))
 
     async def preview(self, home: Transaction, request: Preview) -> dict[str, float]:
@@ -122,9 +119,10 @@ class Selector:
             self._pages[space.shard] = Pages(space, self.experiment)
         addresses = self._pages[space.shard].file(records, now_ms, group.draft)
         group.bookkeeper.made(addresses, records, now_ms)
-        for address, record in zip(addresses, records, strict=True) if self.experiment.indexes_units else ():
-            if record.unit:
-                group.units.add(record.unit, keys_of(address, record))
+        if self.experiment.indexes_units:
+            for address, record in zip(addresses, records, strict=True):
+                if record.unit:
+                    group.units.add(record.unit, keys_of(address, record))
         return addresses
 
 

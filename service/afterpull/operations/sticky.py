@@ -45,8 +45,8 @@ class Repeat(NamedTuple):
         return next(iter(self.pulls.values()))
 
     @property
-    def void(self) -> list[Address]:
-        return [address for address, record in self.pulls.items() if record.outcome.void]
+    def void_count(self) -> int:
+        return sum(record.outcome.void for record in self.pulls.values())
 
 
 class Sticky:
@@ -65,7 +65,7 @@ class Sticky:
         found = await self._group.draft.each(requests, partial(find_repeat, self._group))
         self._found = {id(request): it for request, it in zip(requests, found, strict=True) if it}
         return [
-            self._repeated(it.pulls, request) if it and it.is_latest and not it.void else None
+            self._repeated(it.pulls, request) if it and it.is_latest and not it.void_count else None
             for request, it in zip(requests, found, strict=True)
         ]
 
@@ -91,17 +91,16 @@ class Sticky:
 
     async def _restore(self, repeat: Repeat) -> dict[Address, Record]:
         """Make it the unit's latest again, and give each void slot a new pull of the same arm."""
-        group, pulls = self._group, dict(repeat.pulls)
-        if not repeat.is_latest:
-            (showing,) = await group.draft.each([repeat.first.unit], lambda unit: next_showing(group, unit))
-            for address, record in pulls.items():
+        group, pulls, void = self._group, {}, []
+        (showing,) = await group.draft.each([repeat.first.unit], partial(next_showing, group))
+        for address, record in repeat.pulls.items():
+            if record.outcome.void:
+                void.append(record._replace(showings=(showing,)))
+            else:
                 first, *later = *showings_of(record), showing
                 pulls[address] = record._replace(showings=(first, *later[-_SHOWINGS_KEPT:]))
                 group.rewrite(address, pulls[address])
-        if void := {address: pulls.pop(address) for address in repeat.void}:
-            for address, record in void.items():
-                group.rewrite(address, record._replace(showings=()))
-            pulls.update(await self._selector.reissue(group, list(void.values())))
+        pulls.update(await self._selector.reissue(group, void) if void else ())
         return dict(sorted(pulls.items(), key=lambda pull: pull[1].slate))
 
     def _repeated(self, pulls: dict[Address, Record], request: Selection) -> list[Pull]:
@@ -152,7 +151,7 @@ def _fits(group: Group, repeat: Repeat, request: Selection, eligible: Offer, pin
     experiment, records = group.experiment, repeat.pulls.values()
     offered = len(experiment.live) if eligible is None else len(eligible)
     return (
-        len(repeat.void) < len(records) == min(request.slots or 1, offered)
+        repeat.void_count < len(records) == min(request.slots or 1, offered)
         and all(is_offered(experiment, experiment.columns[record.arm], eligible) for record in records)
         and all(record.time_ms > _since_ms(group) and not group.is_closed(record) for record in records)
         and (pinned in (None, experiment.columns[repeat.first.arm]) or repeat.first.holdout)
@@ -160,4 +159,6 @@ def _fits(group: Group, repeat: Repeat, request: Selection, eligible: Offer, pin
 
 
 def _since_ms(group: Group) -> int:
-    return group.now_ms - round(group.experiment.definition.sticky_seconds * 1000)
+    """A pull whose window is over could earn nothing, even while it is open for late postings."""
+    definition = group.experiment.definition
+    return group.now_ms - round(min(definition.sticky_seconds, definition.window_seconds) * 1000)

@@ -17,6 +17,7 @@ from ..engine.transaction import Transaction
 from ..schema.definition import Definition
 from ..schema.messages import BulkVoid, Feedback, Preview, Pull, Receipt, Selection, most_pulls
 from ..schema.problems import Problem, unavailable, unknown_experiment, unknown_pull
+from ..storage import format2
 from ..storage.experiment import Experiment
 from ..storage.head import decode_experiment
 from ..storage.keys import EXPERIMENT, address_of, space_of
@@ -302,7 +303,7 @@ class Worker:
 
     async def _read(self, space: str, wanted: Wanted) -> Listed | None:
         found = await self._within_deadline(self._station(space).transaction.space.read({HEAD: [EXPERIMENT], **wanted}))
-        return Listed(decode_experiment(found[HEAD][EXPERIMENT]), found) if found[HEAD] else None
+        return Listed(format2.upgraded(decode_experiment(found[HEAD][EXPERIMENT])), found) if found[HEAD] else None
 
     async def _within_deadline(self, call: Awaitable[Result]) -> Result:
         return await within_deadline(call, self._deadline, self.metrics)

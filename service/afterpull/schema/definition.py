@@ -75,11 +75,11 @@ class Definition(Strict):
     short_label: ArmName | None = Field(None, description="What people call the short reward, such as `clicks`.")
     long_label: ArmName | None = Field(None, description="What people call the long reward, such as `revenue`.")
 
-    _has_default_refunds: bool = False
+    _refund_seconds_is_unset: bool = False
 
     @property
-    def has_default_refunds(self) -> bool:
-        return self._has_default_refunds
+    def refund_seconds_is_unset(self) -> bool:
+        return self._refund_seconds_is_unset
 
     @field_validator("arms")
     @classmethod
@@ -94,7 +94,7 @@ class Definition(Strict):
         open_for = self.window_seconds + self.grace_seconds
         self.short_max = self.short_max or self.kappa or 1.0
         if self.refund_seconds is None:
-            self._has_default_refunds = True
+            self._refund_seconds_is_unset = True
             self.refund_seconds = DEFAULT_REFUND_SECONDS if self.retention_seconds is None else 0.0
         self.retention_seconds = self.retention_seconds or 2 * open_for
         self.unreported = self.unreported or ("zero" if self.policy == "thompson" else "ignore")
@@ -111,7 +111,7 @@ class Definition(Strict):
 
     def differences(self, other: "Definition") -> list[str]:
         named = [it for it in Definition.model_fields if it in self.model_fields_set or it not in KEPT_BY_PUT]
-        named = [it for it in named if it != "refund_seconds" or not self.has_default_refunds]
+        named = [it for it in named if it != "refund_seconds" or not self.refund_seconds_is_unset]
         return [field for field in named if getattr(self, field) != getattr(other, field)]
 
 

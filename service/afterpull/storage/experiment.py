@@ -92,7 +92,7 @@ class Experiment(Stored):
     longest_delay: float
     step_scale: int
     upgraded_ms: int = 0  # when format 1 last wrote to it
-    has_default_refunds: bool = False  # the user has not chosen `refund_seconds`, so it follows the retention
+    refund_seconds_is_unset: bool = True  # by the user, so it follows the retention
     contextual: bool = False  # a select has carried a context
     has_indexed_units: bool = False  # at any time
     indexed_since_ms: int | None = None  # without a break
@@ -135,7 +135,7 @@ class Experiment(Stored):
     @cached_property
     def edition(self) -> tuple[str, int]:
         """Rises with every change, so a shard can tell whether its copy is behind."""
-        return self.generation, self.version + self.contextual + self.started
+        return self.generation, self.version + self.contextual + self.started + (not self.refund_seconds_is_unset)
 
     @property
     def indexes_units(self) -> bool:

@@ -35,10 +35,12 @@ class Reindexing(NamedTuple):
 
 def upgraded(experiment: Experiment) -> Experiment:
     """A retention that is twice the window, with or without the grace, is taken to be the default."""
+    if experiment.format > 2:
+        return experiment
     definition = experiment.definition
     is_default = definition.retention_seconds / 2 in (definition.window_seconds, experiment.rules.open_for)
     definition = definition.changed({"refund_seconds": DEFAULT_REFUND_SECONDS if is_default else 0.0})
-    return experiment.changed({"format": 3, "definition": definition, "has_default_refunds": True})
+    return experiment.changed({"format": 3, "definition": definition})
 
 
 def stray_cell(name: str) -> tuple[str, str]:

@@ -15,7 +15,9 @@ The *scope* is an arm's column or `ANY_ARM`: a pull or a click is under both.
 import base64
 import hashlib
 import struct
+from collections.abc import Iterable
 from enum import Enum
+from functools import lru_cache
 from typing import NamedTuple
 
 import orjson
@@ -59,6 +61,11 @@ class Stray(NamedTuple):
     is_counted: bool  # as unattributed. One that came too late for its pull is not
 
     @property
+    def is_from_format_2(self) -> bool:
+        """Then nothing is known of it but that it went to no pull."""
+        return self.prefix[1 + _HASH_BYTES] == Route.UNKNOWN[0]
+
+    @property
     def key(self) -> bytes:
         amount, occurred, posted, _, revision, first_revision, search = self.order
         slack_ms = search.slack_ms if search else 0
@@ -84,6 +91,7 @@ def unit_hash(experiment: Experiment, unit: str) -> bytes:
     return hashlib.blake2b(unit.encode(), key=experiment.salt.encode(), person=b"unit", digest_size=UNIT_BYTES).digest()
 
 
+@lru_cache(maxsize=4_096)
 def event_hash(event_id: str) -> bytes:
     return hashlib.blake2b(event_id.encode(), digest_size=_HASH_BYTES).digest()
 
@@ -98,11 +106,12 @@ def decode_place(home: str, shard: int, place: bytes) -> Address:
     )
 
 
-def keys_of(address: Address, record: Record) -> set[bytes]:
+def keys_of(address: Address, record: Record, rewards: Iterable[Reward] | None = None) -> set[bytes]:
+    """If some of its long `rewards` are given, the keys of the others are left out."""
     place, outcome, scopes = encode_place(address), record.outcome, (ANY_ARM, record.arm)
     slot = 0 if record.slot is None else _FIRST_SLOT - record.slot
     stamps = [(showing << SLOT_BITS | slot).to_bytes(_STAMP_BYTES) for showing in showings_of(record)]
-    events = [(reward, event_hash(reward.event_id)) for reward in outcome.long if reward.event_id]
+    events = [(it, event_hash(it.event_id)) for it in (outcome.long if rewards is None else rewards) if it.event_id]
     keys = {event_prefix(event, *route_of(record, reward)) + place for reward, event in events}
     if outcome.void:
         return keys | {scoped(VOID, ANY_ARM) + stamp + place for stamp in stamps}
@@ -111,9 +120,18 @@ def keys_of(address: Address, record: Record) -> set[bytes]:
         made = (first_showing(record.time_ms) << SLOT_BITS | slot).to_bytes(_STAMP_BYTES)
         keys.update(timed(CLICK, scope, time_ms) + made + place for scope in scopes for time_ms in clicks)
     for reward, event in events:
-        if search := reward.search:
-            keys.add(timed(ORDER, record.arm if search.names_arm else ANY_ARM, latest_ms(search)) + place + event)
+        if reward.search and not reward.names_pull:
+            keys.add(timed(ORDER, route_of(record, reward)[1], latest_ms(reward.search)) + place + event)
     return keys
+
+
+def changed_keys(address: Address, before: Record, after: Record) -> tuple[set[bytes], set[bytes]]:
+    """Those to remove, and those to add."""
+    same = {*before.outcome.long} & {*after.outcome.long} if before.outcome.void == after.outcome.void else ()
+    old, new = (
+        keys_of(address, it, [reward for reward in it.outcome.long if reward not in same]) for it in (before, after)
+    )
+    return old - new, new - old
 
 
 def showings_of(record: Record) -> tuple[int, ...]:
