@@ -83,7 +83,7 @@ def cases(bench: Bench, client: Client, http: httpx.Client) -> Iterator[tuple[st
     yield "a start after a whole window down, with 1,000 arms", lambda: time.sleep(SECONDS)
 
 
-def order_cases(bench: Bench, client: Client) -> Iterator[tuple[str, Callable[[], object]]]:
+def order_cases(bench: Bench, url: str, client: Client) -> Iterator[tuple[str, Callable[[], object]]]:
     """All are in the experiment `shop`."""
 
     def reopen(**fields: object) -> None:
@@ -107,10 +107,10 @@ def order_cases(bench: Bench, client: Client) -> Iterator[tuple[str, Callable[[]
 
     buyers = [f"buyer{number}" for number in range(1000)]
     client.put_experiment("shop", arm_names(10), attribution="last_click")
-    with ThreadPoolExecutor(32) as pool:
-        slates = list(pool.map(lambda unit: client.select_slate("shop", 4, unit=unit), buyers))
+    with Client(url, key=KEY, timeout=60) as retrying, ThreadPoolExecutor(32) as pool:
+        slates = list(pool.map(lambda unit: retrying.select_slate("shop", 4, unit=unit), buyers))
         bought = datetime.now(UTC)
-        list(pool.map(lambda unit: client.select("shop", unit=unit), buyers * 3))
+        list(pool.map(lambda unit: retrying.select("shop", unit=unit), buyers * 3))
     yield (
         "1,000 orders whose buyers came back three times",
         partial(post, "recorded", [(it, None) for it in buyers], bought),
@@ -189,7 +189,9 @@ def orders(bench: Bench) -> None:
         bench.serving(wire.url) as service,
         clients_of(service) as (client, http),
     ):
-        print_table(["job", "seconds", *_LATENCY_COLUMNS], (row(*case) for case in order_cases(bench, client)))
+        print_table(
+            ["job", "seconds", *_LATENCY_COLUMNS], (row(*case) for case in order_cases(bench, service.url, client))
+        )
     bench.service.start()
 
 
