@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from afterpull.offline.simulating import SCENARIOS, environment_of
-from afterpull_policies.analysis.summary import summarise
-from afterpull_policies.analysis.verdict import judge
 from afterpull_policies.evidence.evidence import Evidence
-from afterpull_policies.models.rates import Rates
+from afterpull_policies.inference.summary import summarise
+from afterpull_policies.inference.verdict import judge
+from afterpull_policies.model.rates import Rates
 from afterpull_policies.offline.simulate import Simulator
 
 from .markdown import print_table

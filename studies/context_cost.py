@@ -5,10 +5,10 @@ import time
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from afterpull.storage.examples import encode_examples
-from afterpull_policies.choosing.decision import Decision
+from afterpull.store.examples import encode_examples
+from afterpull_policies.decide.decision import Decision
 from afterpull_policies.evidence.contexts import encode_context
-from afterpull_policies.models.context.learning import learn
+from afterpull_policies.model.context.learning import learn
 from afterpull_policies.offline.environment import Rewards, Visits
 from afterpull_policies.offline.simulate import Simulator
 

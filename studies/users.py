@@ -6,13 +6,13 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from afterpull.operations.worker import Worker
 from afterpull.schema.definition import Definition
 from afterpull.schema.messages import Long, Select
 from afterpull.stats.analysis import Analysis
 from afterpull.stats.figures import stats_of
 from afterpull.stats.verdict import verdict_of
-from afterpull.storage.sqlite import SqliteStore
+from afterpull.store.sqlite import SqliteStore
+from afterpull.worker.worker import Worker
 
 from .markdown import print_table
 from .parallel import in_parallel

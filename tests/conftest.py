@@ -8,10 +8,10 @@ import fakeredis
 import pytest
 from hypothesis import HealthCheck, settings
 
-from afterpull.storage.redis.servers import Address, Servers
-from afterpull.storage.redis.store import RedisStore
-from afterpull.storage.redis.topology import OneAddress
-from afterpull.storage.urls import store_at
+from afterpull.store.redis.servers import Address, Servers
+from afterpull.store.redis.store import RedisStore
+from afterpull.store.redis.topology import OneAddress
+from afterpull.store.urls import store_at
 from loadtest import servers
 from loadtest.released import released_environment
 from loadtest.wire import DISTANCE_SECONDS, Wire

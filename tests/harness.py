@@ -12,10 +12,10 @@ import pytest
 
 from afterpull.api.access import Access
 from afterpull.api.app import create_app
-from afterpull.engine.clock import to_text
-from afterpull.operations.fitting import Fitter
-from afterpull.operations.worker import Worker
-from afterpull.storage.keys import LAST, space_of
+from afterpull.commit.clock import to_text
+from afterpull.fitting.process import Fitter
+from afterpull.store.keys import LAST, space_of
+from afterpull.worker.worker import Worker
 from afterpull_policies.evidence.evidence import Evidence
 from afterpull_policies.evidence.rules import Rules
 from afterpull_policies.evidence.totals import Totals

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from afterpull_policies.algorithms.catalog import POLICIES
+from afterpull_policies.decide.catalog import POLICIES
 
 ROOT = Path(__file__).parents[1]
 LAYERS = {
-    "policies/afterpull_policies": "arrays evidence models algorithms choosing analysis offline",
-    "service/afterpull": "client schema storage engine operations stats api offline server cli __main__",
+    "policies/afterpull_policies": "arrays evidence model decide inference offline",
+    "service/afterpull": "client schema store commit experiments fitting serving feedback export worker "
+    "stats api offline server cli __main__",
 }
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from afterpull.offline.simulating import environment_of
-from afterpull_policies.algorithms.catalog import POLICIES
+from afterpull_policies.decide.catalog import POLICIES
 from afterpull_policies.offline.simulate import Simulator
 from tests.harness import ok, one_store
 

@@ -9,9 +9,9 @@ from playwright.sync_api import expect, sync_playwright
 from afterpull.api.access import Access
 from afterpull.api.app import create_app
 from afterpull.client import Client
-from afterpull.operations.fitting import Fitter
-from afterpull.operations.worker import Worker
-from afterpull.storage.urls import store_at
+from afterpull.fitting.process import Fitter
+from afterpull.store.urls import store_at
+from afterpull.worker.worker import Worker
 from loadtest import servers
 
 expect.set_options(timeout=30_000)

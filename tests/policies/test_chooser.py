@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from afterpull.offline.simulating import environment_of
-from afterpull_policies.algorithms.catalog import POLICIES
-from afterpull_policies.algorithms.policy import State
-from afterpull_policies.choosing.chooser import Chooser, Progress
-from afterpull_policies.choosing.decision import Decision
-from afterpull_policies.choosing.sweep import Sweep
+from afterpull_policies.decide.catalog import POLICIES
+from afterpull_policies.decide.chooser import Chooser, Progress
+from afterpull_policies.decide.decision import Decision
+from afterpull_policies.decide.policy import State
+from afterpull_policies.decide.sweep import Sweep
 from afterpull_policies.offline.calendar import Calendar
 from afterpull_policies.offline.simulate import Simulator
 from tests.harness import evidence

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from afterpull_policies.analysis.summary import summarise
+from afterpull_policies.inference.summary import summarise
 from studies.calibration import all_rates, contest, looks
 
 RATE, POORER, RUNS = 0.3, 0.6, 6

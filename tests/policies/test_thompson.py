@@ -5,10 +5,10 @@ import pytest
 
 from afterpull.offline import simulate
 from afterpull.offline.simulating import environment_of
-from afterpull_policies.analysis import diagnosis
-from afterpull_policies.analysis.summary import summarise
-from afterpull_policies.analysis.verdict import judge
-from afterpull_policies.models.rates import Rates
+from afterpull_policies.inference import diagnosis
+from afterpull_policies.inference.summary import summarise
+from afterpull_policies.inference.verdict import judge
+from afterpull_policies.model.rates import Rates
 from afterpull_policies.offline.simulate import Simulator
 from studies.calibration import coverage
 

@@ -10,9 +10,9 @@ import pytest
 from redis.crc import key_slot
 
 from afterpull.client import Client, Feedback
-from afterpull.storage.keys import address_of, shard_space, space_of
-from afterpull.storage.redis.spaces import SPACES_KEY
-from afterpull.storage.redis.store import FORMAT_KEY
+from afterpull.store.keys import address_of, shard_space, space_of
+from afterpull.store.redis.spaces import SPACES_KEY
+from afterpull.store.redis.store import FORMAT_KEY
 from loadtest import servers
 from loadtest.servers import is_master
 from loadtest.wire import Wire

@@ -9,7 +9,7 @@ import pytest
 import redis
 from redis.crc import key_slot
 
-from afterpull.storage.keys import space_of
+from afterpull.store.keys import space_of
 from loadtest import servers
 from loadtest.servers import is_master
 from loadtest.workload import Workload

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from afterpull.client import Client, Feedback, UnavailableError
-from afterpull.storage.keys import EXPERIMENT, space_of
-from afterpull.storage.store import HEAD
-from afterpull.storage.urls import store_at
+from afterpull.store.interface import HEAD
+from afterpull.store.keys import EXPERIMENT, space_of
+from afterpull.store.urls import store_at
 from loadtest import servers
 from tests.harness import afterpull
 

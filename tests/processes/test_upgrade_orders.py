@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 import pytest
 
 from afterpull.client import Client, Feedback, UnavailableError
-from afterpull.engine.clock import StoreClock
-from afterpull.operations import desk
-from afterpull.storage.urls import store_at
+from afterpull.commit.clock import StoreClock
+from afterpull.store.urls import store_at
+from afterpull.worker import writer
 from loadtest import servers
 from tests.harness import afterpull, ok, refusal, running_worker
 
@@ -94,8 +94,8 @@ async def test_until_the_index_is_built_only_what_needs_it_waits(release_of, tmp
         pull = client.select("ads", unit="u")
         client.select_batch("ads", 1000)
         order(client, "u", "1", 80)
-    monkeypatch.setattr(desk.Desk, "_reindex_briefly", no_time)
-    monkeypatch.setattr(desk, "_MOST_UPKEEP_STEPS", 1)
+    monkeypatch.setattr(writer.ShardWriter, "_reindex_briefly", no_time)
+    monkeypatch.setattr(writer, "_MOST_UPKEEP_STEPS", 1)
     statuses = []
     for _ in range(14):  # each step by a new worker, as if the last had been killed
         async with running_worker(store_at(store, 30), clock=StoreClock()) as api:

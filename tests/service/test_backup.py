@@ -4,10 +4,10 @@ import tracemalloc
 
 import pytest
 
-from afterpull.engine.clock import StoreClock
-from afterpull.operations import backup
+from afterpull.commit.clock import StoreClock
+from afterpull.experiments import backup
 from afterpull.schema.problems import InputError
-from afterpull.storage.urls import store_at
+from afterpull.store.urls import store_at
 from tests.harness import ok, one_store, real_stores
 
 pytestmark = pytest.mark.anyio

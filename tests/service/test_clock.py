@@ -5,9 +5,9 @@ from datetime import datetime
 
 import pytest
 
-from afterpull.engine import clock as clocks
-from afterpull.engine.clock import StoreClock
-from afterpull.storage.store import HEAD, Change, StoreUnavailableError
+from afterpull.commit import clock as clocks
+from afterpull.commit.clock import StoreClock
+from afterpull.store.interface import HEAD, Change, StoreUnavailableError
 from tests.harness import ok, one_store, real_stores, refusal
 
 pytestmark = pytest.mark.anyio

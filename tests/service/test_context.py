@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from afterpull.api.access import Access
+from afterpull.experiments import backup
+from afterpull.fitting import process
 from afterpull.offline import replay
-from afterpull.operations import backup, fitting
-from afterpull.storage.urls import store_at
+from afterpull.store.urls import store_at
 from tests.harness import ok, one_store, real_stores, refusal
 
 pytestmark = pytest.mark.anyio
@@ -115,7 +116,7 @@ async def test_a_fit_that_fails_leaves_the_last_model_serving(api, clock, monkey
     await api.define()
     await train(api, clock)
     with monkeypatch.context() as patched:
-        patched.setattr(fitting, "learn", lambda *_: 1 / 0)
+        patched.setattr(process, "learn", lambda *_: 1 / 0)
         await train(api, clock, rounds=1)
         assert await personalises(api)
         assert [it["code"] for it in (await api.stats())["warnings"]] == ["fitting_failed"]

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from afterpull.storage.store import StoreUnavailableError
+from afterpull.store.interface import StoreUnavailableError
 from tests.harness import Clock, ok, one_store, real_stores, refusal
 
 pytestmark = pytest.mark.anyio

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from afterpull.operations import backup
-from afterpull.storage import record
-from afterpull.storage.keys import EXPERIMENT, REVISION, STATE, TOTALS, address_of, space_of
-from afterpull.storage.store import HEAD, Change, StoreUnavailableError
-from afterpull.storage.urls import store_at
+from afterpull.experiments import backup
+from afterpull.store import record
+from afterpull.store.interface import HEAD, Change, StoreUnavailableError
+from afterpull.store.keys import EXPERIMENT, REVISION, STATE, TOTALS, address_of, space_of
+from afterpull.store.urls import store_at
 from tests.harness import ok, one_store, refusal
 
 pytestmark = pytest.mark.anyio

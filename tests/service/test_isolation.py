@@ -5,9 +5,9 @@ import asyncio
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from afterpull.engine.attempt import attempt
-from afterpull.engine.pause import paused
-from afterpull.storage.keys import DELAYS, PAGE, ROSTERS, space_of
+from afterpull.commit.attempt import attempt
+from afterpull.commit.pause import paused
+from afterpull.store.keys import DELAYS, PAGE, ROSTERS, space_of
 from tests.harness import ok, one_store, refusal
 
 pytestmark = pytest.mark.anyio
@@ -61,7 +61,7 @@ async def test_a_batch_over_many_experiments_takes_few_connections_and_a_paused_
     for name in names:
         await api.define(name=name, policy="uniform")
     items = [{"kind": "void", "pull_id": (await api.select(name))["pull_id"]} for name in names]
-    transaction = (await start_worker()).worker._station(space_of("0")).transaction
+    transaction = (await start_worker()).worker._runtime(space_of("0")).transaction
     await attempt(transaction, transaction.refresh)
     async with paused(transaction):
         results = ok(await api.post("/feedback/batch", json={"items": items}))["results"]
@@ -77,7 +77,7 @@ async def test_an_idle_experiment_gives_its_memory_back_and_old_rosters_go(api, 
         await api.change(arms=["a", arm])
     clock.advance(1000)
     await api.worker.tick()
-    assert api.worker._station(space_of("ads"))._selector is None
+    assert api.worker._runtime(space_of("ads"))._selector is None
     assert list((await api.worker.read("ads", {ROSTERS: None})).found[ROSTERS]) == ["3"]
     assert (await api.select())["arm"] in "ae"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from afterpull.engine.clock import to_text
+from afterpull.commit.clock import to_text
 from tests.harness import distant_store, one_store, order_item, pull_item
 
 pytestmark = pytest.mark.anyio

@@ -6,7 +6,7 @@ from itertools import permutations
 
 import pytest
 
-from afterpull.storage.keys import UNITS
+from afterpull.store.keys import UNITS
 from tests.harness import distant_store, ok, one_store, order_item, pull_item, real_stores, refusal
 
 pytestmark = pytest.mark.anyio

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 from redis.asyncio.connection import AbstractConnection
 
-from afterpull.engine.metrics import Metrics
-from afterpull.engine.queue import GroupQueue
-from afterpull.storage.urls import store_at
+from afterpull.commit.metrics import Metrics
+from afterpull.commit.queue import GroupQueue
+from afterpull.store.urls import store_at
 
 pytestmark = pytest.mark.anyio
 

@@ -6,8 +6,8 @@ import os
 import pytest
 
 from afterpull.client import Client
-from afterpull.storage.store import UnusableStoreError
-from afterpull.storage.urls import store_at
+from afterpull.store.interface import UnusableStoreError
+from afterpull.store.urls import store_at
 from loadtest import servers
 from tests.harness import afterpull, eventually, ok, refusal, running_worker
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from afterpull.operations import backup
+from afterpull.experiments import backup
 from tests.harness import ok, one_store
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("version", [1, 2])]

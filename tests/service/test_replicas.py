@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import pytest
 
-from afterpull.operations import backup
+from afterpull.experiments import backup
 from afterpull.schema.definition import Definition
-from afterpull.storage.redis import replicas
-from afterpull.storage.redis.replicas import Replicas
-from afterpull.storage.redis.servers import Address
-from afterpull.storage.urls import store_at
+from afterpull.store.redis import replicas
+from afterpull.store.redis.replicas import Replicas
+from afterpull.store.redis.servers import Address
+from afterpull.store.urls import store_at
 from loadtest import failovers, servers
 from loadtest.wire import Wire
 from tests.harness import eventually, ok, refusal, running_worker

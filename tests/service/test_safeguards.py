@@ -4,11 +4,11 @@ import time
 
 import pytest
 
-from afterpull.engine import cache, remains
-from afterpull.engine.attempt import attempt
-from afterpull.engine.clock import StoreClock
-from afterpull.engine.pause import paused
-from afterpull.storage.keys import COHORT, PERIODS, TOTALS
+from afterpull.commit import cache, remains
+from afterpull.commit.attempt import attempt
+from afterpull.commit.clock import StoreClock
+from afterpull.commit.pause import paused
+from afterpull.store.keys import COHORT, PERIODS, TOTALS
 from tests.harness import Clock, ok, real_stores, refusal
 
 pytestmark = [pytest.mark.anyio, real_stores]
@@ -167,7 +167,7 @@ async def test_an_idle_worker_looks_again_before_it_decides(api, start_worker, m
 
 async def test_nothing_is_written_while_an_experiment_is_paused(api, start_worker):
     await api.define()
-    transaction = (await start_worker()).worker._station(next(iter(await api.worker.store.spaces()))).transaction
+    transaction = (await start_worker()).worker._runtime(next(iter(await api.worker.store.spaces()))).transaction
     await attempt(transaction, transaction.refresh)
     async with paused(transaction):
         assert "paused" in refusal(await api.post("/select", json={"experiment": "ads"}), 503)

@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from afterpull.operations import backup
+from afterpull.experiments import backup
 from afterpull.schema import limits
-from afterpull.storage.keys import CURSORS
-from afterpull.storage.store import StoreFullError
+from afterpull.store.interface import StoreFullError
+from afterpull.store.keys import CURSORS
 from tests.harness import ok, one_store, real_stores, refusal
 
 pytestmark = pytest.mark.anyio

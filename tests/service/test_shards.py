@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 from redis.crc import key_slot
 
-from afterpull.storage.keys import LAST, address_of, shard_space, space_of
-from afterpull.storage.store import StoreUnavailableError
+from afterpull.store.interface import StoreUnavailableError
+from afterpull.store.keys import LAST, address_of, shard_space, space_of
 from tests.harness import ok, one_store, real_stores, refusal
 
 pytestmark = pytest.mark.anyio
@@ -135,12 +135,12 @@ async def test_a_decision_learns_from_every_shard(api, start_worker):
 async def test_the_context_model_counts_each_shard_s_examples_once(api, clock, shards):
     await api.define(shards=shards, unreported="ignore", policy="uniform")
     for _ in range(3):
-        for device, liked in (("phone", "a"), ("desk", "b")) * 2:
+        for device, liked in (("phone", "a"), ("writer", "b")) * 2:
             await api.play(1, 100, lambda arm, liked=liked: float(arm == liked), context={"device": device})
         clock.advance(60)
         await api.learn()
     await api.change(policy="thompson")
-    preview = await api.post("/experiments/ads/preview", json={"context": {"device": "desk"}})
+    preview = await api.post("/experiments/ads/preview", json={"context": {"device": "writer"}})
     assert ok(preview)["probabilities"]["b"] > 0.9
     seen = (await api.worker.read("ads", {"learner": ["seen"]})).found["learner"]["seen"]
     assert int(seen) == 2 * 1200  # each pull, and its reward

@@ -7,8 +7,8 @@ import threading
 
 import pytest
 
-from afterpull.storage.store import ABSENT, COMMITS, HEAD, Change, StoreUnavailableError, UnusableStoreError
-from afterpull.storage.urls import store_at
+from afterpull.store.interface import ABSENT, COMMITS, HEAD, Change, StoreUnavailableError, UnusableStoreError
+from afterpull.store.urls import store_at
 
 pytestmark = pytest.mark.anyio
 

@@ -5,12 +5,12 @@ from contextlib import nullcontext
 
 import pytest
 
-from afterpull.engine import tree
-from afterpull.engine.draft import Draft
-from afterpull.engine.space import Space
-from afterpull.engine.transaction import StaleError, Transaction
-from afterpull.engine.unit_index import UnitIndex
-from afterpull.storage.keys import LAST, UNITS
+from afterpull.commit import tree
+from afterpull.commit.draft import Draft
+from afterpull.commit.space import Space
+from afterpull.commit.transaction import StaleError, Transaction
+from afterpull.commit.unit_index import UnitIndex
+from afterpull.store.keys import LAST, UNITS
 from tests.harness import one_store
 
 pytestmark = [pytest.mark.anyio, one_store]

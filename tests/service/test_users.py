@@ -8,7 +8,7 @@ import pytest
 
 from afterpull.schema.messages import Select
 from afterpull.stats.display import quoted
-from afterpull.storage.keys import UNITS, space_of
+from afterpull.store.keys import UNITS, space_of
 from tests.harness import distant_store, ok, one_store, pull_item, real_stores, refusal
 
 pytestmark = pytest.mark.anyio

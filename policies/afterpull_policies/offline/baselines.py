@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..algorithms.catalog import POLICIES
-from ..algorithms.policy import Policy
-from ..algorithms.thompson import Thompson
 from ..arrays import Floats
+from ..decide.catalog import POLICIES
+from ..decide.policy import Policy
+from ..decide.thompson import Thompson
 from ..evidence.evidence import Evidence
-from ..models.beliefs import Beliefs
-from ..models.delay import project
-from ..models.sample import short_sample
+from ..model.beliefs import Beliefs
+from ..model.delay import project
+from ..model.sample import short_sample
 
 _DRAWS = 128
 

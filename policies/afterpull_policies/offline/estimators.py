@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..models.sample import Z95
+from ..model.sample import Z95
 
 CURVE_POINTS = 100
 _FEW_RUNS_T = {1: 12.706, 2: 4.303, 3: 3.182}

@@ -6,8 +6,8 @@ from ..arrays import Floats, Ints
 from ..evidence.contexts import Context
 from ..evidence.evidence import Evidence
 from ..evidence.examples import EXAMPLE, LONG, PULL, SHORT, Examples
-from ..models.context.learning import examples_between_fits, learn
-from ..models.context.model import ContextModel
+from ..model.context.learning import examples_between_fits, learn
+from ..model.context.model import ContextModel
 from .ledger import Batch
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints, ratio
-from ..models.sample import Z95, Sample
+from ..model.sample import Z95, Sample
 from .estimators import Estimate
 from .log import Log
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..algorithms.policy import State
 from ..arrays import Floats, Ints, total
-from ..choosing.chooser import Chooser
-from ..choosing.decision import Decision
+from ..decide.chooser import Chooser
+from ..decide.decision import Decision
+from ..decide.policy import State
 from ..evidence.periods import ALL_ARMS, MIXED_OFFERS, NO_SLOT
 from ..evidence.rules import COHORTS_PER_WINDOW, STEP_SCALE_PER_ARM, Rules
 from .baselines import OFFLINE_POLICIES

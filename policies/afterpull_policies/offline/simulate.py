@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..algorithms.policy import State
 from ..arrays import Bools, Floats, Ints
-from ..choosing.chooser import Chooser, Draw
-from ..choosing.decision import Decision
+from ..decide.chooser import Chooser, Draw
+from ..decide.decision import Decision
+from ..decide.policy import State
 from ..evidence.contexts import Context, encode_context
 from ..evidence.evidence import Evidence
 from ..evidence.periods import NO_SLOT, offer_of
 from ..evidence.rules import STEP_SCALE_PER_ARM, Rules
-from ..models.context.model import ContextModel
+from ..model.context.model import ContextModel
 from .baselines import BASELINES, OFFLINE_POLICIES
 from .description import Description
 from .environment import Environment, Rewards, Visits, changing

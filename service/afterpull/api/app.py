@@ -12,9 +12,9 @@ from fastapi.routing import APIRoute
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from ..operations.worker import Worker
 from ..schema.problems import MEDIA_TYPE, Problem, internal, invalid
 from ..stats.gauges import Gauges
+from ..worker.worker import Worker
 from . import decisions, experiments, monitoring
 from .access import Access, role_needed
 from .gate import Gate

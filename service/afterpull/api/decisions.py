@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 from fastapi import APIRouter
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from ..operations.worker import Worker
 from ..schema.messages import (
     EXAMPLE_PULL_ID,
     Feedback,
@@ -26,6 +25,7 @@ from ..schema.messages import (
     Void,
 )
 from ..schema.problems import Problem, invalid
+from ..worker.worker import Worker
 from .routing import WITH_A_BODY, TheWorker, documented
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Any]])

@@ -8,9 +8,9 @@ import orjson
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from typing_extensions import TypedDict
 
-from ..operations.define import Terms, definition_of
-from ..operations.export import CURSOR
-from ..operations.rows import MEDIA_TYPES, RowPage, rows_of, write_rows
+from ..experiments.define import Conditions, definition_of
+from ..export.reading import CURSOR
+from ..export.rows import MEDIA_TYPES, RowPage, rows_of, write_rows
 from ..schema import limits
 from ..schema.definition import Definition, ExperimentName, Patch
 from ..schema.messages import BulkVoid, Changes, Preview, Probabilities, Voided
@@ -19,8 +19,8 @@ from ..schema.stats import History, Stats
 from ..stats.analysis import Analysis
 from ..stats.figures import stats_of
 from ..stats.history import history_of
-from ..storage.experiment import Experiment
-from ..storage.keys import CHANGES
+from ..store.experiment import Experiment
+from ..store.keys import CHANGES
 from . import examples
 from .access import key_id
 from .routing import WITH_A_BODY, TheWorker, answers, documented
@@ -29,8 +29,8 @@ Name = Annotated[ExperimentName, Path(examples=["ads"], openapi_examples={"ads":
 Condition = Annotated[str | None, Header(description="An ETag, or *.")]
 
 
-async def _terms(request: Request, if_match: Condition = None, if_none_match: Condition = None) -> Terms:
-    return Terms(key_id(request.headers.get("authorization")), if_match, if_none_match)
+async def _conditions(request: Request, if_match: Condition = None, if_none_match: Condition = None) -> Conditions:
+    return Conditions(key_id(request.headers.get("authorization")), if_match, if_none_match)
 
 
 async def _refuse_unknown_parameters(request: Request) -> None:
@@ -39,7 +39,7 @@ async def _refuse_unknown_parameters(request: Request) -> None:
         raise Problem("invalid", f"{unknown[0][:64]}: unknown query parameter; check its spelling.")
 
 
-TheTerms = Annotated[Terms, Depends(_terms)]
+TheTerms = Annotated[Conditions, Depends(_conditions)]
 
 router = APIRouter(prefix="/experiments", tags=["Experiments"], dependencies=[Depends(_refuse_unknown_parameters)])
 
@@ -67,10 +67,10 @@ async def list_experiments(worker: TheWorker) -> Listing:
     | answers(examples.DEFINITION, 201),
 )
 async def put_experiment(
-    name: Name, body: Definition, worker: TheWorker, response: Response, terms: TheTerms
+    name: Name, body: Definition, worker: TheWorker, response: Response, conditions: TheTerms
 ) -> Definition:
     """Create an experiment (201), or replace its definition (200). `If-None-Match: *` forbids the second."""
-    experiment, created = await worker.put(name, body, terms)
+    experiment, created = await worker.put(name, body, conditions)
     response.status_code, response.headers["etag"] = 201 if created else 200, experiment.etag
     return definition_of(experiment)
 
@@ -80,10 +80,10 @@ async def put_experiment(
     responses=documented(examples.DEFINITION, "unknown_experiment", "fixed_field", "precondition_failed", *WITH_A_BODY),
 )
 async def patch_experiment(
-    name: Name, body: Patch, worker: TheWorker, response: Response, terms: TheTerms
+    name: Name, body: Patch, worker: TheWorker, response: Response, conditions: TheTerms
 ) -> Definition:
     """Change only the fields that are named. Evidence and pending pulls stay."""
-    experiment = await worker.patch(name, body.model_dump(exclude_unset=True), terms)
+    experiment = await worker.patch(name, body.model_dump(exclude_unset=True), conditions)
     response.headers["etag"] = experiment.etag
     return definition_of(experiment)
 
@@ -118,9 +118,9 @@ async def get_experiment(name: Name, worker: TheWorker, response: Response) -> D
 
 
 @router.delete("/{name}", status_code=204, responses=documented(None, "unknown_experiment", "precondition_failed"))
-async def delete_experiment(name: Name, worker: TheWorker, terms: TheTerms) -> None:
+async def delete_experiment(name: Name, worker: TheWorker, conditions: TheTerms) -> None:
     """Delete the experiment, its totals and its pulls."""
-    await worker.delete(name, terms)
+    await worker.delete(name, conditions)
 
 
 @router.get("/{name}/stats", responses=documented(examples.STATS, "unknown_experiment"))

@@ -13,8 +13,8 @@ import orjson
 from pydantic import ValidationError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..operations.worker import Worker
 from ..schema.problems import MEDIA_TYPE, Problem, internal, invalid_field
+from ..worker.worker import Worker
 from .access import Access
 from .bodies import read_body, refuse_unreadable, salvage
 from .decisions import ROUTES

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
-from ..operations.worker import Worker
 from ..schema.problems import MEDIA_TYPE
+from ..worker.worker import Worker
 from .error_examples import ERRORS
 
 _PROBLEM_SCHEMA = {

@@ -8,7 +8,7 @@ import typer
 
 from ..client import ClientError
 from ..schema.problems import InputError, Problem
-from ..storage.store import StoreUnavailableError, UnusableStoreError
+from ..store.interface import StoreUnavailableError, UnusableStoreError
 from . import admin, backup, export, offline, serving, status
 
 # Plain tracebacks: the pretty ones show local variables, which may hold a password.

@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 from typer import Argument, Option
 
 from ..schema.problems import InputError
-from ..storage.store import DEFAULT_STORE, Store
+from ..store.interface import DEFAULT_STORE, Store
 from .terminal import printable, replacing, require_outputs
 
 Result = TypeVar("Result")
@@ -20,7 +20,7 @@ StoreUrl = Annotated[str, Option("--store", envvar="AFTERPULL_STORE", help="A SQ
 
 def backup(file: Annotated[Path, Argument(dir_okay=False)], store: StoreUrl = DEFAULT_STORE) -> None:
     """Copy everything in a store to a file. An experiment that is taking writes is paused while it is copied."""
-    from ..operations.backup import back_up
+    from ..experiments.backup import back_up
 
     database = store.removeprefix("sqlite:///")
     require_outputs(
@@ -43,7 +43,7 @@ def restore(
     ] = False,
 ) -> None:
     """Load a backup into a store of any kind. Nothing is ever overwritten."""
-    from ..operations import backup as backups
+    from ..experiments import backup as backups
 
     restored, skipped = _on_store(
         store, lambda opened: backups.restore(opened, file, skip_existing=skip_existing), accept_data_loss
@@ -52,7 +52,7 @@ def restore(
 
 
 def _on_store(url: str, work: Callable[[Store], Awaitable[Result]], accept_data_loss: bool) -> Result:
-    from ..storage.urls import store_at
+    from ..store.urls import store_at
 
     async def run() -> Result:
         store = store_at(url, _TIMEOUT, accept_data_loss=accept_data_loss)

@@ -35,7 +35,7 @@ def export(
     key: Key = None,
 ) -> None:
     """Write an experiment's retained pulls, ready for `afterpull replay`."""
-    from ..operations.rows import write_rows
+    from ..export.rows import write_rows
 
     if resume:
         if output is None or output.is_file():
@@ -67,7 +67,7 @@ def _pages(client: Client, experiment: str) -> Iterator[list[Any]]:
 
 def _resume(client: Client, experiment: str, folder: Path, file_format: Any) -> None:
     """The cursor moves only once its file is whole. A run that dies in between repeats rows, and loses none."""
-    from ..operations.rows import write_rows
+    from ..export.rows import write_rows
 
     marker = folder / _CURSOR_FILE
     name, _, cursor = marker.read_text("utf-8").rpartition("\n") if marker.exists() else (experiment, "", "")

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from ..schema.problems import InputError, explain
-from ..storage.store import Store, StoreUnavailableError
+from ..store.interface import Store, StoreUnavailableError
 
 
 def _flag(text: str, default: str) -> Any:
@@ -42,7 +42,7 @@ def serve(
     import uvicorn
     from pydantic import ValidationError
 
-    from ..engine.metrics import SHARED_FOLDER
+    from ..commit.metrics import SHARED_FOLDER
     from ..server.logs import log_config
     from ..server.protocol import LimitedProtocol
     from ..server.settings import PREFIX, Settings

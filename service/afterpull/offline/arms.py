@@ -9,7 +9,7 @@ import polars as pl
 
 from afterpull_policies.arrays import Ints
 
-from ..operations.rows import TEXT_MARK
+from ..export.rows import TEXT_MARK
 from ..schema import limits
 from ..schema.problems import InputError
 from .columns import as_seen

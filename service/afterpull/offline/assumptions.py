@@ -38,7 +38,7 @@ def assumptions_of(reading: Reading) -> Iterator[str]:
         yield from _of_delays(reading, named["long"])
         blank = "0" if silence_is_zero(log.unreported) else "unknown, and like the known ones of its arm"
         yield f"A blank reward is taken to be {blank}."
-    if reading.terms.cap_rewards:
+    if reading.options.cap_rewards:
         yield f"Rewards above {scale_of(reading):,.10g} are capped at that. There are {reading.capped:,}."
     if log.kappa:
         yield f"With κ = {log.kappa:g}, what is earned is {measure_of(reading)}."
@@ -53,18 +53,18 @@ def assumptions_of(reading: Reading) -> Iterator[str]:
 
 
 def _of_delays(reading: Reading, long: str) -> Iterator[str]:
-    terms, columns = reading.terms, reading.columns
-    if terms.fixed_delay is not None:
-        yield f"The delay is invented: every {long} is taken to be known {terms.fixed_delay:,} rows later."
+    options, columns = reading.options, reading.columns
+    if options.fixed_delay is not None:
+        yield f"The delay is invented: every {long} is taken to be known {options.fixed_delay:,} rows later."
     elif not {"delay", "long_time"} & columns.keys():
         yield f"The log gives no delay, so {long} is taken to be known at once. That flatters a policy that learns."
     if reading.dated_by_day:
         yield f"{reading.dated_by_day:,} of the rewards have only their pull's date, and are taken to come at once."
-    unit = "seconds" if "time" in columns and terms.fixed_delay is None else "rows"
-    if terms.window:
+    unit = "seconds" if "time" in columns and options.fixed_delay is None else "rows"
+    if options.window:
         yield (
-            f"Rewards that came more than {terms.window:,.10g} {unit} after their pull fall outside the window, "
+            f"Rewards that came more than {options.window:,.10g} {unit} after their pull fall outside the window, "
             f"and do not count. There are {reading.outside_window:,}."
         )
-    elif terms.fixed_delay is None and np.any(reading.log.delay):
+    elif options.fixed_delay is None and np.any(reading.log.delay):
         yield f"No window was given, so every reward counts. The longest delay is {reading.log.window:,.10g} {unit}."

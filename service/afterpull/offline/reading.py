@@ -33,7 +33,7 @@ _REMEDY_FOR_COSTS = ". A reward is 0 or more, and higher is better: if these are
 
 
 @dataclass(frozen=True)
-class Terms:
+class LogOptions:
     """How to read the log. None takes an export's own value, or else the default."""
 
     kappa: float | None = None
@@ -53,25 +53,25 @@ class Reading:
     long_max: float | None
     end: float  # when the log was cut, in its own time
     columns: Mapping[str, str]  # by role
-    terms: Terms
+    options: LogOptions
     notes: list[str]
     outside_window: int  # rewards above 0, as are those below
     capped: int
     dated_by_day: int  # that have the day of their pull, and no clock
 
 
-def read_log(source: Any, columns: Mapping[str, str], terms: Terms) -> Reading:
+def read_log(source: Any, columns: Mapping[str, str], options: LogOptions) -> Reading:
     """With no columns named, `source` must be an export."""
     end, is_export = None, not columns
     if is_export:
-        terms, end = _export_terms(source, terms)
+        options, end = _export_options(source, options)
         columns = _export_columns(source)
-    _require_coherent(columns, terms)
+    _require_coherent(columns, options)
     with opened(source, columns) as table:
-        frame = _parsed(table, terms.time_format, exact_names=is_export)
+        frame = _parsed(table, options.time_format, exact_names=is_export)
         if "long_time" in columns:
             frame = _with_same_day_rewards(frame)
-        _require_valid(frame, table, terms)
+        _require_valid(frame, table, options)
         notes = []
         if is_export and (unusable := frame.select(pl.col("^(holdout|void|pinned)$")).sum_horizontal() > 0).any():
             frame = frame.filter(~unusable)
@@ -80,7 +80,7 @@ def read_log(source: Any, columns: Mapping[str, str], terms: Terms) -> Reading:
             raise InputError("The log has no rows to replay.")
         if "time" in columns and not frame["time"].is_sorted():
             frame = frame.sort("time", maintain_order=True)
-        return _reading(frame, table, terms, end, notes)
+        return _reading(frame, table, options, end, notes)
 
 
 def _export_columns(source: Any) -> dict[str, str]:
@@ -91,24 +91,24 @@ def _export_columns(source: Any) -> dict[str, str]:
         return _EXPORT
 
 
-def _export_terms(source: Any, terms: Terms) -> tuple[Terms, float]:
+def _export_options(source: Any, options: LogOptions) -> tuple[LogOptions, float]:
     try:
         with opened(source, {name: name for name in _EXPORT_TERMS}) as table:
-            first = _parsed(replace(table, frame=table.frame.head(100)), terms.time_format, exact_names=True)
+            first = _parsed(replace(table, frame=table.frame.head(100)), options.time_format, exact_names=True)
     except MissingColumnError as error:
         raise InputError(f"Name the columns with --arm, --short and --long: this is not an export. {error}") from None
     if first.is_empty():
         raise InputError("The export has no rows to replay.")
     stored = first.row(0, named=True) | {"window": first["open_seconds"][0]}
     unset = [
-        name for name in ("kappa", "unreported", "short_max", "long_max", "window") if getattr(terms, name) is None
+        name for name in ("kappa", "unreported", "short_max", "long_max", "window") if getattr(options, name) is None
     ]
-    return replace(terms, cap_rewards=True, **{name: stored[name] for name in unset}), stored["exported_at"]
+    return replace(options, cap_rewards=True, **{name: stored[name] for name in unset}), stored["exported_at"]
 
 
-def _require_coherent(columns: Mapping[str, str], terms: Terms) -> None:
-    delays = ("delay" in columns) + ("long_time" in columns) + (terms.fixed_delay is not None)
-    sizes = (terms.short_max, terms.long_max, terms.window)
+def _require_coherent(columns: Mapping[str, str], options: LogOptions) -> None:
+    delays = ("delay" in columns) + ("long_time" in columns) + (options.fixed_delay is not None)
+    sizes = (options.short_max, options.long_max, options.window)
     faults = {
         "Name the column of arms with --arm.": "arm" not in columns,
         "Name a column of rewards with --short or --long.": not {"short", "long"} & columns.keys(),
@@ -116,13 +116,14 @@ def _require_coherent(columns: Mapping[str, str], terms: Terms) -> None:
         "--long-time needs --time.": "long_time" in columns and "time" not in columns,
         "--eligible needs --propensity.": "eligible" in columns and "propensity" not in columns,
         "--fixed-delay counts rows, but with --time, --window counts seconds. Drop one of the three.": (
-            terms.fixed_delay is not None and terms.window is not None and "time" in columns
+            options.fixed_delay is not None and options.window is not None and "time" in columns
         ),
-        "--fixed-delay cannot be negative.": (terms.fixed_delay or 0) < 0,
-        "--kappa must lie in [0, 1].": not 0 <= (terms.kappa or 0) <= 1,
-        "--kappa above 0 needs --short.": bool(terms.kappa) and "short" not in columns,
-        "With --kappa 0 only the long reward counts. Name it with --long.": terms.kappa == 0 and "long" not in columns,
-        "--unreported is zero or ignore.": terms.unreported not in (None, "zero", "ignore"),
+        "--fixed-delay cannot be negative.": (options.fixed_delay or 0) < 0,
+        "--kappa must lie in [0, 1].": not 0 <= (options.kappa or 0) <= 1,
+        "--kappa above 0 needs --short.": bool(options.kappa) and "short" not in columns,
+        "With --kappa 0 only the long reward counts. Name it with --long.": options.kappa == 0
+        and "long" not in columns,
+        "--unreported is zero or ignore.": options.unreported not in (None, "zero", "ignore"),
         "--short-max, --long-max and --window must be above 0.": any(
             size is not None and not 0 < size < math.inf for size in sizes
         ),
@@ -176,7 +177,7 @@ def _name(role: str, dtype: pl.DataType, exact: bool) -> pl.Expr:
     return pl.when(name != "").then(name).cast(pl.Categorical)
 
 
-def _require_valid(frame: pl.DataFrame, table: Table, terms: Terms) -> None:
+def _require_valid(frame: pl.DataFrame, table: Table, options: LogOptions) -> None:
     checks = [(OVERFLOW, pl.col(OVERFLOW), "lies beyond the header's last column. Quote cells that hold a separator")]
     for role in table.names:
         cell = pl.col(role)
@@ -189,8 +190,8 @@ def _require_valid(frame: pl.DataFrame, table: Table, terms: Terms) -> None:
         elif role not in _NAMES and not _is_context(role):
             checks.append((role, cell == UNREADABLE, "is not a plain number, such as 1250.5"))
             checks.append((role, cell < 0, "is negative" + _REMEDY_FOR_COSTS * (role in ("short", "long"))))
-    for role, most in (("short", terms.short_max or 1.0), ("long", terms.long_max or 1.0)):
-        most_allowed = limits.LARGEST_REWARD if role == "long" and terms.cap_rewards else most
+    for role, most in (("short", options.short_max or 1.0), ("long", options.long_max or 1.0)):
+        most_allowed = limits.LARGEST_REWARD if role == "long" and options.cap_rewards else most
         checks.append(
             (role, pl.col(role) > most_allowed, f"is above the maximum, {most_allowed:g}. Raise --{role}-max")
         )
@@ -202,22 +203,22 @@ def _require_valid(frame: pl.DataFrame, table: Table, terms: Terms) -> None:
             raise table.fault(row, role, cause)
 
 
-def _reading(frame: pl.DataFrame, table: Table, terms: Terms, end: float | None, notes: list[str]) -> Reading:
-    rows, has_long, zero = len(frame), "long" in frame.columns, silence_is_zero(terms.unreported)
+def _reading(frame: pl.DataFrame, table: Table, options: LogOptions, end: float | None, notes: list[str]) -> Reading:
+    rows, has_long, zero = len(frame), "long" in frame.columns, silence_is_zero(options.unreported)
     names, arm, subsets, subset = arms_of(frame, table)
-    timed = "time" in frame.columns and terms.fixed_delay is None
+    timed = "time" in frame.columns and options.fixed_delay is None
     start = frame["time"][0] if timed else 0.0
     time = frame["time"].to_numpy() - start if timed else np.arange(rows, dtype=float)
 
-    short_max, long_max = terms.short_max or 1.0, terms.long_max or 1.0
+    short_max, long_max = options.short_max or 1.0, options.long_max or 1.0
     short = frame["short"].to_numpy() / short_max if "short" in frame.columns else np.full(rows, np.nan)
     long = np.minimum(frame["long"].to_numpy() / long_max, 1) if has_long else np.zeros(rows)
-    delay = _delays(frame, terms)
-    outside = delay > (terms.window or np.inf)
+    delay = _delays(frame, options)
+    outside = delay > (options.window or np.inf)
     outside_window, long[outside] = int(np.count_nonzero(outside & (long > 0))), np.nan
     dated = np.isfinite(delay) & ~np.isnan(long)
     last = float(np.max(time + delay, where=dated, initial=time[-1]))
-    window = terms.window or float(np.max(delay, where=dated, initial=0)) or float(time[-1]) / rows or 1.0
+    window = options.window or float(np.max(delay, where=dated, initial=0)) or float(time[-1]) / rows or 1.0
     if undated := np.count_nonzero(np.isnan(delay) & (long > 0)):
         notes.append(f"{undated} long rewards have no delay. A policy learns them when the window closes.")
     delay[np.isnan(delay)] = window
@@ -227,12 +228,12 @@ def _reading(frame: pl.DataFrame, table: Table, terms: Terms, end: float | None,
         if outside_window:
             raise InputError(f"All {outside_window:,} long rewards came after the window. Check --window and its unit.")
         raise InputError("No long reward is known. If a blank one means 0, pass --unreported zero.")
-    if not has_long and terms.kappa is None:
+    if not has_long and options.kappa is None:
         notes.append("There is no long reward, so kappa is 1 and values are those of the short one.")
 
     slot = _slots(frame, table)
     propensity = frame["propensity"].to_numpy() if "propensity" in frame.columns else _shares(arm, slot)
-    kappa = float(not has_long) if terms.kappa is None else terms.kappa
+    kappa = float(not has_long) if options.kappa is None else options.kappa
     log = Log(
         names,
         arm,
@@ -252,7 +253,7 @@ def _reading(frame: pl.DataFrame, table: Table, terms: Terms, end: float | None,
     maxima = (short_max if "short" in frame.columns else None, long_max if has_long else None)
     capped = int((frame["long"] > long_max).sum()) if has_long else 0
     counts = outside_window, capped, int(frame["same_day"].sum()) if "same_day" in frame.columns else 0
-    return Reading(log, *maxima, last if end is None else end - start, table.names, terms, notes, *counts)
+    return Reading(log, *maxima, last if end is None else end - start, table.names, options, notes, *counts)
 
 
 def _slots(frame: pl.DataFrame, table: Table) -> Ints | None:
@@ -274,9 +275,9 @@ def _shares(arm: Ints, slot: Ints | None) -> Floats:
     return np.asarray(np.bincount(pair)[pair] / np.bincount(slot)[slot])
 
 
-def _delays(frame: pl.DataFrame, terms: Terms) -> Floats:
+def _delays(frame: pl.DataFrame, options: LogOptions) -> Floats:
     if "long_time" in frame.columns:
         return (frame["long_time"] - frame["time"]).to_numpy(writable=True)
     if "delay" in frame.columns:
         return frame["delay"].to_numpy(writable=True)
-    return np.full(len(frame), float(terms.fixed_delay or 0))
+    return np.full(len(frame), float(options.fixed_delay or 0))

@@ -17,7 +17,7 @@ from afterpull_policies.offline.replay import PolicyValue, replay_policy
 from .assumptions import assumptions_of, measure_of, scale_of
 from .doubts import FEW_ROWS, doubts_of_log, doubts_of_policies, guessed_wrongly, is_thin
 from .features import feature_roles
-from .reading import Reading, Terms, read_log
+from .reading import LogOptions, Reading, read_log
 from .simulating import Progress, in_fractions, known_policies, require_slates
 
 _NO_CONTEXT = ":no-context"
@@ -91,8 +91,8 @@ def replay(
     named = {"arm": arm, "short": short, "long": long, "propensity": propensity, "eligible": eligible}
     named |= {"delay": delay, "time": time, "long_time": long_time, "slot": slot}
     named |= feature_roles([context] if isinstance(context, str) else context or ())
-    terms = Terms(kappa, unreported, short_max, long_max, window, fixed_delay, cap_rewards, time_format)
-    reading = read_log(log, {role: column for role, column in named.items() if column is not None}, terms)
+    options = LogOptions(kappa, unreported, short_max, long_max, window, fixed_delay, cap_rewards, time_format)
+    reading = read_log(log, {role: column for role, column in named.items() if column is not None}, options)
 
     rows, evaluator = len(reading.log), Evaluator(reading.log)
     if reading.log.slot is not None:

@@ -18,7 +18,7 @@ from afterpull_policies.offline.environment import Environment
 from afterpull_policies.offline.scenario import Scenario
 from afterpull_policies.offline.simulate import Simulation, Simulator, learns_contexts, simulate_policy
 
-from ..operations.rows import as_cell_text
+from ..export.rows import as_cell_text
 from ..schema.problems import InputError, explain
 
 World: TypeAlias = str | PathLike[str] | Mapping[str, Any] | Environment

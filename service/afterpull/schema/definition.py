@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model, field_validator, model_validator
 
-from afterpull_policies.algorithms.catalog import PolicyName
+from afterpull_policies.decide.catalog import PolicyName
 from afterpull_policies.evidence.rules import Unreported
 
 from . import limits

@@ -11,8 +11,8 @@ import uvicorn
 from ..api.access import Access
 from ..api.app import create_app
 from ..client import AsyncClient, UnavailableError
-from ..operations.worker import Worker
-from ..storage.sqlite import SqliteStore
+from ..store.sqlite import SqliteStore
+from ..worker.worker import Worker
 from .shoppers import BEAT_SECONDS, Shoppers, define
 
 

@@ -7,8 +7,8 @@ from threadpoolctl import threadpool_limits
 from ..api.access import Access
 from ..api.app import create_app
 from ..api.gate import Gate
-from ..engine.metrics import adopt_orphaned_files
-from ..operations.worker import Worker
+from ..commit.metrics import adopt_orphaned_files
+from ..worker.worker import Worker
 from .settings import Settings
 
 _ALLOCATIONS_PER_COLLECTION = 50_000

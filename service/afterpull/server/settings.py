@@ -11,8 +11,8 @@ from ..api.access import Role, is_loopback
 from ..schema import limits
 from ..schema.definition import Definition, ExperimentName, Strict
 from ..schema.problems import InputError, explain
-from ..storage.store import DEFAULT_STORE, Store
-from ..storage.urls import store_at
+from ..store.interface import DEFAULT_STORE, Store
+from ..store.urls import store_at
 
 PREFIX = "AFTERPULL_"
 

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from afterpull_policies.analysis.summary import Summary, summarise
 from afterpull_policies.evidence.evidence import Evidence
-from afterpull_policies.models.rates import Rates
+from afterpull_policies.inference.summary import Summary, summarise
+from afterpull_policies.model.rates import Rates
 
-from ..engine.clock import to_text
-from ..storage.experiment import Experiment
-from ..storage.snapshot import Snapshot
+from ..commit.clock import to_text
+from ..store.experiment import Experiment
+from ..store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from afterpull_policies.analysis.segments import MATTERS
 from afterpull_policies.evidence.periods import NO_SLOT
-from afterpull_policies.models.position import slot_effects
-from afterpull_policies.models.sample import Z95
+from afterpull_policies.inference.segments import MATTERS
+from afterpull_policies.model.position import slot_effects
+from afterpull_policies.model.sample import Z95
 
-from ..engine.clock import to_text
+from ..commit.clock import to_text
 from ..schema.stats import ContextStats, SlotStats
 from .analysis import Analysis
 

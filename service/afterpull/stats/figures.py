@@ -4,17 +4,17 @@ import math
 
 import numpy as np
 
-from afterpull_policies.algorithms.catalog import POLICIES
-from afterpull_policies.analysis.band import Band
-from afterpull_policies.analysis.delay_curve import DelayCurve
-from afterpull_policies.analysis.diagnosis import uncapped
-from afterpull_policies.analysis.summary import lift
 from afterpull_policies.arrays import Bools, Floats
+from afterpull_policies.decide.catalog import POLICIES
 from afterpull_policies.evidence.evidence import Evidence
+from afterpull_policies.inference.band import Band
+from afterpull_policies.inference.delay_curve import DelayCurve
+from afterpull_policies.inference.diagnosis import uncapped
+from afterpull_policies.inference.summary import lift
 
-from ..engine.clock import to_text
+from ..commit.clock import to_text
 from ..schema.stats import ArmStats, DelayStats, HoldoutStats, Interval, Stats
-from ..storage.snapshot import Snapshot
+from ..store.snapshot import Snapshot
 from .analysis import Analysis
 from .context import context_of, slots_of
 from .verdict import verdict_of

@@ -10,11 +10,11 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ..operations.worker import Worker
 from ..schema.problems import Problem
-from ..storage.experiment import Experiment
-from ..storage.store import Replication
-from ..storage.sums import TotalsTable
+from ..store.experiment import Experiment
+from ..store.interface import Replication
+from ..store.sums import TotalsTable
+from ..worker.worker import Worker
 from .analysis import Analysis
 from .warnings import warnings_of
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from afterpull_policies.arrays import Floats, Ints
-from afterpull_policies.models.delay import project
+from afterpull_policies.model.delay import project
 
 from ..schema.stats import History
 from .analysis import Analysis

@@ -1,7 +1,7 @@
 """The verdict, in words."""
 
-from afterpull_policies.analysis import diagnosis
-from afterpull_policies.analysis.verdict import judge
+from afterpull_policies.inference import diagnosis
+from afterpull_policies.inference.verdict import judge
 
 from ..schema.stats import Verdict
 from .analysis import Analysis

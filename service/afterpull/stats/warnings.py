@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from afterpull_policies.analysis import diagnosis
-from afterpull_policies.analysis.changes import latest_changes
 from afterpull_policies.evidence.contexts import MOST_FEATURES
+from afterpull_policies.inference import diagnosis
+from afterpull_policies.inference.changes import latest_changes
 
 from ..schema.stats import Caution
-from ..storage.units import unit_hash
+from ..store.units import unit_hash
 from .analysis import Analysis
 from .display import quoted
 

@@ -1,1 +1,0 @@
-"""One file for each policy: beliefs or bounds in, probabilities out."""

@@ -1,1 +1,0 @@
-"""From probabilities to pulls: the floor, new arms and sweeps."""

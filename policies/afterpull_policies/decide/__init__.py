@@ -1,0 +1,1 @@
+"""The policies, and the way from their probabilities to pulls."""

@@ -1,0 +1,1 @@
+"""Sawwan and Wu's policies."""

@@ -1,0 +1,85 @@
+"""Filling several slots with distinct arms.
+
+Each posterior draw gives one slate: its best arm in its best slot, and so on down. A slate is one of those, or now
+and then a random one. The probability of an arm in a slot is thus a count, and exact.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Bools, Floats, Ints
+from ..model.beliefs import Beliefs
+from ..model.context.model import DRAWS
+from .decision import Decision
+
+_SLOTS_PER_NEW_ARM = 4
+_UNSEEN_SLOT = 100.0
+
+
+class Slates(NamedTuple):
+    """What can be shown to each of some visitors, or in each of some runs."""
+
+    candidates: Ints  # (rows, draws, slots)
+    offered: Ints  # the arms
+    random_share: Floats  # (rows or 1, 1)
+
+    def sample(self, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
+        """(rows, count, slots): arms, and their propensities."""
+        rows, draws, slots = self.candidates.shape
+        row = np.arange(rows)[:, None]
+        draw, luck = rng.random((2, rows, count))
+        arms = self.candidates[row, (draw * draws).astype(np.intp)]
+        if (at_random := luck < self.random_share).any():
+            shuffled = rng.random((at_random.sum(), len(self.offered))).argsort(axis=-1)
+            arms[at_random] = self.offered[shuffled[:, :slots]]
+        if count > slots:
+            return arms, self.probabilities(self.offered[-1] + 1)[row[..., None], np.arange(slots), arms]
+        return arms, self._mixed((self.candidates[:, None] == arms[:, :, None]).sum(axis=2) / draws)
+
+    def probabilities(self, arms: int) -> Floats:
+        """(rows, slots, arms)"""
+        rows, draws, slots = self.candidates.shape
+        place = (np.arange(rows)[:, None, None] * slots + np.arange(slots)) * arms + self.candidates
+        wins = np.bincount(place.ravel(), minlength=rows * slots * arms).reshape(rows, slots, arms)
+        return self._mixed(wins / draws) * np.isin(np.arange(arms), self.offered)
+
+    def _mixed(self, share_of_draws: Floats) -> Floats:
+        random_share = self.random_share[..., None]
+        return (1 - random_share) * share_of_draws + random_share / len(self.offered)
+
+
+def slates_of(
+    beliefs: Beliefs | None, offered: Ints, decision: Decision, unproven: Bools | None, floor: float, runs: int
+) -> Slates:
+    """`unproven` marks, among all arms, the new ones that have too little evidence yet."""
+    slots = min(decision.slots or 1, len(offered))
+    if beliefs is None or beliefs.draws.shape[-1] == 1:
+        return Slates(
+            np.tile(offered[:slots], (runs if beliefs is None else len(beliefs.draws), 1, 1)), offered, np.ones((1, 1))
+        )
+    scores = np.ascontiguousarray(beliefs.draws[:, offered, :DRAWS].mT)
+    # Until a slot has been seen, it is taken to be worse than those before it.
+    slot_scores = np.tile(-_UNSEEN_SLOT - np.arange(slots), (runs, DRAWS, 1))
+    if beliefs.slot_draws is not None:
+        seen = beliefs.slot_draws[:, decision.taken : decision.taken + slots, :DRAWS].mT
+        slot_scores[..., : seen.shape[-1]] = seen
+    positions = _rank(scores, slot_scores, None if unproven is None else unproven[offered])
+    checking = np.zeros((1, 1)) if beliefs.check_share is None else np.minimum(beliefs.check_share * len(offered), 1)
+    return Slates(offered[positions], offered, floor + (1 - floor) * checking)
+
+
+def _rank(scores: Floats, slot_scores: Floats, unproven: Bools | None) -> Ints:
+    """(rows, draws, slots) of positions, from `scores` (rows, draws, arms) and `slot_scores` (rows or 1, draws, slots).
+
+    A quarter of the slots, and at least one, may go to `unproven` arms while there are enough others.
+    """
+    slots = slot_scores.shape[-1]
+    if unproven is not None and (new := np.flatnonzero(unproven)).size:
+        allowed = max(slots // _SLOTS_PER_NEW_ARM, 1, slots - (len(unproven) - len(new)))
+        surplus = new[np.argsort(-scores[..., new], axis=-1)[..., allowed:]]
+        scores = scores.copy()
+        np.put_along_axis(scores, surplus, -np.inf, axis=-1)
+    best = np.argsort(-scores, axis=-1)[..., :slots]
+    place_of_slot = np.argsort(-slot_scores, axis=-1).argsort(axis=-1)
+    return np.take_along_axis(best, place_of_slot, axis=-1)

@@ -1,0 +1,52 @@
+"""Thompson sampling: the rule that chooses, whatever model it is given."""
+
+import numpy as np
+
+from ..arrays import Bools, Floats, evenly, total
+from ..evidence.evidence import Evidence
+from ..model.beliefs import Beliefs, RewardModel, share_of_wins_among
+from ..model.rewards import believe
+from .policy import Policy, State, refit_interval
+
+
+class Thompson(Policy[Beliefs]):
+    """Pull each arm with the share of the model's draws that it wins. That share is the exact propensity.
+
+    No arm falls below the share that the model asks for to notice a change. The default `model` learns delays,
+    drift and the link between the two rewards; docs/thompson.md describes it. The rule is W. R. Thompson's
+    (Biometrika, 1933).
+
+    >>> from afterpull_policies.offline.example import favourite_arm
+    >>> favourite_arm("thompson", means=[0.2, 0.8, 0.5])
+    1
+    """
+
+    reads_periods = reads_context = fills_slates = True
+
+    def __init__(self, model: RewardModel = believe) -> None:
+        self._model = model
+
+    def assess(self, evidence: Evidence, rng: np.random.Generator) -> Beliefs:
+        return self._model(evidence, rng)
+
+    def probabilities(self, assessment: Beliefs, state: State, eligible: Bools | None) -> Floats:
+        if eligible is None:
+            offered, wins = state.active, assessment.probability_best
+        else:
+            offered, wins = eligible, share_of_wins_among(assessment.draws, eligible)
+        if assessment.check_share is None:
+            return wins
+        checked: Floats = np.maximum(wins, np.minimum(assessment.check_share, evenly(offered)) * offered)
+        return checked / total(checked)
+
+    def beliefs(self, assessment: Beliefs) -> Beliefs:
+        return assessment
+
+    def observed(self, assessment: Beliefs) -> Floats:
+        return assessment.observed
+
+    def pulls_between_refits(self, pulls: float, arms: int) -> int:
+        return refit_interval(pulls, arms)
+
+    def index(self, assessment: Beliefs, state: State) -> dict[str, Floats]:
+        return {"n": assessment.observed, "mean": assessment.draws.mean(-1), "sd": assessment.draws.std(-1)}

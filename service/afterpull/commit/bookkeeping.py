@@ -1,0 +1,69 @@
+"""Keeping the sums equal to the records."""
+
+from collections import Counter
+
+from afterpull_policies.evidence.outcome import Outcome, contribution
+from afterpull_policies.evidence.totals import SERVE_TERMS
+
+from ..store import journal
+from ..store.examples import NewExamples
+from ..store.experiment import Experiment
+from ..store.interface import Change
+from ..store.keys import DELAYS, Address, sum_cell
+from ..store.record import NO_SIDE, Record
+from ..store.sums import add_to_totals
+
+
+class Bookkeeper:
+    """Told of each record that a commit makes or changes, it adds the difference to every sum in that same commit."""
+
+    def __init__(self, experiment: Experiment, fence: int) -> None:
+        self._experiment = experiment
+        self._fence = fence
+        self._entries: list[bytes] = []
+        self._examples = NewExamples(experiment)
+        # Pulls with the same arm, side, cohort and outcome change the totals alike, so they are counted together.
+        self._served: Counter[tuple[int, int, int]] = Counter()
+        self._outcomes: Counter[tuple[int, int, int, Outcome]] = Counter()
+
+    def made(self, addresses: list[Address], records: list[Record], now_ms: int) -> None:
+        experiment = self._experiment
+        cohort = experiment.cohort_of(now_ms)
+        self._served.update([(record.arm, record.side, cohort) for record in records])
+        self._entries += [journal.entry(experiment, record) for record in records]
+        for address, record in zip(addresses, records, strict=True) if experiment.contextual else ():
+            self._examples.note(address, None, record)
+
+    def changed(self, address: Address, before: Record, after: Record) -> None:
+        if after.context:
+            self._examples.note(address, before, after)
+        cohort = self._experiment.cohort_of(before.time_ms)
+        for record, sign in ((before, -1), (after, 1)):
+            self._outcomes[record.arm, record.side, cohort, record.outcome] += sign
+            self._entries.append(journal.entry(self._experiment, record, sign))
+
+    def settle(self, change: Change) -> None:
+        net: dict[tuple[int, int], dict[str, float]] = {}
+
+        def add(arm: int, side: int, cohort: int, terms: dict[str, float], times: int) -> None:
+            for column in _columns(arm, side):
+                sums = net.setdefault((column, cohort), {})
+                for field, amount in terms.items():
+                    sums[field] = sums.get(field, 0.0) + amount * times
+
+        for place, pulls in self._served.items():
+            add(*place, SERVE_TERMS, pulls)
+        for (arm, side, cohort, outcome), times in self._outcomes.items():
+            terms, binned = contribution(outcome, self._experiment.rules)
+            add(arm, side, cohort, terms, times)
+            for (field, delay_bin), amount in binned.items():
+                for column in _columns(arm, side) if amount else ():
+                    change.add[DELAYS][sum_cell(field, column, delay_bin)] += amount * times
+        for (column, cohort), sums in net.items():
+            add_to_totals(change, column, sums, cohort, self._fence)
+        journal.append(change, self._entries)
+        self._examples.append_to(change)
+
+
+def _columns(arm: int, side: int) -> tuple[int, ...]:
+    return (arm,) if side == NO_SIDE else (arm, side)

@@ -1,0 +1,1 @@
+"""Defining experiments, and backing them up."""

@@ -1,0 +1,199 @@
+"""Creating, changing and deleting an experiment. Each public coroutine is work for a lane."""
+
+import logging
+import secrets
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import orjson
+from pydantic import ValidationError
+
+from ..commit import remains
+from ..commit.clock import to_text
+from ..commit.copies import storing
+from ..commit.transaction import StaleError, Transaction
+from ..schema import limits
+from ..schema.definition import KEPT_BY_PUT, PATCHABLE, PUTTABLE, Definition
+from ..schema.problems import Problem, invalid, invalid_field, unknown_experiment
+from ..store.experiment import Experiment
+from ..store.interface import ABSENT, COMMITS, HEAD, Change
+from ..store.keys import CHANGES, EXPERIMENT, SHARDS, STATE
+
+log = logging.getLogger("afterpull")
+_WEAK = "W/"
+
+
+class Conditions(NamedTuple):
+    """Who asks for a change, and on what conditions."""
+
+    key: str | None = None  # identifies the caller's key without revealing it
+    if_match: str | None = None
+    if_none_match: str | None = None
+
+
+class Defined(NamedTuple):
+    experiment: Experiment
+    created: bool
+
+
+def definition_of(experiment: Experiment) -> Definition:
+    return Definition.model_validate(experiment.definition.known_fields())
+
+
+async def put(
+    transaction: Transaction, name: str, definition: Definition, conditions: Conditions, revise: bool
+) -> Defined:
+    while await remains.sweep_remains(transaction):
+        pass
+    current = transaction.experiment
+    _require_conditions(current, conditions)
+    if current is None:
+        return Defined(await _create(transaction, name, definition, conditions), True)
+    if current.name != name:
+        raise Problem("conflict", f"The name {name!r} hashes like that of {current.name!r}. Choose another.")
+    if not revise:
+        return Defined(current, False)
+    fields = definition.model_dump(exclude=set(KEPT_BY_PUT) - definition.model_fields_set)
+    if definition.refund_seconds_is_unset and not current.refund_seconds_is_unset:
+        del fields["refund_seconds"]
+    elif not definition.refund_seconds_is_unset:
+        current = _with_refund_seconds_set(current)
+    remedy = "Send the whole definition, or change other fields with PATCH."
+    return Defined(await _revise(transaction, current, fields, PUTTABLE, remedy, conditions), False)
+
+
+async def patch(transaction: Transaction, name: str, fields: Mapping[str, Any], conditions: Conditions) -> Experiment:
+    if (current := transaction.experiment) is None:
+        raise unknown_experiment(name)
+    _require_conditions(current, conditions)
+    allowed = PATCHABLE if _has_pulls(transaction) else tuple(Definition.model_fields)
+    if "refund_seconds" in fields:
+        current = _with_refund_seconds_set(current)
+    elif current.refund_seconds_is_unset and fields.get("retention_seconds") not in (
+        None,
+        current.definition.retention_seconds,
+    ):
+        fields = {**fields, "refund_seconds": 0.0}
+    return await _revise(transaction, current, fields, allowed, "Use a new name.", conditions)
+
+
+async def delete(transaction: Transaction, name: str, conditions: Conditions) -> None:
+    """From this commit on the experiment is gone. Its remains are swept afterwards."""
+    if transaction.experiment is None:
+        raise unknown_experiment(name)
+    _require_conditions(transaction.experiment, conditions)
+    await transaction.commit(Change(remove={HEAD: [EXPERIMENT]}))
+    log.info("The experiment %r was deleted, with the key %s.", name, conditions.key)
+
+
+async def mark(transaction: Transaction, *, contextual: bool) -> None:
+    """Note that pulls are about to be made. Once `contextual`, every pull is an example for the context model."""
+    if (current := transaction.experiment) and not (current.started and current.contextual >= contextual):
+        marked = current.changed({"started": True, "contextual": current.contextual or contextual})
+        await transaction.commit(_storing(transaction, marked))
+        await transaction.refresh()
+
+
+async def _create(transaction: Transaction, name: str, definition: Definition, conditions: Conditions) -> Experiment:
+    space = transaction.space
+    spaces = await space.all_spaces()
+    if len(spaces) >= limits.EXPERIMENTS and space.name not in spaces:
+        raise Problem("invalid", f"A store holds at most {limits.EXPERIMENTS} experiments. Delete one first.")
+    salt, generation = secrets.token_hex(16), secrets.token_hex(4)
+    experiment = Experiment.new(name, definition.model_dump(), transaction.clock.now_ms(), salt, generation)
+    experiment = experiment.changed({"refund_seconds_is_unset": definition.refund_seconds_is_unset})
+    # Listed before, in case this worker dies, and after, in case upkeep saw the space empty in between.
+    await space.enlist(True)
+    await transaction.commit(_storing(transaction, experiment))
+    await space.enlist(True)
+    log.info("The experiment %r was created, with the key %s.", name, conditions.key)
+    return experiment
+
+
+async def _revise(
+    transaction: Transaction,
+    current: Experiment,
+    fields: Mapping[str, Any],
+    allowed: tuple[str, ...],
+    remedy: str,
+    conditions: Conditions,
+) -> Experiment:
+    old = current.definition.known_fields()
+    changes = {field: value for field, value in fields.items() if value != old[field]}
+    if not changes:
+        if current is not transaction.experiment:  # `refund_seconds` has been set, to the value that it had
+            await transaction.commit(_storing(transaction, current))
+        return current
+    if fixed := [field for field in changes if field not in allowed]:
+        stored = ", ".join(f"{field} (now {old[field]!r})" for field in fixed)
+        raise Problem(
+            "conflict",
+            f"Cannot change {stored}: the evidence depends on it. Only {', '.join(allowed)} may change. {remedy}",
+        )
+    try:
+        Definition.model_validate(old | changes)
+    except ValidationError as error:
+        raise invalid(error.errors()) from None
+
+    now_ms, started = transaction.clock.now_ms(), _has_pulls(transaction)
+    if started and changes.get("shards", limits.SHARDS) < current.definition.shards:
+        raise Problem("conflict", f"Cannot lower shards (now {current.definition.shards}): each of them holds pulls.")
+    revised = current.revised(changes, now_ms, started)
+    if len(revised.columns) > limits.ARMS_EVER:
+        raise invalid_field("arms", f"an experiment can have {limits.ARMS_EVER} arms over its life. Start a new one.")
+    change, state = _storing(transaction, revised), transaction.head.state
+    # What one policy or objective has eliminated says nothing of another.
+    change.put[HEAD][STATE] = (
+        state.restarted() if {"policy", "kappa"} & changes.keys() else state.carried(current, revised)
+    ).encode()
+    if not started:  # and none may slip in before this commit
+        change.expect[HEAD][COMMITS] = (await transaction.space.read({HEAD: [COMMITS]}))[HEAD].get(COMMITS, ABSENT)
+        await transaction.read_with_totals({})
+        if _has_pulls(transaction):
+            raise StaleError
+    entry = {
+        "time": to_text(now_ms),
+        "key": conditions.key,
+        "fields": {it: (old[it], new) for it, new in changes.items()},
+    }
+    change.put[CHANGES][f"{revised.version:010d}"] = orjson.dumps(entry)
+    change.remove[CHANGES] = [f"{revised.version - limits.CHANGES_KEPT:010d}"]
+    await transaction.commit(change)
+    log.info("The experiment %r had its %s changed, with the key %s.", current.name, ", ".join(changes), conditions.key)
+    return revised
+
+
+def _with_refund_seconds_set(experiment: Experiment) -> Experiment:
+    return experiment.changed({"refund_seconds_is_unset": False}) if experiment.refund_seconds_is_unset else experiment
+
+
+def _has_pulls(transaction: Transaction) -> bool:
+    experiment = transaction.experiment
+    return bool((experiment and experiment.started) or transaction.cache.totals["served"].any())
+
+
+def _storing(home: Transaction, experiment: Experiment) -> Change:
+    change = storing(experiment, home.experiment, home.clock.now_ms())
+    if experiment.definition.shards > home.head.most_shards:
+        change.put[HEAD][SHARDS] = b"%d" % experiment.definition.shards
+    return change
+
+
+def _require_conditions(current: Experiment | None, conditions: Conditions) -> None:
+    matching = {"*", current.etag} if current else set()
+    if conditions.if_match is not None and matching.isdisjoint(tags := _tags(conditions.if_match)):
+        if any(tag.startswith(_WEAK) for tag in tags):
+            raise Problem(
+                "precondition_failed",
+                "If-Match has a weak ETag, which never matches. A proxy that compresses answers puts the W/ before it. "
+                "Send the ETag without the W/.",
+            )
+        raise Problem(
+            "precondition_failed", "If-Match is not the experiment's current ETag. GET it again and redo the change."
+        )
+    if any(tag.removeprefix(_WEAK) in matching for tag in _tags(conditions.if_none_match or "")):
+        raise Problem("precondition_failed", "The experiment exists already, and If-None-Match forbids changing it.")
+
+
+def _tags(header: str) -> list[str]:
+    return [tag.strip() for tag in header.split(",")]

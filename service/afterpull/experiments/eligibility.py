@@ -1,0 +1,48 @@
+"""Which arms a request may get."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from afterpull_policies.arrays import Bools
+
+from ..schema.problems import invalid_field
+from ..store.experiment import Experiment
+
+Offer: TypeAlias = list[int] | None  # ascending positions in the definition; None for all arms
+
+
+def offer_of(experiment: Experiment, subset: Sequence[str] | None) -> Offer:
+    """A removed arm is passed over, since a backend may learn of a removal late."""
+    if not subset:
+        return None
+    positions: set[Any] = set(map(experiment.position_of.get, subset))
+    if None in positions:
+        for arm in subset:
+            require_arm(experiment, arm, "eligible")
+        positions.remove(None)
+        if not positions:
+            raise invalid_field("eligible", "all of these arms have been removed. Name at least one live arm.")
+    return sorted(positions)
+
+
+def mask_of(experiment: Experiment, offers: Sequence[Offer]) -> Bools | None:
+    """A row for each offer. Either all of them are None, or none is."""
+    if offers[0] is None:
+        return None
+    arms = len(experiment.live)
+    mask = np.zeros(len(offers) * arms, dtype=bool)
+    mask[[row * arms + position for row, offer in enumerate(offers) for position in offer or ()]] = True
+    return mask.reshape(-1, arms)
+
+
+def require_arm(experiment: Experiment, arm: str, field: str) -> int:
+    """The column of an arm that the experiment has, or has had."""
+    if arm not in experiment.column_of:
+        raise invalid_field(field, f"{arm!r} is not an arm of {experiment.name!r}. Add it to arms first.")
+    return experiment.column_of[arm]
+
+
+def is_offered(experiment: Experiment, arm: str | None, offer: Offer) -> bool:
+    return arm in experiment.position_of and (offer is None or experiment.position_of[str(arm)] in offer)

@@ -1,0 +1,1 @@
+"""Reading pulls out."""

@@ -1,0 +1,1 @@
+"""From rewards, orders and voids to the records of their pulls."""

@@ -1,0 +1,171 @@
+"""Keeping an experiment's context model fitted, and the same on every worker."""
+
+import asyncio
+import logging
+import os
+import time
+
+from afterpull_policies.model.context.learning import examples_between_fits
+
+from ..commit.attempt import all_of
+from ..commit.failures import reason_of
+from ..commit.metrics import Metrics
+from ..commit.shards import Shards
+from ..commit.transaction import Transaction
+from ..schema import limits
+from ..schema.problems import Problem
+from ..store import snapshot
+from ..store.examples import example_count
+from ..store.experiment import Experiment
+from ..store.interface import ABSENT, Cells, Change, StoreUnavailableError
+from ..store.keys import CONTEXT, EXAMPLES, LEARNER, MODEL, NEW_EXAMPLES, SAMPLE
+from ..store.model import Published, decode_published
+from ..store.snapshot import Snapshot
+from .process import Fitted, Fitter
+
+# Cells of the learner's bucket.
+_VERSION = "version"
+_LEASE = "lease"  # until when a worker is taken to be fitting
+_SEEN = "seen"
+_DUE = "due"  # from when any new example is worth a fit
+_FAILURE = "failure"
+_FOLDED = "folded"  # the names of the cells of other shards' journals that are in the sample already
+
+_LEASE_MS = 10_000
+_SHORTEST_INTERVAL_MS = 2_000
+_INTERVAL_PER_FIT = 30  # unless many examples are new, fitting takes at most a thirtieth of the time
+log = logging.getLogger("afterpull")
+
+
+class Learner:
+    """Each example reaches the sample once, whoever fits and whatever dies: a fit commits over the version that it
+    read, or not at all. The lease only spares the other workers from doing the same work.
+    """
+
+    def __init__(self, shards: Shards, fitter: Fitter, metrics: Metrics) -> None:
+        self.published: Published | None = None
+        self.fitting: asyncio.Task[None] | None = None
+        self._shards = shards
+        self._lane = shards.reading
+        self._transaction = shards.reading.transaction
+        self._fitter = fitter
+        self._metrics = metrics
+        self._status: Cells = {}
+        self._generation = ""
+
+    @property
+    def failure(self) -> str | None:
+        """Why the latest fit failed, if it did."""
+        return self._status.get(_FAILURE, b"").decode() or None
+
+    def knows(self, experiment: Experiment) -> bool:
+        return self._generation == experiment.generation
+
+    async def refresh(self, experiment: Experiment, *, with_model: bool = True) -> None:
+        """Take up the latest model, or without it just learn whether a fit is due."""
+        space = self._transaction.space
+        status = (await space.read({LEARNER: None}))[LEARNER]
+        if not with_model:
+            self._status, self._generation, self.published = status, "", None
+            return
+        if not self.knows(experiment) or status.get(_VERSION) != self._status.get(_VERSION):
+            found = await space.read({LEARNER: None, CONTEXT: [MODEL]})
+            status, stored = found[LEARNER], found[CONTEXT].get(MODEL)
+            self.published = await asyncio.to_thread(decode_published, stored) if stored else None
+        self._status, self._generation = status, experiment.generation
+
+    async def fit_if_due(self, experiment: Experiment) -> None:
+        now_ms = self._transaction.clock.now_ms()
+        new, seen, due_ms, lease_ms = (float(self._status.get(it, 0)) for it in (NEW_EXAMPLES, _SEEN, _DUE, _LEASE))
+        others = [self._shards.lane(number) for number in range(1, experiment.definition.shards)]
+        if any(lane.is_away for lane in others):
+            return
+        for found in await all_of(lane.transaction.space.read({LEARNER: [NEW_EXAMPLES]}) for lane in others):
+            new += float(found[LEARNER].get(NEW_EXAMPLES, 0))
+        is_due = new > 0 and (now_ms >= due_ms or new >= examples_between_fits(seen))
+        if is_due and now_ms >= lease_ms and not self._fitter.is_busy:
+            self._fitter.is_busy = True
+            self.fitting = asyncio.create_task(self._fit(experiment))
+
+    async def _fit(self, experiment: Experiment) -> None:
+        try:
+            lease = Change()
+            lease.put[LEARNER][_LEASE] = b"%d" % (self._transaction.clock.now_ms() + _LEASE_MS)
+            if await self._commit(experiment, lease, _LEASE, self._status):
+                await self._fit_with_lease(experiment)
+                await self.refresh(experiment)
+        except (Problem, StoreUnavailableError) as error:
+            self._metrics.upkeep_failed(f"the context model of {experiment.name!r}", reason_of(error))
+        finally:
+            self._fitter.is_busy, self.fitting = False, None
+
+    async def _fit_with_lease(self, experiment: Experiment) -> None:
+        transaction, started = self._transaction, time.monotonic()
+        if (taken := await self._shards.read(_read_for_fit)) is None:
+            return
+        home, *others = taken.shards
+        journals = [found[EXAMPLES] for found in others]
+        folded = set(home[LEARNER].get(_FOLDED, b"").decode().split())
+        for found in others:
+            found[EXAMPLES] = {name: cell for name, cell in found[EXAMPLES].items() if name not in folded}
+        change = Change()
+        try:
+            fitted = await self._fitter.fit(taken)
+        except Exception as error:
+            log.exception("The context model of %r could not be fitted", experiment.name)
+            change.put[LEARNER][_FAILURE], journals = type(error).__name__.encode(), []
+        else:
+            change = _storing(experiment, fitted, home[EXAMPLES])
+            if journals:
+                change.put[LEARNER][_FOLDED] = " ".join(name for journal in journals for name in journal).encode()
+            interval_ms = max(_SHORTEST_INTERVAL_MS, _INTERVAL_PER_FIT * 1000 * (time.monotonic() - started))
+            change.put[LEARNER][_DUE] = b"%d" % (
+                transaction.clock.now_ms() + min(interval_ms, limits.MODEL_LAG_SECONDS * 1000)
+            )
+        if await self._commit(experiment, change, _VERSION, home[LEARNER]) and journals:
+            await self._shards.read(lambda readers: all_of(map(_forget, readers[1:], journals)))
+
+    async def _commit(self, experiment: Experiment, change: Change, cell: str, status: Cells) -> bool:
+        """If that cell is as it was in `status`."""
+        transaction = self._transaction
+
+        async def work() -> bool:
+            found = (await transaction.read({LEARNER: [cell]}))[LEARNER].get(cell, ABSENT)
+            current = transaction.experiment
+            if current is None or current.generation != experiment.generation or found != status.get(cell, ABSENT):
+                return False
+            await transaction.commit(change.expecting(LEARNER, {cell: found}))
+            return True
+
+        return await self._lane.run(work)
+
+
+async def _read_for_fit(readers: list[Transaction]) -> Snapshot | None:
+    """The home first: if another fit then takes examples from the others, this one's commit fails."""
+    (home, *others), wanted = readers, {**snapshot.WANTED, EXAMPLES: None}
+    found = [await home.read({**wanted, LEARNER: None, CONTEXT: None}), *await all_of(it.read(wanted) for it in others)]
+    return Snapshot(home.experiment, home.head.state, found, home.clock.now_ms()) if home.experiment else None
+
+
+async def _forget(shard: Transaction, journal: Cells) -> None:
+    if journal and (left := (await shard.read({EXAMPLES: list(journal)}))[EXAMPLES]):
+        await shard.commit(_removing(left).expecting(EXAMPLES, left))
+
+
+def _removing(journal: Cells) -> Change:
+    change = Change(remove={EXAMPLES: list(journal)})
+    change.add[LEARNER][NEW_EXAMPLES] = -example_count(journal)
+    return change
+
+
+def _storing(experiment: Experiment, fitted: Fitted, journal: Cells) -> Change:
+    change = _removing(journal)
+    change.remove[LEARNER] = [_LEASE, _FAILURE]
+    change.put[CONTEXT][SAMPLE] = fitted.sample
+    change.put[LEARNER] = {_VERSION: os.urandom(8).hex().encode(), _SEEN: b"%d" % fitted.seen}
+    if fitted.model:
+        change.put[CONTEXT][MODEL] = fitted.model
+    if fitted.failure:
+        log.error("The context model of %r could not be fitted.\n%s", experiment.name, fitted.failure)
+        change.put[LEARNER][_FAILURE] = fitted.failure.splitlines()[-1].partition(":")[0].encode()
+    return change

@@ -1,0 +1,1 @@
+"""From select requests to pulls."""

@@ -1,0 +1,111 @@
+"""Keeping a worker's chooser in step with the store."""
+
+import asyncio
+from functools import partial
+
+import numpy as np
+
+from afterpull_policies.decide.catalog import POLICIES
+from afterpull_policies.decide.chooser import Chooser, Progress
+from afterpull_policies.evidence.evidence import Evidence
+from afterpull_policies.evidence.totals import Totals
+
+from ..commit.group import Group
+from ..commit.shards import Shards
+from ..commit.transaction import StaleError, Transaction
+from ..fitting.learner import Learner
+from ..store import snapshot
+from ..store.experiment import Experiment, StoredState
+from ..store.interface import HEAD, Change
+from ..store.keys import STATE
+from ..store.model import Published
+from ..store.snapshot import Snapshot
+from .backlog import Backlog
+
+_COUNTS = np.array([Totals._fields.index(field) for field in ("served", "short_count", "long_count")])
+_FEW_ARMS = 50  # with more, a refit takes long enough to hold other experiments up
+
+
+class Decider:
+    """One edition's chooser, for all its shards. It decides on recent evidence, and changes the shared state only by
+    a commit in the home.
+    """
+
+    def __init__(
+        self, shards: Shards, experiment: Experiment, learner: Learner, backlog: Backlog, rng: np.random.Generator
+    ) -> None:
+        self._shards = shards
+        self._home = shards.home.transaction
+        self.experiment = experiment
+        self._learner = learner
+        self._backlog = backlog
+        columns = np.arange(len(experiment.columns))
+        self._live_and_all = np.array(
+            [np.isin(columns, it) for it in (experiment.live, experiment.arm_columns)], float
+        ).T
+        self._published: Published | None = None
+        self._stored = self._home.head.state
+        self._state = self._stored.state(experiment)
+        self._refitting = asyncio.Lock()
+        self.chooser = Chooser(POLICIES[experiment.definition.policy], self._state, rng, experiment.newcomers)
+
+    async def prepare(self, transaction: Transaction, count: int, now_ms: int) -> int:
+        """For `count` more pulls in the shard of `transaction`. Returns their step."""
+        experiment, chooser = self.experiment, self.chooser
+        if experiment.contextual and chooser.policy.reads_context:
+            await self._take_up_model()
+        totals = await self._shards.totals(transaction, experiment)
+        (pulls, served), (shorts, _), (longs, _) = totals.values[_COUNTS].dot(self._live_and_all).tolist()
+        progress = Progress(pulls, shorts + longs, experiment.age(now_ms))
+        if chooser.is_stale(progress, count, hurried=self._backlog.is_busy):
+            if chooser.policy.reads_periods:
+                async with self._refitting:
+                    if chooser.is_stale(progress, count):  # unless another shard's group has just refitted
+                        await self._refit(transaction, now_ms)
+            else:
+                chooser.observe(Evidence(experiment.rules, totals.of(experiment.live), progress.time), count)
+        if self._stored is not self._home.head.state:
+            self._stored = self._home.head.state
+            self._state = self._stored.state(experiment)
+        chooser.adopt(self._state)
+        return int(experiment.rules.step(served))
+
+    async def save_state(self, group: Group) -> None:
+        """While the home is away, the other shards decide from the state that it was last seen to have."""
+        if self.chooser.state is self._state:
+            return
+        before, after = self._stored, self._stored.holding(self.chooser.state, self.experiment)
+        if group.transaction is self._home:
+            group.draft.change.put[HEAD][STATE] = after.encode()
+        elif not self._shards.home.is_away and not await self._shards.home.run(partial(self._advance, before, after)):
+            raise StaleError
+
+    async def _advance(self, before: StoredState, after: StoredState) -> bool:
+        """Returns whether the home now has that state."""
+        home = self._home
+        if not home.experiment or home.experiment.edition != self.experiment.edition:
+            return False
+        if home.head.state == before != after:
+            change = Change()
+            change.put[HEAD][STATE] = after.encode()
+            await home.commit(change)
+        return home.head.state == after
+
+    async def _refit(self, transaction: Transaction, now_ms: int) -> None:
+        experiment = self.experiment
+        found = await self._shards.read_at_hand(transaction, experiment, snapshot.WANTED)
+        totals = (await self._shards.totals(transaction, experiment)).of(experiment.live)
+
+        def assess() -> object:
+            return self.chooser.assess(Snapshot(experiment, self._stored, found, now_ms).evidence(experiment.live))
+
+        is_small = len(experiment.columns) * len(found) <= _FEW_ARMS
+        assessment = assess() if is_small else await asyncio.to_thread(assess)
+        self.chooser.accept(Evidence(experiment.rules, totals, experiment.age(now_ms)), assessment)
+
+    async def _take_up_model(self) -> None:
+        if not self._learner.knows(self.experiment) and not self._shards.home.is_away:
+            await self._learner.refresh(self.experiment)
+        if (published := self._learner.published) is not self._published:
+            self._published = published
+            self.chooser.use(published and published.model.of_arms(self.experiment.live))

@@ -1,0 +1,137 @@
+"""Remembering the answer to a select that carries a `request_id`."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeAlias, cast
+
+import orjson
+
+from ..commit.draft import Cell
+from ..commit.group import Group
+from ..commit.transaction import StaleError
+from ..schema import limits
+from ..schema.messages import Pull, Selection
+from ..schema.problems import Problem
+from ..store.keys import request_suffix, requests_from
+
+Answer: TypeAlias = list[Pull] | Problem
+Serve: TypeAlias = Callable[[Sequence[Selection]], Awaitable[list[Answer]]]
+
+
+class Repeats:
+    """Guarantees that the copies of a request get one answer, in one group or on any two workers.
+
+    Answers lie in buckets for each ten minutes, so that they expire a bucket at a time. The next ten minutes
+    are checked too, in case another worker has already reached them.
+    """
+
+    def __init__(self, group: Group, requests: Sequence[Selection]) -> None:
+        self._group = group
+        self._requests = requests
+        self._is_assuming = False
+        spans = [requests_from(group.now_ms, later) for later in (0, 1, -1)]
+        suffixes = {it.request_id: request_suffix(it.request_id) for it in requests if it.request_id}
+        self._cells = {name: [(span + suffix, name) for span in spans] for name, suffix in suffixes.items()}
+
+    @property
+    def wanted(self) -> list[Cell]:
+        return [] if self._is_assuming else [cell for cells in self._cells.values() for cell in cells]
+
+    def assume_new(self) -> None:
+        """Spare a read, as nearly every request id is new. One that is not makes the group start again."""
+        self._group.draft.assume_absent(self.wanted)
+        self._is_assuming = True
+
+    async def answer(self, serve: Serve) -> list[Answer]:
+        """Have `serve` answer the requests that are new. The `wanted` cells must have been loaded."""
+        if not self._cells:
+            return await serve(self._requests)
+
+        async def serve_and_remember(requests: Sequence[Selection]) -> list[Answer]:
+            answers = await serve(requests)
+            for request, answer in zip(requests, answers, strict=True):
+                self._remember(request, answer)
+            return answers
+
+        async def recall(requests: Sequence[Selection]) -> list[Answer | None]:
+            return list(map(self.recall, requests))
+
+        return await answer_each_once(self._requests, lambda it: it.request_id, recall, serve_and_remember)
+
+    def recall(self, request: Selection) -> Answer | None:
+        for cell in self._cells.get(request.request_id or "", ()):
+            if memory := self._group.draft[cell]:
+                time_ms, digest, expires_at, rows = orjson.loads(memory)
+                if self._group.now_ms - time_ms <= limits.REQUEST_ID_SECONDS * 1000:
+                    # Format 1 did not salt its digests.
+                    is_same = any(digest == _digest(request, salt) for salt in (self._group.experiment.salt, ""))
+                    return [_pull(row, expires_at) for row in rows] if is_same else _reused()
+        return None
+
+    def _remember(self, request: Selection, answer: Answer) -> None:
+        if isinstance(answer, Problem):
+            if request.request_id and self._is_assuming:
+                raise StaleError  # it may have had an answer before, and no commit would find that out
+        elif request.request_id:
+            draft, (present, *others) = self._group.draft, self._cells[request.request_id]
+            digest = _digest(request, self._group.experiment.salt)
+            expires_at = answer[0]["expires_at"]
+            memory = (self._group.now_ms, digest, expires_at, [_row(pull, expires_at) for pull in answer])
+            draft.put(present, orjson.dumps(memory))
+            for cell in others:
+                draft.rely_on(cell)
+
+
+async def answer_each_once(
+    requests: Sequence[Selection],
+    key: Callable[[Selection], str | None],
+    recall: Callable[[Sequence[Selection]], Awaitable[list[Answer | None]]],
+    serve: Serve,
+) -> list[Answer]:
+    """Requests that share a key take turns, so that each can be recalled from what those before it were served."""
+    turns: list[list[int]] = []
+    seen: Counter[str | int] = Counter()
+    for number, request in enumerate(requests):
+        turn = seen[name := key(request) or number]
+        seen[name] += 1
+        turns += [[]] * (turn == len(turns))
+        turns[turn].append(number)
+    answers: dict[int, Answer] = {}
+    for numbers in turns:
+        recalled = zip(numbers, await recall([requests[number] for number in numbers]), strict=True)
+        answers |= {number: answer for number, answer in recalled if answer}
+        if new := [number for number in numbers if number not in answers]:
+            answers |= zip(new, await serve([requests[number] for number in new]), strict=True)
+    return [answers[number] for number in range(len(requests))]
+
+
+def _row(pull: Pull, expires_at: str) -> list[Any]:
+    row = [pull["pull_id"], pull["arm"], pull["propensity"], int(pull["holdout"])]
+    if pull["expires_at"] != expires_at:  # a slot that is newer than its slate
+        return [*row, pull.get("slot"), pull.get("repeat"), pull["expires_at"]]
+    return [*row, pull.get("slot"), pull.get("repeat")] if "slot" in pull or "repeat" in pull else row
+
+
+def _pull(row: list[Any], expires_at: str) -> Pull:
+    pull_id, arm, propensity, held, *optional = row
+    pull: Any = {
+        "pull_id": pull_id,
+        "arm": arm,
+        "propensity": propensity,
+        "expires_at": expires_at,
+        "holdout": bool(held),
+    }
+    named = zip(("slot", "repeat", "expires_at"), optional, strict=False)
+    pull |= {field: value for field, value in named if value is not None}
+    return cast(Pull, pull)
+
+
+def _digest(request: Selection, salt: str) -> str:
+    body = orjson.dumps((request.count, request.unit, sorted(set(request.eligible or ()))))
+    body += request.context + (b"%d" % request.slots if request.slots else b"")
+    return hashlib.blake2b(body, key=salt.encode(), digest_size=8).hexdigest()
+
+
+def _reused() -> Problem:
+    return Problem("conflict", "This request_id was already used with another body. Give each request its own id.")

@@ -1,0 +1,58 @@
+"""The context model as the learner publishes it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from afterpull_policies.evidence.audience import Audience
+from afterpull_policies.evidence.contexts import Feature
+from afterpull_policies.inference.segments import Explanation, Segment
+from afterpull_policies.model.context.model import ContextModel
+from afterpull_policies.model.context.regression import Variances
+from afterpull_policies.model.context.screening import Flaw
+from afterpull_policies.model.context.terms import Design, Scale, Term
+
+from .archive import pack, unpack
+
+
+class Published(NamedTuple):
+    """Its arms are the experiment's columns."""
+
+    model: ContextModel
+    explanation: Explanation
+    as_of_ms: int
+
+
+def encode_published(published: Published) -> bytes:
+    model, explanation, as_of_ms = published
+    words = {
+        "features": [tuple(feature) for feature in model.features],
+        "scales": [(it.is_number, it.points.tolist(), it.ranks.tolist()) for it in model.design.scales],
+        "terms": [tuple(term) for term in model.design.terms],
+        "flaws": [tuple(flaw) for flaw in model.flaws],
+        "explanation": explanation._asdict() | {"segments": [tuple(segment) for segment in explanation.segments]},
+        "as_of_ms": as_of_ms,
+    }
+    shared, own = zip(*model.variances, strict=True)
+    arrays = {"draws": model.draws, "level": model.level, "weights": model.weights, "shared": shared, "own": own}
+    return pack(words, arrays | model.audience._asdict())
+
+
+def decode_published(stored: bytes) -> Published:
+    words, arrays = unpack(stored)
+    scales = [Scale(is_number, np.array(points), np.array(ranks)) for is_number, points, ranks in words["scales"]]
+    short, long = map(Variances, arrays["shared"], arrays["own"])
+    model = ContextModel(
+        features=[Feature(*feature) for feature in words["features"]],
+        design=Design(scales, [Term(shape, tuple(features)) for shape, features in words["terms"]]),
+        draws=arrays["draws"],
+        level=arrays["level"],
+        audience=Audience(arrays["factor"], arrays["variance"]),
+        flaws=[Flaw(*flaw) for flaw in words["flaws"]],
+        weights=arrays["weights"],
+        variances=(short, long),
+    )
+    explanation = Explanation(*(words["explanation"][field] for field in Explanation._fields))
+    return Published(
+        model, explanation._replace(segments=[Segment(*it) for it in explanation.segments]), words["as_of_ms"]
+    )

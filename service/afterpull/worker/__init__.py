@@ -1,0 +1,1 @@
+"""One process of the service: it takes each request to its experiment and its shard."""

@@ -1,0 +1,128 @@
+"""Taking each request to the writer of its shard."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from ..commit.shards import Shards
+from ..experiments import define
+from ..feedback.applying import Posted
+from ..schema.messages import Receipt, Selection, Void, most_pulls
+from ..schema.problems import Problem, unavailable
+from ..serving.repeats import Answer
+from ..store.experiment import Experiment
+from ..store.keys import PULLS_PER_PAGE
+from .locating import Locator
+from .writer import MISROUTED, Posting, Selecting, ShardWriter, edition_of
+
+Results: TypeAlias = list[Receipt | Problem]
+
+_MOST_ROUTINGS = 8
+
+
+class Dispatcher:
+    """Routes by the edition that the home was last seen to have. A writer that has another sends the request back."""
+
+    def __init__(self, shards: Shards, writer: Callable[[int], ShardWriter]) -> None:
+        self._shards = shards
+        self._writer = writer
+        self._locator = Locator(writer, shards.home.transaction.clock)
+        self._free_shard, self._free_pulls = 0, 0
+        self._catching_up = asyncio.Lock()
+
+    async def select(self, request: Selection) -> Answer:
+        for _ in range(_MOST_ROUTINGS):
+            experiment = self._shards.experiment
+            if experiment and experiment.definition.shards > 1:
+                answer = await self._select_in_shard(experiment, request)
+            else:
+                answer = await self._writer(0).submit(Selecting(None, request), most_pulls(request))
+            if answer is not MISROUTED:
+                return answer  # type: ignore[no-any-return]
+            await self._catch_up(experiment)
+        raise _keeps_changing()
+
+    async def feedback(self, items: list[Posted]) -> Results:
+        """A shard that cannot take its items fails those alone."""
+        results: dict[int, Receipt | Problem] = {}
+        for _ in range(_MOST_ROUTINGS):
+            experiment = self._shards.experiment
+            left = [number for number in range(len(items)) if number not in results]
+            parts: dict[int, list[int]] = {}
+            for number, shard in zip(left, await self._shards_of(experiment, [items[it] for it in left]), strict=True):
+                if isinstance(shard, Problem):
+                    results[number] = shard
+                elif shard is not MISROUTED:
+                    parts.setdefault(shard, []).append(number)
+            posts = [self._post(experiment, shard, [items[it] for it in numbers]) for shard, numbers in parts.items()]
+            for numbers, reply in zip(parts.values(), await each_alone(posts), strict=True):
+                if reply is not MISROUTED:
+                    results |= zip(
+                        numbers, [reply] * len(numbers) if isinstance(reply, Problem) else reply, strict=True
+                    )
+            if len(results) == len(items):
+                return [results[number] for number in range(len(items))]
+            await self._catch_up(experiment)
+        raise _keeps_changing()
+
+    async def _select_in_shard(self, experiment: Experiment, request: Selection) -> Any:
+        if not experiment.started or (request.context and not experiment.contextual):
+            await self._mark(experiment, bool(request.context))
+            return MISROUTED
+        ((own, shard),) = await self._locator.locate(experiment, [request])
+        if shard is MISROUTED or isinstance(shard, Problem):
+            return shard
+        writer = self._writer(self._any_shard(most_pulls(request)) if shard is None else shard)
+        return await writer.submit(Selecting(experiment.edition, request, is_guest=shard != own), most_pulls(request))
+
+    def _any_shard(self, pulls: int) -> int:
+        """The same one for a page of pulls, so that they share commits, and none that is away."""
+        shards = self._shards
+        if self._free_pulls <= 0 or shards.lane(self._free_shard).is_away or self._free_shard not in shards.numbers:
+            at_hand = [number for number in shards.numbers if not shards.lane(number).is_away] or shards.numbers
+            self._free_shard = next((number for number in at_hand if number > self._free_shard), at_hand[0])
+            self._free_pulls = PULLS_PER_PAGE
+        self._free_pulls -= pulls
+        return self._free_shard
+
+    async def _shards_of(self, experiment: Experiment | None, items: list[Posted]) -> list[Any]:
+        if experiment is None or experiment.definition.shards == 1:
+            return [address.shard if address else 0 for _, address in items]
+        by_unit = [item for item, address in items if not (address or isinstance(item, Void))]
+        found = (shard for _, shard in await self._locator.locate(experiment, by_unit))
+        return [address.shard if address else 0 if isinstance(item, Void) else next(found) for item, address in items]
+
+    async def _post(self, experiment: Experiment | None, shard: int, items: list[Posted]) -> Any:
+        answer = await self._writer(shard).post(Posting(edition_of(experiment), items))
+        if isinstance(answer, Problem):
+            raise answer.again()
+        return answer
+
+    async def _mark(self, seen: Experiment, contextual: bool) -> None:
+        async with self._catching_up:
+            if self._shards.experiment is seen:
+                home = self._shards.home
+                await home.run(partial(define.mark, home.transaction, contextual=contextual))
+
+    async def _catch_up(self, seen: Experiment | None) -> None:
+        """Once for all the requests that were sent back."""
+        async with self._catching_up:
+            if self._shards.experiment is seen:
+                await self._shards.home.refresh()
+
+
+async def each_alone(calls: Sequence[Awaitable[Any]]) -> Sequence[Any]:
+    """Each call's result, or else its `Problem`. If all fail, so does the whole."""
+    if len(calls) == 1:
+        return [await calls[0]]
+    replies = await asyncio.gather(*calls, return_exceptions=True)
+    errors = [reply for reply in replies if isinstance(reply, BaseException)]
+    for error in errors:
+        if len(errors) == len(replies) or not isinstance(error, Problem):
+            raise error
+    return replies
+
+
+def _keeps_changing() -> Problem:
+    return unavailable("the experiment keeps changing")

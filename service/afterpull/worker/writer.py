@@ -1,0 +1,247 @@
+"""Where one shard's requests are handled, a group at a time."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
+
+from afterpull_policies.decide.catalog import POLICIES
+
+from ..commit import remains, upkeep
+from ..commit.copies import follow
+from ..commit.expiry import forget_expired
+from ..commit.group import Group
+from ..commit.metrics import Metrics
+from ..commit.queue import GroupQueue
+from ..commit.reindex import reindex_some
+from ..commit.shards import Shards
+from ..commit.transaction import StaleError
+from ..experiments import define
+from ..feedback.applying import Posted, apply_feedback
+from ..schema.messages import Feedback, Long, Selection, Short, Void
+from ..schema.problems import Problem, unavailable, unknown_experiment, unknown_pull
+from ..serving.repeats import Answer, Repeats
+from ..serving.select import Selector
+from ..serving.sticky import Sticky
+from ..store.experiment import Experiment
+from ..store.format2 import Phase
+from ..store.keys import GUESTS_UNTIL, NOTES
+from .enquiries import Lead, Routable, last_guest_ms, leads_for
+
+Edition: TypeAlias = tuple[str, int] | None  # under which a request was routed; None while there is one shard
+
+MISROUTED = object()  # the answer to a request that was routed under another edition than the shard's
+_UNINDEXED = object()  # the answer to one that needs more of the unit index than an upgrade has built yet
+_WARY_GROUPS = 100
+_SEARCH_COST = 3  # of a reward by unit, so that uploads that come together do not miss the deadline together
+_MOST_UPKEEP_STEPS = 100  # before other experiments have their turn
+
+
+class Selecting(NamedTuple):
+    edition: Edition
+    request: Selection
+    is_guest: bool = False  # its unit belongs to another shard, but has open pulls in this one
+
+
+class Posting(NamedTuple):
+    edition: Edition  # it matters only to items that name a unit
+    items: list[Posted]
+
+
+class Enquiry(NamedTuple):
+    edition: Edition
+    requests: Sequence[Routable]
+
+
+class Findings(NamedTuple):
+    leads: list[Lead]
+    last_guest_ms: int
+
+
+def edition_of(experiment: Experiment | None) -> Edition:
+    return experiment.edition if experiment and experiment.definition.shards > 1 else None
+
+
+class ShardWriter:
+    """Turns each group of requests into one commit, and does the shard's upkeep between them.
+
+    It also answers enquiries. It has taken the enquirer's layout by then, so it will make no pull under an older one.
+    """
+
+    def __init__(
+        self,
+        shards: Shards,
+        number: int,
+        selector_of: Callable[[Experiment], Selector],
+        deadline: float,
+        metrics: Metrics,
+    ) -> None:
+        self.lane = shards.lane(number)
+        self._writes: GroupQueue[Selecting | Posting] = GroupQueue(self._handle, deadline, metrics)
+        self._enquiries: GroupQueue[Enquiry] = GroupQueue(self._handle_enquiries, deadline, metrics)
+        self._shards = shards
+        self._transaction = self.lane.transaction
+        self._selector_of = selector_of
+        self._closer, self._folder = upkeep.Closer(self._transaction), upkeep.Folder(self._transaction)
+        self._wary_groups = 0  # that are yet to look their request ids up, since one may have been a repeat
+        self._reindexing, self._reindexing_seconds = asyncio.Lock(), deadline / 2
+
+    async def submit(self, job: Selecting | Posting | Enquiry, size: int) -> Any:
+        queue: GroupQueue[Any] = self._enquiries if isinstance(job, Enquiry) else self._writes
+        searches = sum(address is None for _, address in job.items) if isinstance(job, Posting) else 0
+        if (answer := await queue.submit(job, size, searches * _SEARCH_COST)) is _UNINDEXED:
+            await self._reindex_briefly()
+            answer = await queue.submit(job, size, searches * _SEARCH_COST)
+        if answer is _UNINDEXED:
+            return Problem("unavailable", "After an upgrade, the index of users is being built. Try again shortly.")
+        return answer
+
+    async def post(self, job: Posting) -> Any:
+        """The answers to all of its items, in as many commits as they take; or else one answer to the whole."""
+        answers, size = await self.submit(job, len(job.items)), 0
+        while isinstance(answers, list) and (rest := job.items[len(answers) :]):
+            part = rest[: 2 * (size or len(answers)) or len(rest)]
+            more = await self.submit(job._replace(items=part), len(part))
+            if not isinstance(more, list):
+                more = [more if isinstance(more, Problem) else unavailable("the experiment has changed")] * len(rest)
+            answers, size = answers + more, len(more)
+        return answers
+
+    async def keep_up(self) -> bool:
+        """Returns whether more may be left."""
+        for _ in range(_MOST_UPKEEP_STEPS):
+            if not await self.lane.run(self._some_upkeep):
+                return False
+        return True
+
+    async def _reindex_briefly(self) -> None:
+        """A small index is built while the first requests wait. Upkeep finishes a large one."""
+        async with self._reindexing:
+            until, self._reindexing_seconds = time.monotonic() + self._reindexing_seconds, 0
+            while time.monotonic() < until and await self.lane.run(partial(reindex_some, self._transaction)):
+                pass
+
+    async def _some_upkeep(self) -> bool:
+        """Returns whether more may be left."""
+        transaction = self._transaction
+        if transaction.head.is_paused(transaction.clock.now_ms()):
+            return False
+        await follow(transaction, self._shards.experiment)
+        if (experiment := transaction.experiment) is None:
+            if transaction.space.shard:
+                return False
+            more = await remains.sweep_remains(transaction)
+            await remains.delist_if_vacant(transaction)
+            return more
+        if await forget_expired(transaction, experiment) or await reindex_some(transaction):
+            return True
+        await self._closer.close_due_cohorts()
+        await self._folder.fold_leftovers(experiment)
+        await upkeep.forget_writers(transaction)
+        upkeep.require_fence_in_past(transaction, experiment)
+        return False
+
+    async def _handle(self, jobs: list[Selecting | Posting]) -> Sequence[object]:
+        return await self.lane.run(partial(self._commit_group, jobs), fresh=False)
+
+    async def _handle_enquiries(self, jobs: list[Enquiry]) -> Sequence[object]:
+        return await self.lane.run(partial(self._enquire, jobs), fresh=False)
+
+    async def _commit_group(self, jobs: list[Selecting | Posting]) -> Sequence[object]:
+        transaction = self._transaction
+        await follow(transaction, self._shards.experiment)
+        if experiment := transaction.experiment:
+            await self._closer.close_due_cohorts()
+            await self._folder.fold_if_due(experiment)
+            is_unmarked = not (experiment.contextual or edition_of(experiment))
+            if is_unmarked and any(isinstance(job, Selecting) and job.request.context for job in jobs):
+                await define.mark(transaction, contextual=True)
+        if (experiment := transaction.experiment) is None:
+            await transaction.confirm()
+            return list(map(_not_found, jobs))
+
+        group = Group(transaction, experiment)
+        returned = _returned(group, jobs)
+        try:
+            answers = iter(await self._answer(group, [job for job in jobs if id(job) not in returned]))
+            await group.commit()
+        except StaleError:
+            self._wary_groups = _WARY_GROUPS
+            raise
+        self._wary_groups = max(self._wary_groups - 1, 0)
+        self._folder.note(group.draft.change)
+        return [returned.get(id(job)) or next(answers) for job in jobs]
+
+    async def _answer(self, group: Group, jobs: list[Selecting | Posting]) -> list[object]:
+        experiment, selecting = group.experiment, [job for job in jobs if isinstance(job, Selecting)]
+        selections = [job.request for job in selecting]
+        items = [posted for job in jobs if isinstance(job, Posting) for posted in job.items]
+        repeats = Repeats(group, selections)
+        # A sweep would lose the pulls of a group that has to start again.
+        if not (self._wary_groups or POLICIES[experiment.definition.policy].sweeps):
+            repeats.assume_new()
+        roots = group.roots_of([*selections, *(item for item, _ in items if not isinstance(item, Void))])
+        await group.draft.load([*repeats.wanted, *roots, *(address.cell for _, address in items if address)])
+        answers: list[Answer] = []
+        if selections:
+            selector = self._selector_of(experiment)
+            is_sticky = experiment.definition.sticky_seconds
+            answers = await repeats.answer(
+                Sticky(group, selector).answer if is_sticky else partial(selector.select, group)
+            )
+            if group.draft.change and any(job.is_guest for job in selecting):
+                group.draft.change.put[NOTES][GUESTS_UNTIL] = b"%d" % group.now_ms
+        selected, receipts = iter(answers), iter(await apply_feedback(group, items) if items else ())
+        return [list(islice(receipts, len(job.items))) if isinstance(job, Posting) else next(selected) for job in jobs]
+
+    async def _enquire(self, jobs: list[Enquiry]) -> Sequence[object]:
+        await follow(self._transaction, self._shards.experiment)
+        if (experiment := self._transaction.experiment) is None:
+            return [MISROUTED] * len(jobs)
+        group = Group(self._transaction, experiment)
+        returned = _returned(group, jobs)
+        leads = iter(await leads_for(group, [it for job in jobs if id(job) not in returned for it in job.requests]))
+        await self._transaction.confirm()
+        return [
+            returned.get(id(job)) or Findings(list(islice(leads, len(job.requests))), last_guest_ms(group))
+            for job in jobs
+        ]
+
+
+def _returned(group: Group, jobs: Sequence[Selecting | Posting | Enquiry]) -> dict[int, object]:
+    """The answers to those that the group cannot take, by their `id`."""
+    edition, is_reindexing = edition_of(group.experiment), group.transaction.head.reindexing
+    unindexed = {id(job): _UNINDEXED for job in jobs if _lacks_index(group, job)} if is_reindexing else {}
+    return unindexed | {id(job): MISROUTED for job in jobs if job.edition != edition and not _needs_no_route(job)}
+
+
+def _lacks_index(group: Group, job: Selecting | Posting | Enquiry) -> bool:
+    definition, head = group.experiment.definition, group.transaction.head
+
+    def lacks(request: Selection | Feedback) -> bool:
+        if isinstance(request, Short | Long):
+            is_searched = request.unit or (isinstance(request, Long) and request.event_id)
+            return bool(definition.attribution and is_searched) and not head.has_indexed(Phase.STRAYS)
+        is_sticky = definition.sticky_seconds and not isinstance(request, Void) and request.unit
+        return bool(is_sticky) and not head.has_indexed(Phase.RECENT_PULLS)
+
+    if isinstance(job, Posting):
+        return any(lacks(item) for item, _ in job.items)
+    return lacks(job.request) if isinstance(job, Selecting) else any(map(lacks, job.requests))
+
+
+def _needs_no_route(job: Selecting | Posting | Enquiry) -> bool:
+    return isinstance(job, Posting) and all(posted.address for posted in job.items)
+
+
+def _not_found(job: Selecting | Posting) -> object:
+    if job.edition and not _needs_no_route(job):
+        return MISROUTED
+    if isinstance(job, Selecting):
+        return unknown_experiment(job.request.experiment)
+    return [
+        unknown_pull() if address or isinstance(item, Void) else unknown_experiment(str(item.experiment))
+        for item, address in job.items
+    ]
