@@ -43,7 +43,7 @@ def fill(client):
         for kind in ("short", "long"):
             client.feedback_batch(Feedback(kind, it.pull_id, rng.random() < RATES[it.arm]) for it in pulls)
     client.long(client.select("ads", eligible=["b", "c"]).pull_id, 1.5, event_id="order")
-    return client.select("ads", request_id="r"), [client.select("ads", unit=unit).holdout for unit in UNITS]
+    return client.select("ads"), [client.select("ads", unit=unit).holdout for unit in UNITS]
 
 
 def contents(client, like=None):
@@ -65,7 +65,6 @@ def contents(client, like=None):
 
 def is_whole(client, before, pending, held):
     assert contents(client, before) == before
-    assert client.select("ads", request_id="r") == pending
     assert client.long(pending.pull_id, 2).status == "recorded"
     assert [client.select("ads", unit=unit).holdout for unit in UNITS] == held
     assert {pull.arm for pull in client.select_batch("mail", 20)} == {"a"}

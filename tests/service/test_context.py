@@ -42,6 +42,19 @@ async def personalises(api):
 
 
 @one_store
+async def test_experiments_take_turns_to_be_fitted(api, clock):
+    names = list("uvwxyz")
+    for name in names:
+        await api.define(name=name)
+    for _ in range(2):  # each is due at every round
+        for name in names:
+            await api.select_many(50, name, context=PHONE)
+        clock.advance(100)
+        await api.learn()
+    assert all([(await api.stats(name))["context"] for name in names])
+
+
+@one_store
 async def test_each_visitor_gets_their_arm_and_stats_say_why(api, clock):
     await api.define()
     await train(api, clock)

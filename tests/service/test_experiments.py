@@ -10,6 +10,14 @@ from tests.harness import ok, one_store, refusal
 pytestmark = pytest.mark.anyio
 
 
+@one_store
+async def test_an_a_b_test_counts_silence_as_zero_and_an_existing_one_keeps_what_it_has(api):
+    assert (await api.define(policy="uniform"))["unreported"] == "zero"
+    await api.define(name="earlier", policy="uniform", unreported="ignore")
+    await api.select("earlier")
+    assert (await api.define(name="earlier", policy="uniform"))["unreported"] == "ignore"
+
+
 async def test_an_experiment_is_created_once_and_shows_its_defaults(api):
     first, again = [await api.put("/experiments/ads", json={"arms": ["a", "b"]}) for _ in range(2)]
     assert (first.status_code, again.status_code) == (201, 200)

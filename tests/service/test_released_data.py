@@ -26,9 +26,9 @@ async def is_whole(api, version):
     assert [{field: row[field] for field in expected["rows"][0]} for row in rows] == expected["rows"]
     for name, arm in expected["arms"].items():
         assert {field: stats["arms"][name][field] for field in arm} == arm
-    assert await api.select(request_id="r") == expected["pending"]
     assert ok(await api.feedback("long", expected["pending"], 1)) == {"status": "recorded"}
     if version == 2:
+        assert await api.select(request_id="r") == expected["pending"]
         assert [pull["pull_id"] for pull in await api.slate(2, unit="regular")] == expected["slate"]
         assert ok(await api.order("regular", "order-3"))["pull_id"] == expected["slate"][1]
         assert ok(await api.order("early", "order-1", 0, revision=2))["pull_id"] == expected["ordered"]

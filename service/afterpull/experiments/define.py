@@ -54,10 +54,12 @@ async def put(
     if not revise:
         return Defined(current, False)
     fields = definition.model_dump(exclude=set(KEPT_BY_PUT) - definition.model_fields_set)
-    if definition.refund_seconds_is_unset and not current.refund_seconds_is_unset:
-        del fields["refund_seconds"]
-    elif not definition.refund_seconds_is_unset:
+    if "unreported" in definition.derived:  # it cannot change, and its default may have
+        del fields["unreported"]
+    if "refund_seconds" not in definition.derived:
         current = _with_refund_seconds_set(current)
+    elif not current.refund_seconds_is_unset:
+        del fields["refund_seconds"]
     remedy = "Send the whole definition, or change other fields with PATCH."
     return Defined(await _revise(transaction, current, fields, PUTTABLE, remedy, conditions), False)
 
@@ -101,7 +103,7 @@ async def _create(transaction: Transaction, name: str, definition: Definition, c
         raise Problem("invalid", f"A store holds at most {limits.EXPERIMENTS} experiments. Delete one first.")
     salt, generation = secrets.token_hex(16), secrets.token_hex(4)
     experiment = Experiment.new(name, definition.model_dump(), transaction.clock.now_ms(), salt, generation)
-    experiment = experiment.changed({"refund_seconds_is_unset": definition.refund_seconds_is_unset})
+    experiment = experiment.changed({"refund_seconds_is_unset": "refund_seconds" in definition.derived})
     # Listed before, in case this worker dies, and after, in case upkeep saw the space empty in between.
     await space.enlist(True)
     await transaction.commit(_storing(transaction, experiment))

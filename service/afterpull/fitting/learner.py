@@ -75,29 +75,35 @@ class Learner:
         self._status, self._generation = status, experiment.generation
 
     async def fit_if_due(self, experiment: Experiment) -> None:
+        if self.fitting is None and await self._is_due(experiment):
+            self.fitting = asyncio.create_task(self._fit(experiment))
+
+    async def _is_due(self, experiment: Experiment) -> bool:
         now_ms = self._transaction.clock.now_ms()
         new, seen, due_ms, lease_ms = (float(self._status.get(it, 0)) for it in (NEW_EXAMPLES, _SEEN, _DUE, _LEASE))
         others = [self._shards.lane(number) for number in range(1, experiment.definition.shards)]
         if any(lane.is_away for lane in others):
-            return
+            return False
         for found in await all_of(lane.transaction.space.read({LEARNER: [NEW_EXAMPLES]}) for lane in others):
             new += float(found[LEARNER].get(NEW_EXAMPLES, 0))
-        is_due = new > 0 and (now_ms >= due_ms or new >= examples_between_fits(seen))
-        if is_due and now_ms >= lease_ms and not self._fitter.is_busy:
-            self._fitter.is_busy = True
-            self.fitting = asyncio.create_task(self._fit(experiment))
+        return new > 0 and (now_ms >= due_ms or new >= examples_between_fits(seen)) and now_ms >= lease_ms
 
     async def _fit(self, experiment: Experiment) -> None:
         try:
-            lease = Change()
-            lease.put[LEARNER][_LEASE] = b"%d" % (self._transaction.clock.now_ms() + _LEASE_MS)
-            if await self._commit(experiment, lease, _LEASE, self._status):
-                await self._fit_with_lease(experiment)
-                await self.refresh(experiment)
+            async with self._fitter.turn:
+                # While it waited, another worker may have fitted it.
+                if await self._is_due(experiment) and await self._take_lease(experiment):
+                    await self._fit_with_lease(experiment)
+                    await self.refresh(experiment)
         except (Problem, StoreUnavailableError) as error:
             self._metrics.upkeep_failed(f"the context model of {experiment.name!r}", reason_of(error))
         finally:
-            self._fitter.is_busy, self.fitting = False, None
+            self.fitting = None
+
+    async def _take_lease(self, experiment: Experiment) -> bool:
+        lease = Change()
+        lease.put[LEARNER][_LEASE] = b"%d" % (self._transaction.clock.now_ms() + _LEASE_MS)
+        return await self._commit(experiment, lease, _LEASE, self._status)
 
     async def _fit_with_lease(self, experiment: Experiment) -> None:
         transaction, started = self._transaction, time.monotonic()

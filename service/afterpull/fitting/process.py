@@ -59,7 +59,7 @@ class Fitter:
     """Runs one fit at a time in a process of low priority, which starts when it is first needed."""
 
     def __init__(self, executor: Executor | None = None) -> None:
-        self.is_busy = False
+        self.turn = asyncio.Lock()  # experiments get it in the order in which they asked
         self._executor = executor
 
     async def fit(self, snapshot: Snapshot) -> Fitted:

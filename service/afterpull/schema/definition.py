@@ -11,7 +11,7 @@ from afterpull_policies.evidence.rules import Unreported
 from . import limits
 
 EXPERIMENT_NAME = r"^[^./\x00-\x1f\x7f][^/\x00-\x1f\x7f]*$"  # it must survive as one segment of a URL
-# A PUT that omits one of these leaves it as it is, so a program from before they existed cannot undo them.
+# A PUT that omits one of these leaves it as it is, so that a deployment script cannot undo a pin.
 KEPT_BY_PUT = ("sticky_seconds", "attribution", "pinned", "shards", "description", "short_label", "long_label")
 PUTTABLE = ("arms", "explore_floor", "holdout", "retention_seconds", "refund_seconds", *KEPT_BY_PUT)
 PATCHABLE = (*PUTTABLE, "policy", "kappa", "horizon", "cap_rewards", "grace_seconds")
@@ -64,7 +64,9 @@ class Definition(Strict):
     )
     explore_floor: Share = 0.0
     holdout: Holdout | None = None
-    unreported: Unreported | None = Field(None, description="Defaults to `zero` for thompson, else `ignore`.")
+    unreported: Unreported | None = Field(
+        None, description="Defaults to `zero` for thompson and uniform, else `ignore`."
+    )
     sticky_seconds: float = Field(
         0.0, ge=0, le=limits.LONGEST_SECONDS, description="For this long, a select with the same unit repeats its pull."
     )
@@ -75,11 +77,12 @@ class Definition(Strict):
     short_label: ArmName | None = Field(None, description="What people call the short reward, such as `clicks`.")
     long_label: ArmName | None = Field(None, description="What people call the long reward, such as `revenue`.")
 
-    _refund_seconds_is_unset: bool = False
+    _derived: frozenset[str] = frozenset()
 
     @property
-    def refund_seconds_is_unset(self) -> bool:
-        return self._refund_seconds_is_unset
+    def derived(self) -> frozenset[str]:
+        """The fields whose defaults were worked out from others."""
+        return self._derived
 
     @field_validator("arms")
     @classmethod
@@ -92,12 +95,12 @@ class Definition(Strict):
     @model_validator(mode="after")
     def _complete(self) -> Self:
         open_for = self.window_seconds + self.grace_seconds
+        self._derived = frozenset(field for field in _DERIVED if getattr(self, field) is None)
         self.short_max = self.short_max or self.kappa or 1.0
         if self.refund_seconds is None:
-            self._refund_seconds_is_unset = True
             self.refund_seconds = DEFAULT_REFUND_SECONDS if self.retention_seconds is None else 0.0
         self.retention_seconds = self.retention_seconds or 2 * open_for
-        self.unreported = self.unreported or ("zero" if self.policy == "thompson" else "ignore")
+        self.unreported = self.unreported or ("zero" if self.policy in ("thompson", "uniform") else "ignore")
         if self.retention_seconds < open_for:
             raise ValueError(
                 f"retention_seconds must be at least window_seconds + grace_seconds ({open_for:g}), "
@@ -111,7 +114,7 @@ class Definition(Strict):
 
     def differences(self, other: "Definition") -> list[str]:
         named = [it for it in Definition.model_fields if it in self.model_fields_set or it not in KEPT_BY_PUT]
-        named = [it for it in named if it != "refund_seconds" or not self.refund_seconds_is_unset]
+        named = [it for it in named if it not in self.derived & {"refund_seconds", "unreported"}]
         return [field for field in named if getattr(self, field) != getattr(other, field)]
 
 

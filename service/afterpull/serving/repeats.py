@@ -64,8 +64,7 @@ class Repeats:
             if memory := self._group.draft[cell]:
                 time_ms, digest, expires_at, rows = orjson.loads(memory)
                 if self._group.now_ms - time_ms <= limits.REQUEST_ID_SECONDS * 1000:
-                    # Format 1 did not salt its digests.
-                    is_same = any(digest == _digest(request, salt) for salt in (self._group.experiment.salt, ""))
+                    is_same = digest == _digest(request, self._group.experiment.salt)
                     return [_pull(row, expires_at) for row in rows] if is_same else _reused()
         return None
 
