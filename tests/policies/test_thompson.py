@@ -96,7 +96,7 @@ def test_the_warnings_are_raised_only_by_their_causes():
     def signs(world):
         evidence = evidence_after(world)
         summary = summarise(evidence)
-        return diagnosis.misleading_arm(summary), diagnosis.window_is_short(evidence, summary)
+        return diagnosis.misleading_arm(summary.rates), diagnosis.window_is_short(evidence, summary)
 
     assert signs(scenario([0.2, 0.4], [0.05, 0.1])) == (None, False)
     assert signs(scenario([0.4, 0.2], [0.05, 0.1])) == ((0, 1), False)

@@ -55,6 +55,19 @@ async def test_experiments_take_turns_to_be_fitted(api, clock):
 
 
 @one_store
+async def test_contexts_do_not_widen_the_holdouts_lift(api, clock):
+    await api.define(holdout={"arm": "a", "share": 0.3}, window_seconds=2)
+    rng = np.random.default_rng(0)
+    for device in list(BEST) * 6:
+        await api.play(1, 500, lambda arm: 1 if rng.random() < 0.3 else None, context={"device": device})
+        clock.advance(3)
+        await api.learn()
+    holdout = (await api.stats())["holdout"]
+    binomial = 2 * 1.96 * sum(0.3 * 0.7 / holdout[side]["pulls"] for side in ("control", "treated")) ** 0.5
+    assert holdout["lift"]["upper"] - holdout["lift"]["lower"] == pytest.approx(binomial, rel=0.3)
+
+
+@one_store
 async def test_each_visitor_gets_their_arm_and_stats_say_why(api, clock):
     await api.define()
     await train(api, clock)

@@ -33,6 +33,8 @@ async def test_every_policy_gets_projections_in_the_users_units(api, clock, poli
     assert stats["delay"]["quantiles"]["p50"] == pytest.approx(3600, rel=0.15)
     assert stats["long_per_short"] == pytest.approx(40 / 1.5, rel=0.1)
     assert [warning["code"] for warning in stats["warnings"]] == ["short_misleads"]
+    await api.change(arms=["b", "c"])
+    assert (await api.stats())["warnings"] == []
 
 
 async def test_it_warns_when_ignore_is_set_but_zeros_are_never_posted(api, clock):

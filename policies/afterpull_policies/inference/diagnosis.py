@@ -5,6 +5,7 @@ import numpy as np
 from ..arrays import Floats, ratio
 from ..evidence.evidence import Evidence
 from ..evidence.periods import MIXED_OFFERS
+from ..model.rates import Rates
 from .band import Band
 from .summary import Summary
 
@@ -19,9 +20,9 @@ _LONGEST_UPLOAD_GAP = 3.0  # mean lags: an upload lags by half its interval on a
 _MIXED_SHARE = 0.5
 
 
-def misleading_arm(summary: Summary) -> tuple[int, int] | None:
+def misleading_arm(rates: Rates) -> tuple[int, int] | None:
     """The arm with the best short reward, and one that is clearly behind it there yet ahead in the long one."""
-    short, long = (Band.of(rate.present, _CLEARLY) for rate in (summary.rates.short, summary.rates.long))
+    short, long = (Band.of(rate.present, _CLEARLY) for rate in (rates.short, rates.long))
     favourite = int(short.lower.argmax())
     overtaking = long.minus(long.arm(favourite)).lower
     overtaking[short.arm(favourite).minus(short).lower <= 0] = 0

@@ -1,6 +1,6 @@
 """What the evidence of one run says, whatever policy gathered it. All values are on the [0, 1] scale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -121,7 +121,8 @@ def _with_unseen_tail(long: Band, evidence: Evidence, delays: DelayCurve) -> Ban
 def lift(sides: Evidence) -> tuple[Band, Band]:
     """The objectives of a holdout's control side and its treated side, and the second less the first.
 
-    The sides split every kind of traffic in one fixed ratio, so their plain means are already under like conditions.
+    The sides split every kind of traffic in one fixed ratio, so they have the same audience, and their plain means
+    are already under like conditions.
     """
-    objective = summarise(sides).plain.objective
+    objective = summarise(replace(sides, audience=None)).plain.objective
     return objective, objective.arm(1).minus(objective.arm(0))

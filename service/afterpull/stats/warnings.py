@@ -38,7 +38,7 @@ def warnings_of(analysis: Analysis) -> list[Caution]:
 
 def _of_setup(analysis: Analysis) -> Iterator[Caution]:
     evidence, summary = analysis.evidence, analysis.summary
-    if misleading := diagnosis.misleading_arm(summary):
+    if misleading := diagnosis.misleading_arm(analysis.contest_rates):
         favourite, better = (quoted(analysis.names[arm]) for arm in misleading)
         message = (
             f"{favourite} leads in {analysis.label('short')}, but {better} earns more in {analysis.label('long')}."
