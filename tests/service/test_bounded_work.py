@@ -13,7 +13,7 @@ class Meter:
     """Of one worker's store."""
 
     def __init__(self, store):
-        self.calls, self.cells_read, self.largest_commit = 0, 0, 0
+        self.calls = self.cells_read = self.largest_commit = self.calls_per_commit = self._committed_at = 0
         read, commit, buckets = store.read, store.commit, store.buckets
 
         async def counted_read(space, wanted):
@@ -24,6 +24,8 @@ class Meter:
 
         async def counted_commit(space, change, *others):
             self.calls += 1
+            self.calls_per_commit = max(self.calls_per_commit, self.calls - self._committed_at)
+            self._committed_at = self.calls
             self.largest_commit = max(self.largest_commit, sum(map(len, change.put.values())))
             return await commit(space, change, *others)
 
@@ -35,7 +37,7 @@ class Meter:
 
     @contextmanager
     def at_most(self, **most):
-        self.calls = self.cells_read = self.largest_commit = 0
+        self.calls = self.cells_read = self.largest_commit = self.calls_per_commit = self._committed_at = 0
         yield
         assert {name: used for name, limit in most.items() if (used := getattr(self, name)) > limit} == {}
 
@@ -103,7 +105,7 @@ async def test_a_request_for_a_unit_with_a_long_history_reads_little_of_it(api, 
 
 
 async def test_a_bot_is_voided_in_small_steps_and_its_orders_then_cost_nothing(api, meter, bot):
-    with meter.at_most(largest_commit=700):
+    with meter.at_most(largest_commit=700, calls_per_commit=20):
         assert ok(await api.post("/experiments/ads/void", json={"unit": "bot"})) == {"voided": len(bot)}
     with meter.at_most(calls=12, cells_read=20):
         assert ok(await api.order("bot", "1")) == {"status": "unattributed"}
@@ -111,6 +113,6 @@ async def test_a_bot_is_voided_in_small_steps_and_its_orders_then_cost_nothing(a
 
 async def test_a_bots_pulls_expire_in_small_steps(api, meter, clock, bot):
     clock.advance(2500)
-    with meter.at_most(largest_commit=700):
+    with meter.at_most(largest_commit=700, calls_per_commit=20):
         await api.worker.tick()
     assert [bucket for bucket in await api.buckets() if ":" in bucket] == []
