@@ -33,6 +33,7 @@ def test_values_match_a_log_small_enough_to_work_out_by_hand():
 
 
 @pytest.mark.parametrize("unequal", [False, True])
+@pytest.mark.slow
 def test_intervals_cover_the_truth(unequal):
     assert min(coverage(["uniform", "wait"], unequal, trials=100, rows=400).values()) >= 0.88
 

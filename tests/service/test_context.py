@@ -237,6 +237,7 @@ async def test_a_slate_is_personalised_for_sticky_users_beside_a_holdout(api, cl
 
 @one_store
 @pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
+@pytest.mark.slow
 async def test_an_export_replays_with_its_contexts(api, clock, tmp_path, ending):
     await api.define(policy="uniform", unreported="zero")
     await train(api, clock, rounds=8)

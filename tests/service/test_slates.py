@@ -52,6 +52,7 @@ async def test_a_slate_that_cannot_be_filled_names_its_cause(api, policy, slots,
 
 
 @one_store
+@pytest.mark.slow
 async def test_the_best_arm_reaches_the_best_slot_and_estimates_allow_for_slots(api, tmp_path):
     await api.define(RATES)
     slates = await show(api, 50)
