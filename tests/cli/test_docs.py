@@ -38,6 +38,7 @@ def test_the_readmes_loop_moves_an_estimate(program, live_service, tmp_path):
     assert after["arms"][arm]["estimate"] > before["arms"][arm]["estimate"]
 
 
+@pytest.mark.slow
 def test_the_readmes_replay_reads_the_log_that_it_simulates(tmp_path):
     script = block("README.md", "afterpull replay").replace("uv run", '"$PYTHON" -m')
 

@@ -8,7 +8,7 @@ import pytest
 from afterpull.offline import Estimate, InputError, replay
 from afterpull.offline.features import feature_roles
 from afterpull.offline.findings import findings_of
-from afterpull.offline.reading import Terms, read_log
+from afterpull.offline.reading import LogOptions, read_log
 from studies.replay_coverage import (
     COLUMNS,
     MEANS,
@@ -103,7 +103,7 @@ def test_features_are_read_from_a_file_as_numbers_or_as_categories(tmp_path):
     rows = ["ad;sale;age;zip;member", "a;1;31,5;01000;true", "b;0;;75000;false", "a;0;40;;true"]
     (path := tmp_path / "log.csv").write_text("\n".join(rows))
     columns = {"arm": "ad", "long": "sale"} | feature_roles(["age", "zip", "member"])
-    assert [json.loads(it) for it in read_log(path, columns, Terms()).log.contexts] == [
+    assert [json.loads(it) for it in read_log(path, columns, LogOptions()).log.contexts] == [
         {"age": 31.5, "zip": "01000", "member": "true"},
         {"zip": "75000", "member": "false"},
         {"age": 40, "member": "true"},

@@ -76,6 +76,7 @@ def test_bad_input_names_its_cause(scenario, policy, cause):
         simulate(scenario, [policy])
 
 
+@pytest.mark.slow
 def test_the_command_is_seeded_prints_only_json_and_writes_a_log_that_replays(tmp_path):
     log = tmp_path / "log.csv"
     command = ("simulate", "no-delay", "--policy", "uniform", "--runs", 3, "--json", "--log", log)

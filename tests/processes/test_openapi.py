@@ -6,6 +6,7 @@ from afterpull.client import Client
 from loadtest import servers
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_schema(tmp_path):
     with servers.Service(tmp_path, f"sqlite:///{tmp_path}/a.db", "--deadline", 20) as service:
         with Client(service.url, timeout=30) as client:

@@ -59,6 +59,7 @@ async def test_identical_arms_get_no_winner_when_all_rates_triple(api, shop):
     assert stats["arms"]["a"]["estimate"] == pytest.approx(stats["arms"]["b"]["estimate"], rel=0.15)
 
 
+@pytest.mark.slow
 async def test_the_verdict_stands_when_rates_fall_after_an_elimination(api, clock):
     shop = Shop(api, clock, zeros=True)
     await api.define(policy="se", horizon=100)
@@ -87,6 +88,7 @@ async def test_traffic_and_the_verdict_leave_a_leader_that_becomes_the_worst(api
     assert (rates[1], rates[-1]) == pytest.approx((0.3, 0.03), abs=0.04)
 
 
+@pytest.mark.slow
 async def test_a_better_arm_added_after_a_sale_takes_over(api, shop):
     await api.define(window_seconds=20)
     await shop.trade(30, {"a": 0.3, "b": 0.2})
@@ -96,6 +98,7 @@ async def test_a_better_arm_added_after_a_sale_takes_over(api, shop):
 
 
 @pytest.mark.parametrize(("edge", "winner"), [(1, None), (1.6, "b")])
+@pytest.mark.slow
 async def test_an_arm_is_not_blamed_for_a_segment_that_buys_less(api, shop, edge, winner):
     await api.define(window_seconds=20, explore_floor=0.2)
     for _ in range(20):
@@ -107,6 +110,7 @@ async def test_an_arm_is_not_blamed_for_a_segment_that_buys_less(api, shop, edge
 
 
 @pytest.mark.parametrize("missed", [(), (2, 3, 4)], ids=["every night", "with an outage"])
+@pytest.mark.slow
 async def test_intervals_hold_between_nightly_uploads(api, clock, missed):
     await api.define("a", window_seconds=2 * DAY, grace_seconds=5 * DAY)
     rng, orders, intervals, warned = np.random.default_rng(1), [], [], []
@@ -155,7 +159,7 @@ async def test_a_pipeline_that_stops_is_no_collapse(api, shop, kind):
 
 @pytest.mark.parametrize("pulls", [60, 1000])
 async def test_basket_sizes_alone_name_no_winner(api, clock, pulls):
-    await api.define(policy="uniform", long_max=100)
+    await api.define(policy="uniform", unreported="ignore", long_max=100)
     rng, chance, basket = np.random.default_rng(1), {"a": 0.5, "b": 0.0625}, {"a": 20, "b": 40}
     await api.play(4, pulls, lambda arm: basket[arm] + rng.random() if rng.random() < chance[arm] else None)
     clock.advance(8 * DAY)

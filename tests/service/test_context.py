@@ -55,6 +55,7 @@ async def test_experiments_take_turns_to_be_fitted(api, clock):
 
 
 @one_store
+@pytest.mark.slow
 async def test_contexts_do_not_widen_the_holdouts_lift(api, clock):
     await api.define(holdout={"arm": "a", "share": 0.3}, window_seconds=2)
     rng = np.random.default_rng(0)

@@ -26,6 +26,7 @@ async def drain(api, cursor=None, limit=1000):
     return rows, found["next"]
 
 
+@pytest.mark.slow
 async def test_resuming_misses_nothing_with_several_workers_writing(api, start_worker, clock):
     workers, rng = [api, await start_worker(), await start_worker()], random.Random(0)
     await api.define(window_seconds=32, retention_seconds=10_000)
