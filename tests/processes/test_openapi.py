@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from afterpull.client import Client
 from loadtest import servers
 
