@@ -88,7 +88,7 @@ def test_a_redis_that_restarts_empty_gets_its_configured_experiments_again(tmp_p
         servers.wait_until(lambda: "unavailable" in service.log.read_text(), "the log")
         redis.start()
         servers.wait_until(lambda: selects(service), "the experiment", RESUMES_WITHIN)
-        assert redis.client.get("afterpull:format") == b"2" and "lost its data" in service.log.read_text()
+        assert redis.client.get("afterpull:format") == b"3" and "lost its data" in service.log.read_text()
 
 
 @pytest.mark.parametrize("down", [0, 1], ids=["the home", "another shard"])
