@@ -17,6 +17,7 @@ from .wire import Wire
 Restore = Callable[[], None]
 
 _PATIENCE_SECONDS = 120
+_NOTICE_SECONDS = 0.5  # for workers to see that a replica has joined
 _DROPOUT_SECONDS = 2.0
 _SUPERVISION = ("-ping", "-publish", "-slaveof", "-replicaof")  # what a sentinel needs
 
@@ -67,6 +68,9 @@ class Failovers(ABC):
         wait_until(self._is_ready, "the servers to be ready for a failover", _PATIENCE_SECONDS)
         master = random.choice(self.masters())
         [replica] = (it for it in self.nodes if it.client.info("replication").get("master_port") == master.port)
+        # After a resync, a replica calls its link up a second before it gets any write. Until then the master is alone.
+        wait_until(lambda: master.client.info("replication").get("slave0", {}).get("offset"), "the replica to join")
+        time.sleep(_NOTICE_SECONDS)
         return master, replica
 
     def _replace(self, master: Redis, replica: Redis, bring_back: Callable[[], None]) -> Restore:
