@@ -157,4 +157,4 @@ def cut_replication(master: Redis, replica: Redis, is_cut: bool) -> None:
     replica.client.config_set("masteruser", "nobody" * is_cut, "masterauth", "wrong" * is_cut)
     replica.client.config_rewrite()  # a sentinel may have saved the wrong login
     if is_cut:
-        master.client.client_kill_filter(_type="replica")
+        master.client.client_kill_filter(_type="slave")  # the oldest redis-py knows no "replica"
