@@ -10,9 +10,9 @@ import numpy as np
 
 from afterpull.offline.simulating import SCENARIOS, environment_of
 from afterpull_policies.evidence.evidence import Evidence
-from afterpull_policies.inference.summary import summarise
+from afterpull_policies.inference.summary import Summary
 from afterpull_policies.inference.verdict import judge
-from afterpull_policies.model.rates import Rates
+from afterpull_policies.model.posterior import Posterior
 from afterpull_policies.offline.simulate import Simulator
 
 from .markdown import print_table
@@ -29,7 +29,7 @@ REVENUE = {"kind": "beta", "a": 1.5, "b": 30, "chance": 0.05}
 
 def looks(world: Any, policy: str, seed: int, rounds: Sequence[int]) -> Iterator[Evidence]:
     """One run's evidence at each of these rounds."""
-    simulator = Simulator(environment_of(world), policy, 1, seed, periods=True)
+    simulator = Simulator(environment_of(world), policy, 1, seed, table=True)
     for _ in simulator.stretches(math.gcd(*rounds)):
         if simulator.round in rounds:
             yield simulator.evidence()
@@ -53,7 +53,9 @@ def coverage(world: Any, policy: str = "thompson", runs: int = INTERVAL_RUNS) ->
     """At each moment, the share of arms and runs whose projected long mean has the truth in its interval."""
     scenario = environment_of(world)
     truth, rounds = scenario.long_means * share_within_window(world), [round(it * scenario.rounds) for it in MOMENTS]
-    bands = [[summarise(it).lifetime.long for it in looks(world, policy, seed, rounds)] for seed in range(runs)]
+    bands = [
+        [Summary(Posterior(it)).lifetime.long for it in looks(world, policy, seed, rounds)] for seed in range(runs)
+    ]
     covered = [[(band.lower <= truth) & (truth <= band.upper) for band in run] for run in bands]
     return np.mean(covered, axis=(0, 2, 3))
 
@@ -106,7 +108,7 @@ def current_coverage(world: Any, policy: str = "thompson", runs: int = 8) -> np.
     covered = [
         [
             (band.lower <= truth) & (truth <= band.upper)
-            for band, truth in zip(summarise(it).current[:2], both, strict=True)
+            for band, truth in zip(Summary(Posterior(it)).current[:2], both, strict=True)
         ]
         for seed in range(runs)
         for it, both in zip(looks(world, policy, seed, rounds), truths, strict=True)
@@ -149,12 +151,11 @@ def share_with_a_winner(
 ) -> float:
     """The verdict is asked for again and again, and one answer that names a winner counts."""
     world, policy = contested
-    simulator = Simulator(environment_of(world), policy, experiments, seed, periods=True)
+    simulator = Simulator(environment_of(world), policy, experiments, seed, table=True)
     named = np.zeros(experiments, bool)
     for _ in simulator.stretches(every):
         if simulator.round % every == 0:
-            evidence = simulator.evidence()
-            named |= judge(evidence, Rates.of(evidence)).decided
+            named |= judge(Posterior(simulator.evidence())).decided
     return float(named.mean())
 
 

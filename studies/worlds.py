@@ -5,24 +5,26 @@ from typing import Any
 
 import numpy as np
 
-LINKS = ("proportional", "noisy", "clickbait", "unrelated", "inverse")
-DELAYS = ("lognormal", "advertising", "fixed", "by arm", "by reward", "none")
+LINKS = ("proportional", "noisy", "clickbait", "unrelated", "inverse", "absent")
+DELAYS = ("lognormal", "advertising", "fixed", "by arm", "by reward", "none", "at the end")
 ARMS = (2, 3, 5, 10, 30, 100)
 CHANGES = ("the leader falls", "the leader's sales fall", "a loser rises", "all rates move", "arms wander")
 _LONGEST_WINDOW = 0.25  # of the run
 
 
 def varied_worlds(count: int, seed: int) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each link meets each kind of delay once in every 30; all else is drawn at random."""
+    """Each link meets each kind of delay once in every 42; all else is drawn at random."""
     rng = np.random.default_rng(seed)
     for number in range(count):
         link, delay = LINKS[number % len(LINKS)], DELAYS[number % len(DELAYS)]
         arms, rate, revenue = int(rng.choice(ARMS)), rng.choice([0.05, 0.15, 0.6]), rng.random() < 0.3
-        zero = delay != "by reward" and (revenue or rng.random() < 0.6)
+        zero = delay != "by reward" and (revenue or delay == "at the end" or rng.random() < 0.6)
         rounds = 20_000 if rate > 0.5 else 100_000
         short = rate * rng.uniform(0.4, 1, arms)
         long = np.minimum(_long_means(link, short, rng) * rng.choice([0.2, 0.6]), 0.95)
         typical, delays_per_window = rounds * rng.choice([0.01, 0.05, 0.15]), 30 if delay == "advertising" else 10
+        if delay == "at the end":
+            delays_per_window = 1 / rng.uniform(0.8, 0.98)
         if zero:  # a window that outlasted the run would leave `wait` nothing to learn from
             typical = min(typical, rounds * _LONGEST_WINDOW / delays_per_window)
         world = {
@@ -30,11 +32,11 @@ def varied_worlds(count: int, seed: int) -> Iterator[tuple[str, dict[str, Any]]]
             "kappa": 0 if revenue else float(rng.choice([0, 0, 0.1])),
             "unreported": "zero" if zero else "ignore",
             "window": delays_per_window * typical if zero else None,
-            "link": "funnel" if (long <= short).all() and rng.random() < 0.7 else "independent",
+            "link": "funnel" if (long <= short).all() and link != "absent" and rng.random() < 0.7 else "independent",
             "arms": [
                 {
                     "name": str(arm),
-                    "short": short[arm],
+                    "short": short[arm] * (link != "absent"),
                     "long": {"kind": "beta", "a": 1.5, "b": 30, "chance": long[arm]} if revenue else long[arm],
                     **_delays(delay, typical, rng),
                 }
@@ -72,7 +74,7 @@ def _drift(change: str, longs: np.ndarray, rounds: int, rng: np.random.Generator
 
 
 def _long_means(link: str, short: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    if link == "unrelated":
+    if link in ("unrelated", "absent"):
         return short.max() * rng.uniform(0.4, 1, len(short))
     if link == "inverse":
         return short.max() + short.min() - short
@@ -91,6 +93,6 @@ def _delays(kind: str, typical: float, rng: np.random.Generator) -> dict[str, An
         return {"delay": {"kind": "observed", "rounds": (typical * days).tolist()}}
     if kind == "by reward":
         return {"delay": lognormal(typical), "zero_delay": lognormal(typical / 10)}
-    if kind in ("fixed", "none"):
-        return {"delay": {"kind": "fixed", "rounds": typical * (kind == "fixed")}}
+    if kind in ("fixed", "none", "at the end"):
+        return {"delay": {"kind": "fixed", "rounds": typical * (kind != "none")}}
     return {"delay": lognormal(typical * (2 ** rng.uniform(-2, 2) if kind == "by arm" else 1))}

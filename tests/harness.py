@@ -161,6 +161,15 @@ def evidence(rules=None, **totals):
     return Evidence(rules or Rules(), Totals.zeros(1, arms)._replace(**given))
 
 
+def assert_same_table(first, second):
+    for field in ("periods", "strata", "keys", "times", "pull_sums"):
+        np.testing.assert_allclose(getattr(first.cells, field), getattr(second.cells, field), atol=1e-9)
+    for signal in first.timings | second.timings:
+        np.testing.assert_allclose(first.cells.of(signal), second.cells.of(signal), atol=1e-9)
+        for field in ("bins", "delay_sums", "watermarks", "uploads"):
+            np.testing.assert_allclose(getattr(first.timing(signal), field), getattr(second.timing(signal), field))
+
+
 def afterpull(*arguments, **options):
     command = [sys.executable, "-m", "afterpull", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)

@@ -1,9 +1,11 @@
 """Array types. Unless a docstring says otherwise, per-arm arrays have the shape (runs, arms)."""
 
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.signedinteger[Any]]
@@ -38,5 +40,19 @@ def highest(scores: Floats, among: Bools | None = None) -> Bools:
     return tied if among is None else tied & among
 
 
-def logistic(log_odds: Floats) -> Floats:
-    return 0.5 + 0.5 * np.tanh(log_odds / 2)
+class Grouping:
+    """Adds up rows by the group that each belongs to."""
+
+    def __init__(self, group: Ints, groups: int) -> None:
+        self.group, self.groups = group, groups
+
+    def sum(self, values: Floats) -> Floats:
+        """From (rows, runs) to (groups, runs)."""
+        if values.shape[1] == 1:
+            return np.bincount(self.group, values[:, 0], self.groups)[:, None].astype(float, copy=False)
+        return np.asarray(self._matrix @ values)
+
+    @cached_property
+    def _matrix(self) -> Any:
+        rows = len(self.group)
+        return csr_array((np.ones(rows), self.group, np.arange(rows + 1)), (rows, self.groups)).T

@@ -9,7 +9,7 @@ import pytest
 from afterpull.offline.simulating import environment_of
 from afterpull_policies.decide.catalog import POLICIES
 from afterpull_policies.offline.simulate import Simulator
-from tests.harness import ok, one_store
+from tests.harness import assert_same_table, ok, one_store
 
 pytestmark = pytest.mark.anyio
 ROUNDS, WINDOW = 400, 128
@@ -29,14 +29,14 @@ async def test_same_evidence_and_decisions(api, clock, policy, unreported):
     terms = {"kappa": 0.5, "short_max": 1, "horizon": ROUNDS, "window_seconds": WINDOW, "unreported": unreported}
     await api.define(world.arm_names, policy=policy, **terms)
 
-    simulator, due, now = Simulator(world, policy, runs=1, seed=0, exact=True, periods=True), defaultdict(list), 0
+    simulator, due, now = Simulator(world, policy, runs=1, seed=0, exact=True, table=True), defaultdict(list), 0
     for step in simulator.stretches():
         # One round is one second. The service's clock stands still within a batch, so pulls are single here.
         for row in range(len(step.arms)):
             pull = await api.select()
             assert pull["arm"] == world.arm_names[step.arms[row, 0]]
             assert pull["propensity"] == pytest.approx(step.propensities[row, 0], rel=1e-5)
-            short, long, wait = (float(part[row, 0]) for part in step.posted)
+            short, long, wait = (float(part[row, 0]) for part in step.posted[:3])
             due[now].append(("short", pull, short))
             due[now + wait].append(("long", pull, long))
             for kind, rewarded, reward in due.pop(now):
@@ -47,10 +47,7 @@ async def test_same_evidence_and_decisions(api, clock, policy, unreported):
     snapshot = await api.worker.snapshot("ads")
     live, offline = snapshot.evidence(snapshot.experiment.live), simulator.evidence()
     np.testing.assert_allclose(live.totals, offline.totals)
-    np.testing.assert_allclose(live.delays, offline.delays)
-    np.testing.assert_array_equal(live.periods.keys, offline.periods.keys)
-    np.testing.assert_allclose(live.periods.table, offline.periods.table, atol=1e-9)
-    np.testing.assert_allclose(live.periods.arrivals, offline.periods.arrivals)
+    assert_same_table(live.table, offline.table)
 
 
 @one_store
@@ -74,7 +71,7 @@ async def test_same_context_model_and_decisions(api, clock, slots):
         pulls = await api.slate(len(slots), **asked) if slots else [await api.select(**asked)]
         assert [pull["arm"] for pull in pulls] == ["abc"[arm] for arm in arms[:, 0]]
         assert [pull["propensity"] for pull in pulls] == pytest.approx(propensities[:, 0], rel=1e-5)
-        for pull, short, long, wait in zip(pulls, *(part[:, 0].tolist() for part in posted), strict=True):
+        for pull, short, long, wait in zip(pulls, *(part[:, 0].tolist() for part in posted[:3]), strict=True):
             due[now].append(("short", pull, short))
             due[now + wait].append(("long", pull, long))
         for kind, rewarded, reward in due.pop(now):

@@ -18,7 +18,7 @@ from tests.harness import evidence
 
 @pytest.fixture(scope="module")
 def some_evidence():
-    simulator = Simulator(environment_of("heavy-tail"), "uniform", runs=1, seed=0, periods=True)
+    simulator = Simulator(environment_of("heavy-tail"), "uniform", runs=1, seed=0, table=True)
     next(step for step in simulator.stretches() if step.first_round > 300)
     return simulator.evidence()
 

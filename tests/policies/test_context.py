@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from afterpull.offline import Rewards, Visits, simulate
 from afterpull_policies.evidence import examples as sampling
-from afterpull_policies.evidence.contexts import MOST_FEATURES, encode_context
-from afterpull_policies.evidence.examples import EXAMPLE, LONG, PULL, Examples
+from afterpull_policies.evidence.contexts import MOST_FEATURES, Request, encode_context
+from afterpull_policies.evidence.examples import EXAMPLE, Examples
+from afterpull_policies.evidence.signals import LONG, PULL
 from studies.calibration import contest
 
 
@@ -81,7 +82,9 @@ def test_the_sample_is_bounded_spares_small_arms_and_stands_for_all(monkeypatch)
     for turn in range(20):
         rows = rows_of(rng.random(1000), arm=np.arange(1000) < 10)
         rows["context"] = np.arange(1000)
-        examples.add(rows, [encode_context({"id": f"{turn}-{at}", f"key{turn}-{at}": 1}) for at in range(1000)])
+        examples.add(
+            rows, [Request(encode_context({"id": f"{turn}-{at}", f"key{turn}-{at}": 1})) for at in range(1000)]
+        )
     assert len(examples.table.keys) == len(examples.rows) <= 2000 and (examples.rows["arm"] == 1).sum() == 200
     assert len(examples.table.features) <= MOST_FEATURES and examples.table.overflow
     assert examples.visitors().sum() == pytest.approx(20_000, rel=0.1)
@@ -91,5 +94,5 @@ def test_the_sample_is_bounded_spares_small_arms_and_stands_for_all(monkeypatch)
 def test_a_refund_cancels_its_example_in_any_order(order):
     changes, examples = [(1, 0.5), (-1, 0.5), (1, 0.25)], Examples()
     for count, amount in map(changes.__getitem__, order):
-        examples.add(rows_of([0.3], LONG, count, amount), [b'{"a":1}'])
+        examples.add(rows_of([0.3], LONG, count, amount), [Request(b'{"a":1}')])
     assert examples.rows[["count", "amount"]].tolist() == [(1, 0.25)]

@@ -2,50 +2,9 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from afterpull.offline import InputError, Rewards, simulate
-from afterpull_policies.evidence.periods import ALL_ARMS, MIXED_OFFERS, NO_SLOT, Blocks, Periods, pull_terms
-from afterpull_policies.evidence.rules import Rules
 from studies.calibration import CHANGING, CONTESTS, contest, current_coverage, share_with_a_winner
-
-RULES = Rules(window=64)
-
-
-def add_pulls(periods, times, offer=ALL_ARMS):
-    times = np.array(times, dtype=float)
-    block = periods.locate(Blocks.of(RULES, RULES.step(times), times, offer, NO_SLOT), times)
-    periods.add(block, np.zeros(len(times), int), pull_terms(times, np.ones(len(times))))
-
-
-@given(st.lists(st.tuples(st.integers(0, 400), st.floats(0, 1)), min_size=1, max_size=30))
-def test_periods_are_the_same_whenever_they_are_merged_and_however_late_a_pull_is_added(events):
-    eager, lazy, now, times = Periods.empty(1, 1), Periods.empty(1, 1), 0, []
-    for wait, share_of_now in events:
-        eager.merge(now := now + wait)
-        times.append(round(now * share_of_now))
-        add_pulls(eager, times[-1:])
-    add_pulls(lazy, times)
-    lazy.merge(now)
-    np.testing.assert_array_equal(eager.keys, lazy.keys)
-    np.testing.assert_array_equal(eager.table, lazy.table)
-    np.testing.assert_array_equal(eager.spans, lazy.spans)
-
-
-def test_periods_stay_few_and_lose_no_pull():
-    periods = Periods.empty(1, 1)
-    for start in range(0, 1_000_000, 10_000):
-        add_pulls(periods, np.arange(start, start + 10_000, 10))
-        periods.merge(start + 10_000)
-    assert len(periods.period_starts()) < 170 and periods.sums.pulls.sum() == 100_000
-
-
-def test_a_step_tells_only_so_many_sets_of_arms_apart():
-    periods = Periods.empty(1, 10)
-    add_pulls(periods, np.zeros(500), offer=np.arange(500) + 2)
-    pulls = periods.sums.pulls.sum(axis=(1, 2))
-    assert (np.count_nonzero(pulls), pulls[periods.blocks.offer == MIXED_OFFERS].sum()) == (65, 500 - 64)
 
 
 @pytest.mark.parametrize(

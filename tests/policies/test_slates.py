@@ -21,7 +21,7 @@ WORLD = contest([0.05, 0.1, 0.15, 0.2, 0.3, 0.02], rounds=150, slots=[0.5, 1, 0.
 @pytest.mark.parametrize("floor", [0, 0.2])
 @pytest.mark.parametrize("eligible", [None, np.array([[1, 0, 1, 1, 1, 1]], bool)])
 def test_a_propensity_is_how_often_the_arm_is_in_the_slot(policy, floor, eligible):
-    simulator = Simulator(environment_of(WORLD), "uniform", runs=1, seed=0, periods=True)
+    simulator = Simulator(environment_of(WORLD), "uniform", runs=1, seed=0, table=True)
     for _ in simulator.stretches():
         pass
     evidence, new_arms = simulator.evidence(), np.arange(6)[None] >= 4

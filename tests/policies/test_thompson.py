@@ -5,10 +5,12 @@ import pytest
 
 from afterpull.offline import simulate
 from afterpull.offline.simulating import environment_of
+from afterpull_policies.evidence.signals import LONG
 from afterpull_policies.inference import diagnosis
-from afterpull_policies.inference.summary import summarise
+from afterpull_policies.inference.delay_curve import DelayCurve
+from afterpull_policies.inference.summary import Summary
 from afterpull_policies.inference.verdict import judge
-from afterpull_policies.model.rates import Rates
+from afterpull_policies.model.posterior import Posterior
 from afterpull_policies.offline.simulate import Simulator
 from studies.calibration import coverage
 
@@ -24,11 +26,15 @@ def scenario(shorts, longs, rounds=20_000, delay=DAYS, **terms):
 
 
 def verdict_on(evidence):
-    return judge(evidence, Rates.of(evidence))
+    return judge(Posterior(evidence))
+
+
+def summarise(evidence):
+    return Summary(Posterior(evidence))
 
 
 def evidence_after(world, policy="uniform", runs=1):
-    simulator = Simulator(environment_of(world), policy, runs, seed=0, periods=True)
+    simulator = Simulator(environment_of(world), policy, runs, seed=0, table=True)
     for _ in simulator.stretches():
         pass
     return simulator.evidence()
@@ -65,9 +71,10 @@ def test_it_projects_the_long_mean_and_the_delays_long_before_the_window_closes(
     summary = summarise(evidence_after(scenario([0.2, 0.4], [0.05, 0.1], rounds=30_000)))
     assert summary.lifetime.long.value[0] == pytest.approx([0.05, 0.1], rel=0.1)
     assert (summary.lifetime.long.lower[0] < [0.05, 0.1]).all() and (summary.lifetime.long.upper[0] > [0.05, 0.1]).all()
-    assert summary.delays.quantile(0.5) == pytest.approx(2000, rel=0.1)
+    curve = DelayCurve.of(summary.posterior.exposures[LONG].delay, summary.posterior.evidence.rules)
+    assert curve.quantile(0.5) == pytest.approx(2000, rel=0.1)
     assert summary.long_per_short == pytest.approx(0.25, rel=0.1)
-    assert summary.probability_best[0, 1] > 0.99
+    assert summary.beliefs.probability_best[0, 1] > 0.99
 
 
 def test_equal_arms_whose_zeros_and_ones_come_in_opposite_order_get_no_winner_and_true_intervals():
@@ -94,9 +101,8 @@ def test_intervals_cover_the_long_mean_while_a_surge_of_pulls_reaches_a_fixed_de
 
 def test_the_warnings_are_raised_only_by_their_causes():
     def signs(world):
-        evidence = evidence_after(world)
-        summary = summarise(evidence)
-        return diagnosis.misleading_arm(summary.rates), diagnosis.window_is_short(evidence, summary)
+        summary = summarise(evidence_after(world))
+        return diagnosis.misleading_arm(summary), diagnosis.window_is_short(summary.posterior)[0]
 
     assert signs(scenario([0.2, 0.4], [0.05, 0.1])) == (None, False)
     assert signs(scenario([0.4, 0.2], [0.05, 0.1])) == ((0, 1), False)

@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from afterpull.commit.attempt import attempt
 from afterpull.commit.pause import paused
-from afterpull.store.keys import DELAYS, PAGE, ROSTERS, space_of
+from afterpull.store.keys import PAGE, ROSTERS, TABLE, space_of
 from tests.harness import ok, one_store, refusal
 
 pytestmark = pytest.mark.anyio
@@ -45,7 +45,7 @@ async def test_a_flood_of_one_experiment_leaves_room_for_another(start_worker):
 @one_store
 async def test_a_slow_read_of_stats_holds_up_no_select(api):
     await api.define(policy="uniform")
-    released = holding(api, "ads", lambda wanted: DELAYS in wanted)
+    released = holding(api, "ads", lambda wanted: TABLE in wanted)
     stats = asyncio.create_task(api.stats())
     await asyncio.sleep(0.05)
     await asyncio.wait_for(api.select(), 20)

@@ -8,7 +8,7 @@ from afterpull.commit import cache, remains
 from afterpull.commit.attempt import attempt
 from afterpull.commit.clock import StoreClock
 from afterpull.commit.pause import paused
-from afterpull.store.keys import COHORT, PERIODS, TOTALS
+from afterpull.store.keys import COHORT, TABLE, TOTALS
 from tests.harness import Clock, ok, real_stores, refusal
 
 pytestmark = [pytest.mark.anyio, real_stores]
@@ -143,7 +143,7 @@ async def test_two_workers_that_fold_the_journal_lose_no_entry(api, start_worker
         await other.select()
         await other.worker.tick()
 
-    unused = before_commit(api, add_and_fold, lambda change: PERIODS in change.put)
+    unused = before_commit(api, add_and_fold, lambda change: TABLE in change.put)
     await api.worker.tick()
     assert sum(ok(await api.get("/experiments/ads/history"))["pulls"]["a"]) == 26 and not unused
 

@@ -5,7 +5,6 @@ the exploration floor, the limit on new arms, shuffled sweeps, and reuse of a co
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,13 +82,13 @@ class Chooser:
             self._context_model, self._assessed = context_model, None
 
     @property
-    def has_context_model(self) -> bool:
-        return self._context_model is not None
+    def uses_contexts(self) -> bool:
+        return self._context_model is not None and bool(self._context_model.design.terms)
 
     @property
     def mixes_offers(self) -> bool:
         """Whether each pull of one `draw` may have its own eligible arms."""
-        return self.policy.fills_slates and self._context_model is None
+        return self.policy.fills_slates and not self.uses_contexts
 
     def is_stale(self, progress: Progress, count: int, *, hurried: bool = False) -> bool:
         """Whether `count` more pulls need a new assessment. If the caller is `hurried`, an assessment serves longer."""
@@ -109,7 +108,6 @@ class Chooser:
 
     def assess(self, evidence: Evidence) -> Any:
         """The costly half of `observe`. It changes nothing here, so it may run on another thread."""
-        evidence = replace(evidence, audience=self._context_model.audience) if self._context_model else evidence
         return self.policy.assess(evidence, self._rng)
 
     def accept(self, evidence: Evidence, assessment: Any) -> None:
@@ -157,7 +155,7 @@ class Chooser:
         return np.vstack([slates.probabilities(self._arms) for slates in self._slates_for_visitors(decision)])
 
     def personalises(self, decision: Decision) -> bool:
-        return self._context_model is not None and decision.contexts is not None
+        return self.uses_contexts and decision.contexts is not None
 
     def _for_visitors(self, decision: Decision) -> Iterator[tuple[Beliefs, Ints]]:
         """In parts of a bounded size: beliefs for the distinct contexts, and which of them each visitor has."""
@@ -166,7 +164,7 @@ class Chooser:
         for start in range(0, len(decision.contexts), at_once):
             distinct: dict[Context, int] = {}
             visitor = [distinct.setdefault(it, len(distinct)) for it in decision.contexts[start : start + at_once]]
-            yield self._assessment.for_visitors(model.log_appeal(model.design_of(list(distinct)))), np.array(visitor)
+            yield self._assessment.for_visitors(model.log_effects(model.design_of(list(distinct)))), np.array(visitor)
 
     def _slates_for_visitors(self, decision: Decision) -> Iterator[Slates]:
         for beliefs, visitor in self._for_visitors(decision):

@@ -44,7 +44,7 @@ class Policy(ABC, Generic[Assessment]):
 
     learns: ClassVar[bool] = True
     sweeps: ClassVar[bool] = False  # pulls each candidate once, in a shuffled order, between decisions
-    reads_periods: ClassVar[bool] = False  # needs the evidence's delays and periods
+    reads_table: ClassVar[bool] = False  # needs the evidence's table, not just its totals
     reads_context: ClassVar[bool] = False  # its assessment is `Beliefs`, which a context model may adapt
     fills_slates: ClassVar[bool] = False  # keeps no state, so that it can answer for many slots or offers at once
 

@@ -65,8 +65,7 @@ def slates_of(
         seen = beliefs.slot_draws[:, decision.taken : decision.taken + slots, :DRAWS].mT
         slot_scores[..., : seen.shape[-1]] = seen
     positions = _rank(scores, slot_scores, None if unproven is None else unproven[offered])
-    checking = np.zeros((1, 1)) if beliefs.check_share is None else np.minimum(beliefs.check_share * len(offered), 1)
-    return Slates(offered[positions], offered, floor + (1 - floor) * checking)
+    return Slates(offered[positions], offered, np.full((1, 1), floor))
 
 
 def _rank(scores: Floats, slot_scores: Floats, unproven: Bools | None) -> Ints:

@@ -2,42 +2,37 @@
 
 import numpy as np
 
-from ..arrays import Bools, Floats, evenly, total
+from ..arrays import Bools, Floats
 from ..evidence.evidence import Evidence
 from ..model.beliefs import Beliefs, RewardModel, share_of_wins_among
-from ..model.rewards import believe
+from ..model.posterior import Posterior
 from .policy import Policy, State, refit_interval
+
+
+def posterior_beliefs(evidence: Evidence, rng: np.random.Generator) -> Beliefs:
+    return Posterior(evidence).beliefs(rng)
 
 
 class Thompson(Policy[Beliefs]):
     """Pull each arm with the share of the model's draws that it wins. That share is the exact propensity.
 
-    No arm falls below the share that the model asks for to notice a change. The default `model` learns delays,
-    drift and the link between the two rewards; docs/thompson.md describes it. The rule is W. R. Thompson's
-    (Biometrika, 1933).
+    The default `model` is the one in docs/model.md. The rule is W. R. Thompson's (Biometrika, 1933).
 
     >>> from afterpull_policies.offline.example import favourite_arm
     >>> favourite_arm("thompson", means=[0.2, 0.8, 0.5])
     1
     """
 
-    reads_periods = reads_context = fills_slates = True
+    reads_table = reads_context = fills_slates = True
 
-    def __init__(self, model: RewardModel = believe) -> None:
+    def __init__(self, model: RewardModel = posterior_beliefs) -> None:
         self._model = model
 
     def assess(self, evidence: Evidence, rng: np.random.Generator) -> Beliefs:
         return self._model(evidence, rng)
 
     def probabilities(self, assessment: Beliefs, state: State, eligible: Bools | None) -> Floats:
-        if eligible is None:
-            offered, wins = state.active, assessment.probability_best
-        else:
-            offered, wins = eligible, share_of_wins_among(assessment.draws, eligible)
-        if assessment.check_share is None:
-            return wins
-        checked: Floats = np.maximum(wins, np.minimum(assessment.check_share, evenly(offered)) * offered)
-        return checked / total(checked)
+        return assessment.probability_best if eligible is None else share_of_wins_among(assessment.draws, eligible)
 
     def beliefs(self, assessment: Beliefs) -> Beliefs:
         return assessment

@@ -4,22 +4,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Bools, Floats, Ints
+from .cells import Cells
+from .signals import REWARDS
 
 
 class Audience(NamedTuple):
     """How much better each arm did with the visitors that it got than it would have with all of them."""
 
-    factor: Floats  # (short and long, steps, arms)
-    variance: Floats  # (short and long, arms): of the logarithm of that
+    by_context: Floats  # (rewards, steps, arms)
+    by_offer: Floats  # the same, among the pulls whose offer has no levels of its own
+    variance: Floats  # (rewards, arms): of the logarithm of both together
 
-    def by_block(self, step: Ints) -> Floats:
-        """(short and long, blocks, 1, arms). Steps that are newer than the estimate are taken to be like its last."""
-        return self.factor[:, np.minimum(step, self.factor.shape[1] - 1), None]
+    def by_cell(self, signal: int, cells: Cells, is_mixed: Bools) -> Floats:
+        """(cells, 1). Steps that are newer than the estimate are taken to be like its last."""
+        step = np.minimum(cells.period_steps[cells.period], self.by_context.shape[1] - 1)
+        place = list(REWARDS).index(signal), step, cells.arm
+        return np.asarray(self.by_context[place] * np.where(is_mixed, self.by_offer[place], 1))[:, None]
+
+    def variance_of(self, signal: int) -> Floats:
+        return np.asarray(self.variance[list(REWARDS).index(signal)])
 
     def of_arms(self, arms: Ints) -> "Audience":
         """An arm that is newer than the estimate has had an average audience."""
-        known = arms < self.factor.shape[-1]
+        known = arms < self.variance.shape[-1]
         return Audience(
-            *(np.where(known, part[..., arms * known], none) for part, none in zip(self, (1, 0), strict=True))
+            *(np.where(known, part[..., arms * known], none) for part, none in zip(self, (1, 1, 0), strict=True))
         )

@@ -8,12 +8,15 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import orjson
+from scipy.sparse import csr_array
 
-from ..arrays import Floats, Ints
+from ..arrays import Bools, Floats, Ints
 
 Value: TypeAlias = str | bool | int | float
 Context: TypeAlias = bytes
 NO_FEATURES: Context = b"{}"
+
+ARM = np.dtype("<u2")
 
 MOST_FEATURES = 200  # in a table; requests may each name others
 _MOST_LABELS = 200  # per feature
@@ -25,11 +28,22 @@ def encode_context(features: Mapping[str, Value | None]) -> Context:
     return orjson.dumps(known, option=orjson.OPT_SORT_KEYS | orjson.OPT_SERIALIZE_NUMPY)
 
 
+def offer_bytes(eligible: Bools) -> bytes:
+    return b"" if eligible.all() else np.flatnonzero(eligible).astype(ARM).tobytes()
+
+
 def _plain(value: Value) -> Value:
     if isinstance(value, str | bool):
         return value
     number = float(value)
     return int(value) if number.is_integer() and abs(number) < 2**63 else number
+
+
+class Request(NamedTuple):
+    """All that a choice may depend on, beside the time and the slot."""
+
+    context: Context
+    offer: bytes = b""  # the eligible arms, as `ARM` numbers; empty if all were
 
 
 class Feature(NamedTuple):
@@ -58,27 +72,39 @@ def values_of(contexts: Sequence[Mapping[str, Value]], features: Sequence[Featur
 
 @dataclass
 class ContextTable:
-    """Distinct contexts. A feature gets a column when it is first seen, while there is room."""
+    """Distinct requests. A feature gets a column when it is first seen, while there is room."""
 
     keys: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # a hash of each
     features: list[Feature] = field(default_factory=list)
     values: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     labels: dict[str, dict[int, str | bool]] = field(default_factory=dict)  # the commonest levels, by their codes
     overflow: str | None = None  # a feature for which there was no room
+    offers: list[bytes] = field(default_factory=list)
 
-    def rows_of(self, contexts: Sequence[Context]) -> Ints:
+    @property
+    def size(self) -> int:
+        return self.values.size + sum(map(len, self.offers)) // ARM.itemsize
+
+    def offered(self, arms: int) -> csr_array:
+        """(requests, arms)"""
+        ends = np.cumsum([0, *map(len, self.offers)]) // ARM.itemsize
+        offered = np.frombuffer(b"".join(self.offers), ARM).astype(np.int32)
+        return csr_array((np.ones(len(offered)), offered, ends), (len(self.offers), arms))
+
+    def rows_of(self, requests: Sequence[Request]) -> Ints:
         """Adds those that are new."""
-        key_of = {context: _key(context) for context in set(contexts)}
+        key_of = {request: _key(request) for request in set(requests)}
         row_of = dict(zip(self.keys.tolist(), range(len(self.keys)), strict=True))
-        if new := sorted(context for context, key in key_of.items() if key not in row_of):
-            row_of |= {key_of[context]: row for row, context in enumerate(new, len(self.keys))}
-            self.keys = np.append(self.keys, [key_of[context] for context in new])
-            self._append(list(map(orjson.loads, new)))
-        return np.array([row_of[key_of[context]] for context in contexts], np.intp)
+        if new := sorted(request for request, key in key_of.items() if key not in row_of):
+            row_of |= {key_of[request]: row for row, request in enumerate(new, len(self.keys))}
+            self.keys = np.append(self.keys, [key_of[request] for request in new])
+            self.offers += [request.offer for request in new]
+            self._append([orjson.loads(request.context) for request in new])
+        return np.array([row_of[key_of[request]] for request in requests], np.intp)
 
     def keep(self, rows: Ints) -> None:
         """Drop all other rows, and what only they needed. Once the table is full, rare features make room."""
-        values = self.values[rows]
+        values, self.offers = self.values[rows], [self.offers[row] for row in rows.tolist()]
         known = (~np.isnan(values)).sum(axis=0)
         used = np.flatnonzero(known > (1 if len(self.features) >= MOST_FEATURES else 0))
         self.keys, self.values, self.features = self.keys[rows], values[:, used], [self.features[at] for at in used]
@@ -104,5 +130,5 @@ class ContextTable:
                 self.labels.setdefault(name, {}).update({code_of(level): level for level in levels})
 
 
-def _key(context: Context) -> int:
-    return int.from_bytes(hashlib.blake2b(context, digest_size=8).digest(), signed=True)
+def _key(request: Request) -> int:
+    return int.from_bytes(hashlib.blake2b(b"".join(request), digest_size=8).digest(), signed=True)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from ..arrays import Bools, Floats
 from .audience import Audience
-from .periods import Periods
 from .rules import Rules
-from .totals import Delays, Totals
+from .table import Table
+from .totals import Totals
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,14 +16,15 @@ class Evidence:
     rules: Rules
     totals: Totals
     now: float = 0.0
-    delays: Delays | None = None
-    periods: Periods | None = None
+    loaded_table: Table | None = None
     audience: Audience | None = None  # from the context model, if there is one
+    live_arms: int | None = None  # if any follow these, they have been removed: they are evidence, but cannot be chosen
 
-    def over_time(self) -> tuple[Delays, Periods]:
-        if self.delays is None or self.periods is None:
-            raise ValueError("This model needs the evidence's delays and periods.")
-        return self.delays, self.periods
+    @property
+    def table(self) -> Table:
+        if self.loaded_table is None:
+            raise ValueError("The evidence was loaded without its table.")
+        return self.loaded_table
 
     def known_short(self) -> tuple[Floats, Floats]:
         """The count and the sum of the short rewards that are taken as known."""
@@ -49,8 +50,8 @@ class Evidence:
         totals = self.totals
         return totals.pending if self.rules.silence_is_zero else totals.pulls - totals.long_count
 
-    def closed_blocks(self) -> Bools:
-        """The blocks whose last pull has closed."""
+    def closed_periods(self) -> Bools:
+        """The periods whose last pull has closed."""
         rules = self.rules
-        closed: Bools = self.over_time()[1].spans[1] < rules.first_open_cohort(self.now) * rules.cohort_width
+        closed: Bools = self.table.cells.times[1] < rules.first_open_cohort(self.now) * rules.cohort_width
         return closed

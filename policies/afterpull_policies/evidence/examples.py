@@ -11,13 +11,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..arrays import Floats, Ints
-from .contexts import Context, ContextTable
-
-PULL, SHORT, LONG = range(3)
+from .contexts import ContextTable, Request
+from .signals import PULL
 
 EXAMPLE = np.dtype(
     [
-        ("kind", "u1"),
+        ("kind", "u1"),  # `PULL`, or a signal
         ("count", "i1"),  # -1 takes one back
         ("slot", "u1"),
         ("step", "<u2"),
@@ -44,20 +43,19 @@ class Examples:
     thresholds: Floats = field(default_factory=lambda: np.ones((len(_CAPACITY), 0)))  # (kinds, arms)
     seen: int = 0
 
-    def add(self, rows: np.ndarray, contexts: Sequence[Context]) -> None:
-        """Each row's `context` is a position in `contexts`."""
+    def add(self, rows: np.ndarray, requests: Sequence[Request]) -> None:
+        """Each row's `context` is a position in `requests`."""
         self.seen += len(rows)
         missing = max(int(rows["arm"].max(initial=0)) + 1 - self.thresholds.shape[1], 0)
         self.thresholds = np.pad(self.thresholds, [(0, 0), (0, missing)], constant_values=1)
         rows = rows[self._is_kept(rows)]
         used, position = np.unique(rows["context"], return_inverse=True)
-        rows["context"] = self.table.rows_of([contexts[at] for at in used.tolist()])[position]
+        rows["context"] = self.table.rows_of([requests[at] for at in used.tolist()])[position]
         self.rows = np.concatenate([self.rows, rows])
         if (self.rows["count"] < 0).any():
             self.rows = _netted(self.rows)
         self._thin(_CAPACITY)
-        while self.table.values.size > _MOST_CELLS:
-            share = _MOST_CELLS / self.table.values.size
+        while (share := _MOST_CELLS / max(self.table.size, 1)) < 1:
             self._thin((np.bincount(self.rows["kind"], minlength=len(_CAPACITY)) * share).tolist())
 
     def chance(self, kind: int, arm: Ints, step: Ints) -> Floats:

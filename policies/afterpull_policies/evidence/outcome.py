@@ -1,18 +1,17 @@
 """The life of one pull: what a reward, a repeat, a void or a timeout does to it and to the totals.
 
-The totals are the sum of every pull's `contribution`. A change adds the difference that it makes, so the
+Every sum is the sum of what each pull adds to it. A change adds the difference that it makes, so the
 order of rewards cannot matter and a void takes back exactly what was counted.
 """
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from .rules import Rules
-from .totals import delay_weight, long_terms, pair_terms, short_terms, upload_terms
+from .signals import LONG, REFUND, SHORT, VOID
+from .totals import long_terms, pair_terms, short_terms
 
 MAX_EVENTS = 100
-
-Binned: TypeAlias = tuple[str, int]
 
 
 class Search(NamedTuple):
@@ -22,6 +21,24 @@ class Search(NamedTuple):
     slack_ms: int  # how much later it may have been, if its time was in whole seconds
     names_arm: bool
     is_overruled: bool = False  # the order has also been posted to its pull
+
+
+class Refund(NamedTuple):
+    """What is kept of a reward's other revisions."""
+
+    first_amount: float  # of the lowest
+    after: float  # from when the reward was first posted until the highest was
+
+
+class Event(NamedTuple):
+    """One row of `entries.Events`, with its signal."""
+
+    signal: int
+    pulls: float
+    amount: float
+    square: float
+    delay: float
+    lag: float
 
 
 class Reward(NamedTuple):
@@ -34,10 +51,20 @@ class Reward(NamedTuple):
     revision: int = 0
     first_revision: int = 0  # the lowest that has been posted
     search: Search | None = None  # None if it has only been posted to its pull
+    refund: Refund | None = None
 
     @property
     def names_pull(self) -> bool:
         return self.search is None or self.search.is_overruled
+
+    @property
+    def first_amount(self) -> float:
+        return self.refund.first_amount if self.refund else self.amount
+
+    @property
+    def revised(self) -> float:
+        """When its highest revision was posted."""
+        return self.posted + (self.refund.after if self.refund else 0)
 
 
 class Outcome(NamedTuple):
@@ -92,12 +119,15 @@ def revised(known: Reward, posted: Reward) -> Reward:
     """Two postings of one reward give the amount of the higher revision, and the earlier times."""
     if posted.revision == known.revision:
         _require_same(known, posted, "long reward" if known.event_id is None else "event_id")
-    latest = posted if posted.revision > known.revision else known
+    latest = max(known, posted, key=lambda it: (it.revision, -it.revised))
+    first, first_posted = min(known, posted, key=lambda it: it.first_revision), min(known.posted, posted.posted)
+    refund = Refund(first.first_amount, round(latest.revised - first_posted, 3))
     return (posted if posted.occurred < known.occurred else known)._replace(
         amount=latest.amount,
         revision=latest.revision,
-        posted=min(known.posted, posted.posted),
-        first_revision=min(known.first_revision, posted.first_revision),
+        posted=first_posted,
+        first_revision=first.first_revision,
+        refund=None if refund.first_amount == latest.amount else refund,
     )
 
 
@@ -138,29 +168,42 @@ def scaled(outcome: Outcome, rules: Rules) -> tuple[float | None, float | None]:
     return short, min(outcome.long_amount / rules.long_max, 1.0) if outcome.long else None
 
 
-def contribution(outcome: Outcome, rules: Rules) -> tuple[dict[str, float], dict[Binned, float]]:
-    """What a pull adds to its arm's `Totals` and `Delays`, by field."""
+def contribution(outcome: Outcome, rules: Rules) -> dict[str, float]:
+    """What a pull adds to its arm's `Totals`, by field."""
     if outcome.void:
-        return {}, {}
+        return {}
     terms = {"pulls": 1.0, "long_late": float(outcome.late)}
-    binned: dict[Binned, float] = {}
     short, long = scaled(outcome, rules)
     if short is not None:
         terms |= short_terms(short)
     if long is not None:
-        rewards = sorted(outcome.long, key=lambda reward: reward.occurred)
-        learned = 0.0
-        for reward in rewards:
-            before, learned = learned, min(learned + reward.amount / rules.long_max, 1.0)
-            key = ("occurred_sum", int(rules.delay_bin(reward.occurred)))
-            binned[key] = binned.get(key, 0.0) + learned - before
-        first, excess = rewards[0], max(outcome.long_amount / rules.long_max - 1, 0.0)
-        binned["occurred_count", int(rules.delay_bin(first.occurred))] = delay_weight(long, rules)
-        terms |= long_terms(long) | upload_terms(first.posted - first.occurred, rules)
-        terms |= {"long_capped": float(excess > 0), "long_excess": excess}
+        excess = max(outcome.long_amount / rules.long_max - 1, 0.0)
+        terms |= long_terms(long) | {"long_capped": float(excess > 0), "long_excess": excess}
         if short is not None:
             terms |= pair_terms(short, long)
-    return terms, binned
+    return terms
+
+
+def events_of(outcome: Outcome, rules: Rules) -> list[Event]:
+    """What a pull adds to the `Table`, beside itself."""
+    if outcome.void:
+        return [Event(VOID, pulls=1, amount=1, square=1, delay=0, lag=0)]
+    events, (short, net), gross = [], scaled(outcome, rules), 0.0
+    if outcome.short and short is not None:
+        events.append(_event(SHORT, outcome.short, is_first=True, before=0, after=short))
+    for position, reward in enumerate(_in_order(*outcome.long)):
+        before, gross = gross, min(gross + max(reward.first_amount, reward.amount) / rules.long_max, 1.0)
+        events.append(_event(LONG, reward, is_first=not position, before=before, after=gross))
+    refunds = [reward.revised for reward in outcome.long if reward.first_amount > reward.amount]
+    if refunds and (refunded := gross - (net or 0)) > 0:
+        events.append(Event(REFUND, pulls=1, amount=refunded, square=refunded**2, delay=max(refunds), lag=0))
+    return events
+
+
+def _event(signal: int, reward: Reward, *, is_first: bool, before: float, after: float) -> Event:
+    return Event(
+        signal, is_first, after - before, after**2 - before**2, reward.occurred, reward.posted - reward.occurred
+    )
 
 
 def _in_order(*rewards: Reward) -> tuple[Reward, ...]:

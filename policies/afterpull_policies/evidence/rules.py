@@ -12,12 +12,12 @@ from ..arrays import Floats, Ints
 Unreported: TypeAlias = Literal["zero", "ignore"]
 
 # Stored sums are keyed by these bins, cohorts and steps: changing them changes the stored format.
-DELAY_BINS = 64
-BINS_PER_DOUBLING = 3
 COHORTS_PER_WINDOW = 64
 SHORTEST_COHORT = 0.5
 STEPS_PER_DOUBLING = 6
 STEP_SCALE_PER_ARM = 100  # pulls; the first step then has about twelve for each arm
+# The upper edges of the delay bins, in windows. No bin within the window is wider than a cohort.
+_DELAY_EDGES = np.r_[0, 2.0 ** (np.arange(-66, 0) / 3) / 16, np.arange(4, 65) / 64, 2.0 ** (np.arange(1, 145) / 6)]
 
 _PROMPT_SHARE_OF_COHORT = 1 / 8
 
@@ -36,12 +36,11 @@ class Rules:
     horizon: int = 1_000_000
     window: float = 604_800.0
     grace: float = 0.0
+    refundable_for: float = 0.0  # the longest time from a pull to a refund
     short_max: float = 1.0
     long_max: float = 1.0
     explore_floor: float = 0.0
-    # These two are fixed at the first pull, so that stored keys keep their meaning when grace or the arms change.
-    longest_delay: float | None = None
-    step_scale: int = 10 * STEP_SCALE_PER_ARM
+    step_scale: int = 10 * STEP_SCALE_PER_ARM  # fixed at the first pull, so that stored steps keep their meaning
 
     @cached_property
     def silence_is_zero(self) -> bool:
@@ -73,8 +72,8 @@ class Rules:
 
     @cached_property
     def delay_edges(self) -> Floats:
-        """The upper edge of each delay bin. They are geometric."""
-        return (self.longest_delay or self.open_for) * 2.0 ** (np.arange(1 - DELAY_BINS, 1) / BINS_PER_DOUBLING)
+        """The upper edge of each delay bin. The first bin is for no delay at all."""
+        return self.window * _DELAY_EDGES
 
     def delay_bin(self, delay: float | Floats) -> Ints:
         return np.asarray(self.delay_edges[:-1].searchsorted(delay))

@@ -1,4 +1,4 @@
-"""Each arm's lifetime sums, and what one pull adds to them.
+"""Each arm's lifetime sums, net of refunds, and what one pull adds to them. The paper's policies read these alone.
 
 Rewards are scaled to [0, 1] here. The `*_terms` functions take floats or arrays, so the service and the
 offline tools count with the same code.
@@ -9,7 +9,6 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from ..arrays import Floats
-from .rules import DELAY_BINS, Rules
 
 Value = TypeVar("Value", float, Floats)
 Terms: TypeAlias = dict[str, Value | float]
@@ -30,8 +29,6 @@ class Totals(NamedTuple):
     long_late: Floats  # refused, because they fell outside the window
     long_capped: Floats  # above the maximum, and learned as that
     long_excess: Floats  # the amounts that capping cut off
-    long_uploaded: Floats  # posted well after they occurred
-    upload_lag: Floats  # how long after, in all
     pair_count: Floats  # pulls with both rewards posted
     pair_short: Floats
     pair_long: Floats
@@ -52,17 +49,6 @@ class Totals(NamedTuple):
         return (self.pulls - self.closed_pulls) - (self.long_count - self.closed_long_count)
 
 
-class Delays(NamedTuple):
-    """Long rewards by how long after their pulls they occurred. Each has the shape (runs, arms, bins)."""
-
-    occurred_count: Floats
-    occurred_sum: Floats
-
-    @classmethod
-    def zeros(cls, runs: int, arms: int) -> "Delays":
-        return cls(*np.zeros((len(cls._fields), runs, arms, DELAY_BINS)))
-
-
 # What a cohort hands to the closed totals when its last pull closes.
 ON_CLOSE = {name: f"closed_{name}" for name in ("pulls", "short_sum", "long_count", "long_sum", "long_excess")}
 
@@ -79,13 +65,3 @@ def long_terms(long: Value) -> Terms[Value]:
 
 def pair_terms(short: Value, long: Value) -> Terms[Value]:
     return {"pair_count": 1.0, "pair_short": short, "pair_long": long}
-
-
-def upload_terms(lag: Value, rules: Rules) -> Terms[Value]:
-    uploaded = (lag > rules.prompt_lag) * 1.0
-    return {"long_uploaded": uploaded, "upload_lag": uploaded * lag}
-
-
-def delay_weight(long: Value, rules: Rules) -> Value | float:
-    """Where silence means 0, a posted 0 is the same as silence, so it says nothing about delays."""
-    return (long > 0) * 1.0 if rules.silence_is_zero else 1.0

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, ratio
 from ..model.sample import Z95, Sample
 
 
@@ -19,8 +19,17 @@ class Band(NamedTuple):
     def of(cls, sample: Sample, z: float | Floats = Z95) -> "Band":
         return cls(sample.mean, *sample.interval(z))
 
-    def spanning(self, least: Sample, most: Sample) -> "Band":
-        return Band(self.value, np.minimum(least.interval()[0], self.value), np.maximum(most.interval()[1], self.value))
+    def widened(self, factor: float) -> "Band":
+        return Band(self.value, *(self.value + factor * (end - self.value) for end in (self.lower, self.upper)))
+
+    def product(self, other: "Band") -> "Band":
+        """Of independent estimates that are not negative, and whose ends' relative distances add in squares."""
+        value, below = (
+            self.value * other.value,
+            np.hypot(1 - ratio(self.lower, self.value), 1 - ratio(other.lower, other.value)),
+        )
+        above = np.hypot((self.upper - self.value) * other.upper, (other.upper - other.value) * self.value)
+        return Band(value, np.maximum(value * (1 - below), self.lower * other.lower), value + above)
 
     def plus(self, weight: float, other: "Band") -> "Band":
         """Interval ends add, which holds however the two rewards are correlated."""
@@ -35,7 +44,7 @@ class Band(NamedTuple):
 
     def times(self, factor: Floats, variance: Floats) -> "Band":
         """Multiplied by an independent factor, whose logarithm has this variance."""
-        reach = np.expm1(Z95 * np.sqrt(variance))
+        reach = np.expm1(Z95 * np.sqrt(variance).clip(max=10))
         below = np.hypot(self.value - self.lower, self.value * reach / (1 + reach))
         above = np.hypot(self.upper - self.value, self.value * reach)
         return Band(*(np.clip(end * factor, 0, 1) for end in (self.value, self.value - below, self.value + above)))

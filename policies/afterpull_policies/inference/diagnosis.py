@@ -1,52 +1,65 @@
-"""Signs, in the evidence of one run, that an experiment is set up wrongly or is being misled."""
+"""Signs in the posterior that an experiment is set up wrongly or is being misled. Most have an entry per run."""
 
 import numpy as np
 
-from ..arrays import Floats, ratio
+from ..arrays import Bools, Floats, ratio
+from ..evidence.entries import MIXED_OFFERS
 from ..evidence.evidence import Evidence
-from ..evidence.periods import MIXED_OFFERS
-from ..model.rates import Rates
-from .band import Band
+from ..evidence.signals import LONG, REWARDS
+from ..model.changes import Accepted
+from ..model.posterior import Posterior
 from .summary import Summary
 
 _ENOUGH_REWARDS = 20
-_CLEARLY = 2.6  # a z-score
+_CLEARLY = 1.3  # times the reach of a 95% interval
 _LATE_SHARE = 0.1
-_END_OF_WINDOW = 0.8
-_SHARE_AT_THE_END = 0.05
+_END_OF_WINDOW = np.linspace(0.75, 1, 5)
+_SHARE_AT_THE_END = 0.025  # in each part of it
 _ANSWERED_SHARE = 0.85
-_MISSED_REWARDS = 15.0  # so many were due, and none came
-_LONGEST_UPLOAD_GAP = 3.0  # mean lags: an upload lags by half its interval on average, so this is one and a half
 _MIXED_SHARE = 0.5
+_NOTABLE = 0.1  # the logarithm of the factor by which an arm changed
+_KEPT_ENOUGH = 0.99
 
 
-def misleading_arm(rates: Rates) -> tuple[int, int] | None:
-    """The arm with the best short reward, and one that is clearly behind it there yet ahead in the long one."""
-    short, long = (Band.of(rate.present, _CLEARLY) for rate in (rates.short, rates.long))
-    favourite = int(short.lower.argmax())
-    overtaking = long.minus(long.arm(favourite)).lower
-    overtaking[short.arm(favourite).minus(short).lower <= 0] = 0
+def notable_changes(posterior: Posterior) -> Accepted:
+    accepted = posterior.present.accepted
+    return accepted._replace(epoch=accepted.epoch * (np.abs(accepted.log_factor) > _NOTABLE))
+
+
+def has_lost_visitors(kept: Floats) -> Bools:
+    return np.asarray(kept < _KEPT_ENOUGH)
+
+
+def misleading_arm(summary: Summary) -> tuple[int, int] | None:
+    """In the first run: the arm with the best short reward, and one that is clearly behind it there yet ahead in the long."""
+    rates, contenders = summary.posterior.present.rates, summary.posterior.evidence.live_arms
+    short, long = (summary.of_own(it, summary.as_seen(it, rates[it])).widened(_CLEARLY) for it in REWARDS)
+    favourite = int(short.lower[0, :contenders].argmax())
+    is_behind = short.arm(favourite).minus(short).lower > 0
+    overtaking = (long.minus(long.arm(favourite)).lower * is_behind)[0, :contenders]
     return (favourite, int(overtaking.argmax())) if overtaking.max() > 0 else None
 
 
-def window_is_short(evidence: Evidence, summary: Summary) -> bool:
-    """A tenth of the long rewards were refused as late, or they still come thick as the window ends."""
-    late, delays = evidence.totals.long_late.sum(), summary.delays
-    if late >= _ENOUGH_REWARDS / 2 and late > _LATE_SHARE * (late + delays.rewards):
-        return True
-    at_the_end = 1 - delays.share_by(_END_OF_WINDOW * evidence.rules.window)
-    return at_the_end > _SHARE_AT_THE_END and at_the_end * delays.rewards >= _ENOUGH_REWARDS / 4
+def window_is_short(posterior: Posterior) -> Bools:
+    """A tenth of the long rewards were refused as late, or they still come thick all through the end of the window."""
+    evidence, delay = posterior.evidence, posterior.exposures[LONG].delay
+    late, rewards = evidence.totals.long_late.sum(axis=-1), evidence.totals.long_count.sum(axis=-1)
+    part = (_END_OF_WINDOW * evidence.rules.window).searchsorted(delay.triangle.upper)
+    in_part = part[:, None] == np.arange(1, len(_END_OF_WINDOW))
+    is_thick = (delay.shared_curve[:, 0] @ in_part > _SHARE_AT_THE_END) & (
+        delay.triangle.by_delay.sum(axis=1) @ in_part >= _ENOUGH_REWARDS / 4
+    )
+    return np.asarray(((late >= _ENOUGH_REWARDS / 2) & (late > _LATE_SHARE * (late + rewards))) | is_thick.all(axis=-1))
 
 
-def zeros_are_missing(evidence: Evidence, summary: Summary) -> bool:
+def zeros_are_missing(posterior: Posterior) -> bool:
     """Silence is taken as unknown, yet every posted reward of a kind is above 0, and many pulls got none in time."""
-    totals, delays = evidence.totals, summary.delays
-    if evidence.rules.silence_is_zero:
+    totals, rules = posterior.evidence.totals, posterior.evidence.rules
+    if rules.silence_is_zero:
         return False
-    longs, shorts = totals.long_count.sum(), totals.short_count.sum()
-    overdue = np.interp(delays.quantile(0.95), delays.edges, delays.exposed)
-    only_purchases = _ENOUGH_REWARDS <= longs == totals.long_hits.sum() and longs < _ANSWERED_SHARE * overdue
-    only_clicks = _ENOUGH_REWARDS <= shorts == totals.short_sum.sum() and shorts < _ANSWERED_SHARE * totals.pulls.sum()
+    shorts, longs = ((it.delay.arrived * posterior.design.pulls).sum() for it in posterior.exposures.values())
+    only_purchases = _ENOUGH_REWARDS <= totals.long_count.sum() == totals.long_hits.sum() < _ANSWERED_SHARE * longs
+    only_clicks = _ENOUGH_REWARDS <= totals.short_count.sum() == totals.short_sum.sum() < _ANSWERED_SHARE * shorts
     return bool(only_purchases or only_clicks)
 
 
@@ -58,48 +71,21 @@ def zeros_may_be_missing(evidence: Evidence) -> bool:
     return bool(only_purchases and not evidence.rules.silence_is_zero)
 
 
-def stopped_rewards(evidence: Evidence, summary: Summary) -> dict[str, float]:
-    """Each kind of reward that has stopped arriving for all arms, and when the last one occurred."""
-    totals, periods = evidence.totals, evidence.over_time()[1]
-    arrivals, stopped = periods.arrivals, {}
-    pulls = periods.sums.pulls.sum(axis=(1, 2))
-    since = pulls[periods.spans[0] > arrivals.short[0] + evidence.rules.prompt_lag].sum()
-    if totals.short_count.sum() * since / max(pulls.sum() - since, 1) > _MISSED_REWARDS:
-        stopped["short"] = float(arrivals.short[0])
-
-    # Count what the delay curve would have brought by a while ago: a whole interval, where rewards are uploaded.
-    latest, rewards = float(max(arrivals.prompt[0], arrivals.uploaded[0])), totals.long_count.sum()
-    uploaded = totals.long_uploaded.sum()
-    patience = _LONGEST_UPLOAD_GAP * totals.upload_lag.sum() / uploaded if uploaded > rewards / 2 else 0.0
-    moment, delays, times = evidence.now - patience, summary.delays, periods.mean_times()
-
-    def due_by(time: float) -> float:
-        """Each delay is taken at the start of its bin, so that a fixed one is not thought to be still due."""
-        ages = time - times
-        return float(pulls @ np.where(ages >= 0, delays.cumulative[evidence.rules.delay_bin(ages)], 0))
-
-    missed = rewards * (due_by(moment) / max(due_by(latest), 1) - 1)
-    if moment - latest > evidence.rules.cohort_width and missed > _MISSED_REWARDS:
-        stopped["long"] = latest
-    return stopped
-
-
 def uncapped(evidence: Evidence, long: Floats) -> Floats:
     """What these long means would be, had no reward been capped."""
     return long * (1 + ratio(evidence.totals.long_excess, evidence.totals.long_sum))
 
 
-def leader_without_cap(evidence: Evidence, summary: Summary, contenders: int) -> tuple[int, int] | None:
-    """The leader, and the arm that would lead if rewards were not capped, if that is another."""
+def leader_without_cap(summary: Summary) -> tuple[int, int] | None:
+    """In the first run: the leader, and the arm that would lead if rewards were not capped, if that is another."""
     objective, long = summary.lifetime.objective.value, summary.lifetime.long.value
-    leader, other = (
-        int(it[0, :contenders].argmax()) for it in (objective, objective - long + uncapped(evidence, long))
-    )
+    whole = objective - long + uncapped(summary.posterior.evidence, long)
+    leader, other = (int(it[0, : summary.posterior.evidence.live_arms].argmax()) for it in (objective, whole))
     return None if leader == other else (leader, other)
 
 
-def offers_are_mixed(evidence: Evidence) -> bool:
+def offers_are_mixed(posterior: Posterior) -> bool:
     """Most pulls had one of too many different sets of eligible arms for each to get a level of its own."""
-    periods = evidence.over_time()[1]
-    pulls = periods.sums.pulls.sum(axis=(1, 2))
-    return bool(pulls[periods.blocks.offer == MIXED_OFFERS].sum() > _MIXED_SHARE * pulls.sum())
+    cells = posterior.design.cells
+    pulls = cells.sums.pulls.sum(axis=1)
+    return bool(pulls[cells.stratum_offers[cells.stratum] == MIXED_OFFERS].sum() > _MIXED_SHARE * pulls.sum())

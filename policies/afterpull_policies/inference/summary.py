@@ -1,29 +1,31 @@
-"""What the evidence of one run says, whatever policy gathered it. All values are on the [0, 1] scale."""
+"""The posterior as intervals, whatever policy gathered the evidence. All values are on the [0, 1] scale.
 
-from dataclasses import dataclass, replace
+An interval rests on the arm's own rewards. The link between arms, which steers the traffic, could be wrong for any one
+arm, so it moves no interval.
+"""
+
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, ratio
 from ..evidence.evidence import Evidence
-from ..model.beliefs import share_of_wins
-from ..model.level import Adjustment
-from ..model.link import posterior
-from ..model.rates import Rate, Rates
+from ..evidence.signals import LONG, REWARDS, SHORT
+from ..model.beliefs import Beliefs
+from ..model.changes import KINDS
+from ..model.exposure import Exposure
+from ..model.level import Level
+from ..model.posterior import DRAWS, Posterior, Worth
+from ..model.refunds import Refunds
+from ..model.regression import Rates
 from ..model.sample import Sample
 from .band import Band
-from .clustering import design_effect
-from .delay_curve import DelayCurve
-from .extremes import long_extremes
-from .linking import to_lifetime, to_present
-from .present_level import present_level
 
-_POSTERIOR_REPEATS = 8
-_SMALL_CHANGE = 0.04
-_CHANGE_ERROR = 0.15
-_MANY_ARMS = 100  # past this, the posterior is drawn once
-_ROUNDING = 1e-9  # what sums are left with when all of their terms have been taken back
+_MOST_DRAWS, _MOST_ARM_DRAWS = 8 * DRAWS, 400_000
+_MAY_BE_CENSORED = 0.05  # a probability
+_SLOWER_REACH = 3.0  # an arm that has shown only part of its rewards may earn this many times what the best has
 
 
 class Estimates(NamedTuple):
@@ -36,93 +38,141 @@ class Estimates(NamedTuple):
         return cls(short, long, long.plus(kappa, short))
 
 
-@dataclass(frozen=True)
 class Summary:
-    plain: Estimates  # with no regard to conditions
-    lifetime: Estimates  # as if every arm had met the same conditions: the experiment's average ones
-    current: Estimates  # each arm as it is now, under today's conditions
-    probability_best: Floats
-    rates: Rates
-    delays: DelayCurve
-    long_per_short: float | None
+    def __init__(self, posterior: Posterior) -> None:
+        self.posterior = posterior
+        self._rng = np.random.default_rng(0)  # the same evidence always reads the same
+        repeats = _MOST_ARM_DRAWS // (posterior.kept.size * DRAWS)
+        self._draws = min(max(repeats, 1) * DRAWS, _MOST_DRAWS)
+        self._worth: Worth = posterior.worth(self._draws, self._rng)
+
+    @cached_property
+    def beliefs(self) -> Beliefs:
+        """Those that `thompson` decides by, with more draws."""
+        return self.posterior.beliefs(self._rng, self._draws, self._worth)
+
+    @cached_property
+    def lifetime(self) -> Estimates:
+        """As if every arm had met the same conditions: the experiment's average ones."""
+        return self._estimates(
+            {signal: self.as_seen(signal, rates) for signal, rates in self.posterior.lifetime.items()}
+        )
+
+    @cached_property
+    def current(self) -> Estimates:
+        """Each arm as it is now, under today's conditions."""
+        present, design = self.posterior.present, self.posterior.design
+        of_short = present.levels[SHORT].present(design)
+        beyond = present.levels[LONG].present(design, baseline=present.levels[SHORT].factors)
+        has_short = self.posterior.exposures[SHORT].has_events
+        levels = {
+            SHORT: of_short,
+            LONG: Level(of_short.factor * beyond.factor, of_short.variance * has_short + beyond.variance),
+        }
+        probability, mean, deviation = present.suspected
+        of_change = (probability * (mean**2 + deviation**2)).sum(axis=-1)
+        bands = {}
+        for signal, level in levels.items():
+            variance = level.variance + of_change[:, np.less_equal(KINDS, signal)].sum(axis=1)
+            bands[signal] = self.as_seen(signal, present.rates[signal]).times(level.factor, variance)
+        return self._estimates(bands)
+
+    @property
+    def long_per_short(self) -> float | None:
+        """Of the first run."""
+        short, long = self.posterior.exposures.values()
+        weight = long.by_period.sum(axis=-1) * (short.plain.size > 0)
+        short_sum, long_sum = (float((weight * band.value)[0].sum()) for band in self.lifetime[:2])
+        return long_sum / short_sum if short_sum > 0 and short.has_events[0] and long.posted[0].any() else None
+
+    def as_seen(self, signal: int, rates: Rates) -> Band:
+        """A rate at the ages that have been seen, before refunds."""
+        exposure, audience = self.posterior.exposures[signal], self.posterior.evidence.audience
+        variance = rates.level_variance + rates.shared_variance + (audience.variance_of(signal) if audience else 0)
+        if self.posterior.evidence.rules.silence_is_zero:
+            variance = variance + exposure.delay.shared_variance
+        return Band.of(rates.sample).times(np.ones(1), variance)
+
+    def of_own(self, signal: int, seen: Band) -> Band:
+        """With what is unknown of the arm alone: it may be slower, it may have refunds, or it may have lost visitors."""
+        posterior, draws = self.posterior, self._worth.by_signal[signal]
+        exposure, is_zero = posterior.exposures[signal], posterior.evidence.rules.silence_is_zero
+        least, most = if_pending_earn(exposure, 0, is_zero), if_pending_earn(exposure, 1, is_zero)
+        if is_zero:
+            is_unseen = (exposure.moments.amount == 0) & (exposure.tail.age < posterior.evidence.rules.window)
+            is_open = is_unseen & ((draws.censored > _MAY_BE_CENSORED) | (signal == LONG))
+            if_slower = np.minimum(_SLOWER_REACH * seen.value.max(axis=-1, keepdims=True), most.mean)
+            seen = seen._replace(upper=np.maximum(seen.upper, if_slower * (draws.censored > _MAY_BE_CENSORED)))
+        else:
+            is_open = rewards_are_alike(exposure)
+            seen = seen._replace(lower=np.where(is_open, np.minimum(least.interval()[0], seen.lower), seen.lower))
+        upper = np.where(is_open, np.maximum(most.interval()[1], seen.upper), seen.upper)
+        value = seen.value
+        if signal == LONG:
+            is_guess = (exposure.by_period.sum(axis=-1) < 1) | (is_zero & (draws.censored > 0.5))
+            value = np.where(is_guess, self._believed_long().clip(seen.lower, upper), value)
+        band = Band(value, seen.lower * posterior.kept, upper)
+        return band.product(_unrefunded(posterior.refunds)) if signal == LONG and posterior.refunds else band
+
+    def _believed_long(self) -> Floats:
+        (short, long), has_long = self._worth.by_signal.values(), self.posterior.exposures[LONG].has_events
+        return np.asarray(
+            long.relative.mean(axis=-1) * np.where(has_long, long.pooled, np.minimum(long.pooled, short.pooled))
+        )
+
+    def _estimates(self, seen: dict[int, Band]) -> Estimates:
+        bands = []
+        for signal, exposure in self.posterior.exposures.items():
+            band = self.of_own(signal, seen[signal])
+            ceiling = if_pending_earn(exposure, 1, self.posterior.evidence.rules.silence_is_zero)
+            value = np.minimum(band.value * exposure.tail.factor, np.maximum(ceiling.mean, band.value))
+            upper = np.minimum(band.upper * exposure.tail.most, np.maximum(ceiling.interval()[1], band.upper))
+            bands.append(Band(value, band.lower, np.maximum(upper, value)))
+        short, long = bands
+        return Estimates.of(short, long, self.posterior.evidence.rules.kappa)
 
 
-def summarise(evidence: Evidence, contenders: int | None = None) -> Summary:
-    """Only the first `contenders` arms can be best; the rest have been removed, and are evidence alone."""
-    rules, totals = evidence.rules, evidence.totals
-    rates, delays = Rates.of(evidence), DelayCurve.of(evidence)
-    of_short, of_long = _certainty(evidence, rates)
-    long_to_present = to_present(rates.long)
-    short_now = of_short.of(to_present(rates.short).of(rates.short.plain))
-    long_now = of_long.of(long_to_present.of(rates.long.plain))
-    rng = np.random.default_rng(0)  # the same evidence always reads the same
-    repeats = _POSTERIOR_REPEATS if totals.pulls.size <= _MANY_ARMS else 1
-    beliefs = [posterior(short_now, long_now, rules.kappa, rng) for _ in range(repeats)]
-    draws = np.concatenate([belief.objective for belief in beliefs], axis=-1)
-    if not (totals.short_count.any() or totals.long_count.any()):
-        draws = np.zeros_like(draws)
-    believed = np.mean([belief.long for belief in beliefs], axis=0)
-    extremes = long_extremes(evidence, rates.projection.long)
-
-    def long_band(adjustment: Adjustment) -> Band:
-        adjustment = adjustment._replace(size=adjustment.size * of_long.size)
-        band = Band.of(adjustment.of(rates.projection.long))
-        value = np.where(rates.projection.exposure >= 1, band.value, believed.clip(band.lower, band.upper))
-        band = band._replace(value=value).spanning(*map(adjustment.of, extremes))
-        return _with_unseen_tail(band, evidence, delays) if rules.silence_is_zero else band
-
-    plain = Estimates.of(
-        Band.of(of_short.of(rates.short.plain)), long_band(Adjustment(np.ones(1), np.ones(1))), rules.kappa
-    )
-    short_ever = of_short.of(to_lifetime(rates.short).of(rates.short.plain))
-    lifetime = Estimates.of(Band.of(short_ever), long_band(to_lifetime(rates.long)), rules.kappa)
-    short_level = present_level(rates.short.course.fit, rates.timeline)
-    beyond_short = present_level(rates.long.course.fit, rates.timeline, rates.short_level)
-    current = Estimates.of(
-        Band.of(short_now).times(short_level.factor, short_level.variance + _unnoticed(rates.short)),
-        long_band(long_to_present).times(
-            short_level.factor * beyond_short.factor,
-            short_level.variance + beyond_short.variance + _unnoticed(rates.short, rates.long),
-        ),
-        rules.kappa,
-    )
-
-    weight = rates.projection.exposure * (rates.short.plain.size > 0)
-    short_sum, long_sum = (float((weight * band.value).sum()) for band in (lifetime.short, lifetime.long))
-    related = short_sum > _ROUNDING and totals.long_count.any()
-    probability_best = share_of_wins(draws[:, :contenders])
-    return Summary(plain, lifetime, current, probability_best, rates, delays, long_sum / short_sum if related else None)
+def if_pending_earn(exposure: Exposure, reward: float, silence_is_zero: bool) -> Sample:
+    """Each arm's mean, should every open pull that has not had this reward get that much."""
+    moments = exposure.moments
+    size = moments.pulls + (0 if silence_is_zero else exposure.pending)
+    return Sample(ratio(moments.amount + reward * exposure.pending, size).clip(0, 1), size)
 
 
-def _certainty(evidence: Evidence, rates: Rates) -> tuple[Adjustment, Adjustment]:
-    """Samples count for less where users repeat, and where an arm is judged on visitors that it seldom got."""
-    inflation = np.array([design_effect(evidence, "short"), design_effect(evidence, "long")])
-    if evidence.audience is not None:
-        events = np.array([rate.counts.events.sum(axis=0) for rate in (rates.short, rates.long)])
-        inflation += events * evidence.audience.variance[:, None]
-    return Adjustment(np.ones(1), 1 / inflation[0]), Adjustment(np.ones(1), 1 / inflation[1])
+def rewards_are_alike(exposure: Exposure) -> np.ndarray:
+    """While an arm's posted rewards are all the same, others may just be slower."""
+    return np.asarray((exposure.pending > 0.5) & exposure.moments.are_alike)
 
 
-def _unnoticed(*kinds: Rate) -> Floats:
-    """The variance of what the drift model may have missed: a small change, or the exact size of a large one."""
-    moved: Floats = np.sum([np.abs(rate.course.trend).max(axis=0) for rate in kinds], axis=0)
-    return _SMALL_CHANGE**2 + (_CHANGE_ERROR * moved) ** 2
+def _unrefunded(refunds: Refunds) -> Band:
+    share = Band.of(refunds.rates.sample).times(np.ones(1), refunds.rates.shared_variance)
+    has_refunds = refunds.rates.mean.sum(axis=-1, keepdims=True) > 0
+    ends = share.value * refunds.tail.factor, share.upper * refunds.tail.most, share.lower
+    return Band(*(1 - np.minimum(it, 1) * has_refunds for it in ends))
 
 
-def _with_unseen_tail(long: Band, evidence: Evidence, delays: DelayCurve) -> Band:
-    guess, bound = delays.still_to_come(evidence.rules.window)
-    totals = evidence.totals
-    if_all_convert = np.minimum((totals.long_sum + totals.pending) / np.maximum(totals.pulls, 1), 1)
-    ceiling = np.maximum(Sample(if_all_convert, totals.pulls).interval()[1], long.upper)
-    value = np.minimum(long.value * (1 + guess), np.maximum(if_all_convert, long.value))
-    return Band(value, long.lower, np.maximum(np.minimum(long.upper * (1 + bound), ceiling), value))
+class Lift(NamedTuple):
+    sides: Band  # the objectives of a holdout's control side and its treated side
+    difference: Band  # the second less the first
+    kept: Floats  # as `Posterior.kept`
 
+    @classmethod
+    def of(cls, sides: Evidence) -> "Lift":
+        """The sides split every kind of traffic in one fixed ratio, so they have the same audience.
 
-def lift(sides: Evidence) -> tuple[Band, Band]:
-    """The objectives of a holdout's control side and its treated side, and the second less the first.
-
-    The sides split every kind of traffic in one fixed ratio, so they have the same audience, and their plain means
-    are already under like conditions.
-    """
-    objective = summarise(replace(sides, audience=None)).plain.objective
-    return objective, objective.arm(1).minus(objective.arm(0))
+        They also share what is still to come, which scales their difference and cannot turn it round.
+        """
+        summary = Summary(posterior := Posterior(replace(sides, audience=None)))
+        differences = []
+        for signal in REWARDS:
+            band, tail = (
+                summary.of_own(signal, summary.as_seen(signal, posterior.lifetime[signal])),
+                posterior.exposures[signal].tail,
+            )
+            value, lower, upper = band.arm(1).minus(band.arm(0))
+            lower, upper = np.minimum(lower, lower * tail.most), np.maximum(upper, upper * tail.most)
+            differences.append(
+                Band(*(it.clip(-1, 1) for it in (np.clip(value * tail.factor, lower, upper), lower, upper)))
+            )
+        short, long = differences
+        return cls(summary.lifetime.objective, long.plus(sides.rules.kappa, short), posterior.kept)

@@ -1,22 +1,22 @@
 """Whether one arm has won, by a test that may be looked at after every pull.
 
 Two arms are compared within each stratum of each step, on pulls weighted by their propensities, and the differences
-are pooled. Nothing that all arms share can then pass for a difference, however traffic moved between them.
+are pooled. Nothing that all arms share can then pass for a difference, however traffic moved between them. The model
+proposes the leader, says when an arm changed, and bounds what is still to come. It never helps an arm to win.
 """
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from ..arrays import Bools, Floats, Ints, ratio, total
-from ..evidence.evidence import Evidence
-from ..evidence.periods import MIXED_OFFERS, Sums, distinct, is_personalised
-from ..model.rates import Rates
-from ..model.sample import dispersion
-from .changes import latest_changes
-from .clustering import design_effect
-from .extremes import long_extremes
+from ..arrays import Bools, Floats, Grouping, Ints, ratio
+from ..evidence.cells import Cells, EventSums, PullSums
+from ..evidence.entries import MIXED_OFFERS, is_personalised
+from ..evidence.signals import LONG, SHORT
+from ..model.boundary import mixture_boundary
+from ..model.posterior import Posterior
+from .diagnosis import has_lost_visitors, notable_changes
+from .summary import if_pending_earn, rewards_are_alike
 
 ERROR_RATE = 0.05
 _TIGHTEST_AT = 10.0  # the mixture's scale, in rewards
@@ -30,130 +30,171 @@ class Verdict(NamedTuple):
     leader: Ints
     rival: Ints  # the arm that the leader is furthest from beating
     decided: Bools
-    since: Ints  # the first period that was looked at; above 0 if an arm has changed
+    since: Ints  # the first epoch that was looked at; above 0 if an arm has changed
+
+
+def judge(posterior: Posterior) -> Verdict:
+    """The leader at its worst must beat each other arm at its best, since the latest change in either."""
+    short, long = (it.sample.interval()[0] for it in posterior.present.rates.values())
+    contenders = posterior.evidence.live_arms
+    unrefunded = 1 - posterior.refunds.rates.mean if posterior.refunds else 1
+    leader = (long * unrefunded + posterior.evidence.rules.kappa * short)[:, :contenders].argmax(axis=-1)
+    runs, changed = np.arange(len(leader)), notable_changes(posterior).epoch
+    since = np.maximum(changed, changed[runs, leader, None])
+
+    margin = _Contest(posterior, leader, since).margins()[:, :contenders]
+    margin[runs, leader] = np.inf
+    decided = (
+        (margin.min(axis=-1) > 0)
+        & (margin.shape[-1] > 1)
+        & ~has_lost_visitors(posterior.kept)[:, :contenders].any(axis=-1)
+    )
+    return Verdict(leader, margin.argmin(axis=-1), decided, since[:, :contenders].max(axis=-1))
 
 
 class _Means(NamedTuple):
-    """One kind of reward, shaped (strata of steps, runs, arms)."""
+    """One signal in each arm's part of each comparison, shaped (parts, runs)."""
 
     mean: Floats
     size: Floats  # how much it counts
     noise: Floats  # its variance, relative to that of one pull
 
 
-class _Strata(NamedTuple):
-    """The blocks of each stratum of each step, added up."""
+class _Comparisons:
+    """A comparison is one stratum in one step. A *part* is one arm's cells in it. Parts are in order of arm."""
 
-    sums: Sums
-    personalised: Bools  # (strata of steps, 1, 1)
+    def __init__(self, cells: Cells) -> None:
+        keys, comparison = np.unique(
+            cells.period_steps[cells.period] * len(cells.strata) + cells.stratum, return_inverse=True
+        )
+        parts, part = np.unique(cells.arm * len(keys) + comparison, return_inverse=True)
+        self.arm, comparison = np.divmod(parts, len(keys))
+        self.step, stratum = np.divmod(keys[comparison], len(cells.strata))
+        self.offer = cells.stratum_offers[stratum]
+        self.of_cells, self.by_arm = Grouping(part, len(parts)), Grouping(self.arm, cells.arms)
+        self._by_comparison = Grouping(comparison, len(keys))
 
-    def means(self, weighted: Floats, weight: Floats) -> _Means:
-        """`weight` is that of the pulls whose rewards are in `weighted`."""
-        sums = self.sums
-        mean, size = ratio(weighted, weight), ratio(sums.weight * weight, sums.weight_squares)  # Kish's size
-        noise = ratio(size, size**2)
-        if self.personalised.any():
-            # An arm may not have met, in one step, the visitors that it is seldom shown to. Dividing by its own
-            # weights would judge it on the others alone, so divide by all pulls, and let earlier steps set the size.
-            pulls, usual = total(sums.pulls), ratio(total(weighted), total(weight))
-            due = pulls * ratio(total(weight), total(sums.weight))
-            squares = sums.weight_squares * ratio(weight, sums.weight)
-            before, pulls_before = ((it * self.personalised).cumsum(axis=0) - it for it in (sums.weight_squares, pulls))
-            per_pull = np.where(before > 0, ratio(before, pulls_before), ratio(sums.weight_squares, pulls))
-            mean = np.where(self.personalised, usual + ratio(weighted - usual * weight, due), mean)
-            size = np.where(self.personalised, ratio(due, np.maximum(per_pull, 1)) * (sums.pulls > 0), size)
-            noise = np.where(self.personalised, ratio(squares, due**2), noise)
-        return _Means(mean, size, noise)
+    def of_all_arms(self, by_part: Floats) -> Floats:
+        """For each part, the sum over its whole comparison."""
+        return self._by_comparison.sum(by_part)[self._by_comparison.group]
 
+    def means(self, sums: PullSums, amount: Floats, weight: Floats) -> _Means:
+        """`amount` is weighted, and `weight` is that of the pulls whose rewards are in it."""
+        mean, size = ratio(amount, weight), ratio(sums.weight * weight, sums.weight_squares)  # Kish's size
+        plain, personalised = _Means(mean, size, ratio(size, size**2)), is_personalised(self.offer)[:, None]
+        if not personalised.any():
+            return plain
+        # An arm may not have met, in one step, the visitors that it is seldom shown to. Dividing by its own
+        # weights would judge it on the others alone, so divide by all pulls, and let earlier steps set the size.
+        pulls, all_weight = self.of_all_arms(sums.pulls), self.of_all_arms(weight)
+        usual, due = (
+            ratio(self.of_all_arms(amount), all_weight),
+            pulls * ratio(all_weight, self.of_all_arms(sums.weight)),
+        )
+        before, pulls_before = (self._earlier(it * personalised) for it in (sums.weight_squares, pulls))
+        per_pull = np.where(pulls_before > 0.5, ratio(before, pulls_before), ratio(sums.weight_squares, pulls))
+        by_all_pulls = _Means(
+            usual + ratio(amount - usual * weight, due),
+            ratio(due, np.maximum(per_pull, 1)) * (sums.pulls > 0),
+            ratio(sums.weight_squares * ratio(weight, sums.weight), due**2),
+        )
+        return _Means(*(np.where(personalised, *pair) for pair in zip(by_all_pulls, plain, strict=True)))
 
-def judge(evidence: Evidence, rates: Rates) -> Verdict:
-    """The leader at its worst must beat each other arm at its best, since the latest change in either."""
-    kappa, present = evidence.rules.kappa, rates.long.present
-    worth = present.interval()[0] + kappa * rates.short.present.interval()[0]
-    leader, runs = worth.argmax(axis=-1), np.arange(len(worth))
-    changed = np.maximum(*(changes.period for changes in latest_changes(rates).values()))
-    since = np.maximum(changed, changed[runs, leader, None])
-
-    margin = np.full(worth.shape, -np.inf)
-    for run_since in _starts(since):
-        margin = np.where(since == run_since, _margins(evidence, rates, leader, run_since), margin)
-    margin[runs, leader] = np.inf
-    decided = (margin.min(axis=-1) > 0) & (margin.shape[-1] > 1)
-    return Verdict(leader, margin.argmin(axis=-1), decided, since.max(axis=-1))
-
-
-def _starts(since: Ints) -> list[Ints]:
-    """Each run's distinct values in turn, shaped (runs, 1). Most runs have one."""
-    starts = [since.min(axis=-1, keepdims=True)]
-    while (later := since > starts[-1]).any():
-        starts.append(np.where(later, since, since.max(axis=-1, keepdims=True)).min(axis=-1, keepdims=True))
-    return starts
+    def _earlier(self, by_part: Floats) -> Floats:
+        """The sum over the same arm's earlier parts."""
+        before = by_part.cumsum(axis=0) - by_part
+        return np.asarray(before - before[self.arm.searchsorted(self.arm)])
 
 
-def _margins(evidence: Evidence, rates: Rates, leader: Ints, since: Ints) -> Floats:
-    """(runs, arms): how far the leader's objective is sure to be above each arm's."""
-    rules, totals, periods = evidence.rules, evidence.totals, evidence.over_time()[1]
-    step, offer = periods.blocks.step[:, None, None], periods.blocks.offer[:, None, None]
-    # The step in which an arm changed holds pulls from both sides of the change, so it is left out too.
-    last_left_out = np.where(since > 0, periods.blocks.step[rates.timeline.starts[since]], -1)
-    comparable = (step > last_left_out) & (offer != MIXED_OFFERS)
-    strata, (count, _) = _by_step(evidence, comparable), evidence.known_short()
-    sums, of_short = strata.sums, np.zeros_like(count)
+class _Contest:
+    def __init__(self, posterior: Posterior, leader: Ints, since: Ints) -> None:
+        self._posterior, self._leader, self._cells = posterior, leader, posterior.design.cells
+        parts = self._parts = _Comparisons(self._cells)
+        self._is_leader = parts.arm[:, None] == leader
+        # The step in which an arm changed holds pulls from both sides of the change, so it is left out too.
+        left_out = np.where(since > 0, self._cells.period_steps[posterior.design.epoch_starts[since]], -1)
+        self._counts = (parts.step[:, None] > left_out.T[parts.arm]) & (parts.offer != MIXED_OFFERS)[:, None]
 
-    def lead(worst: _Means, best: _Means, kind: Literal["short", "long"], count: Floats) -> Floats:
-        spread = dispersion(count, getattr(totals, f"{kind}_sum"), getattr(totals, f"{kind}_squares"))
-        return _lead(worst, best, leader, spread, design_effect(evidence, kind, versus=leader))
+    def margins(self) -> Floats:
+        """(runs, arms): how far the leader's objective is sure to be above each arm's."""
+        posterior, ones = self._posterior, np.ones_like(self._posterior.kept)
+        margin = np.min([self._margin(LONG, worst, best) for worst, best in self._unrefunded()], axis=0)
+        kappa = posterior.evidence.rules.kappa
+        return np.asarray(margin + kappa * self._margin(SHORT, ones, ones) if kappa else margin)
 
-    if rules.kappa:
-        short = strata.means(sums.short_weighted, sums.weight if rules.silence_is_zero else sums.short_weight)
-        of_short = rules.kappa * lead(short, short, "short", count)
+    def _unrefunded(self) -> list[tuple[Floats, Floats]]:
+        """The least and the most of each arm's orders that stay, if no later refunds come and if the most do."""
+        if (refunds := self._posterior.refunds) is None:
+            return [(np.ones_like(self._posterior.kept),) * 2]
+        lower, upper = (
+            it * refunds.rates.mean.any(axis=-1, keepdims=True) for it in refunds.rates.sample.interval(z=1)
+        )
+        return [(1 - np.minimum(upper * tail, 1), 1 - np.minimum(lower * tail, 1)) for tail in (1, refunds.tail.most)]
 
-    if not rules.silence_is_zero:
-        long = strata.means(sums.long_weighted, sums.long_weight)
-        # The rewards that have come may not be like those to come. That can count against the leader, never for it.
-        plain, (least, most) = ratio(totals.long_sum, totals.long_count), long_extremes(evidence, rates.long.plain)
-        bias = np.take_along_axis(least.mean - plain, leader[:, None], axis=-1) - (most.mean - plain)
-        return np.asarray(of_short + lead(long, long, "long", totals.long_count) + np.minimum(bias, 0))
+    def _margin(self, signal: int, worst: Floats, best: Floats) -> Floats:
+        """In one signal, whose amounts count as the share `worst` for the leader and as `best` for the others."""
+        posterior, parts = self._posterior, self._parts
+        exposure, share = (
+            posterior.exposures[signal],
+            np.where(self._is_leader, *(it.T[parts.arm] for it in (worst * posterior.kept, best))),
+        )
+        pulls, events = self._sums(signal)
+        amount = events.weighted_amount * share
+        if not posterior.evidence.rules.silence_is_zero:
+            # The rewards that have come may not be like those to come. That can count against the leader, never for it.
+            plain, is_alike = ratio(exposure.moments.amount, exposure.moments.pulls), rewards_are_alike(exposure)
+            least, most = (
+                np.where(is_alike, if_pending_earn(exposure, it, False).mean, exposure.plain.mean) for it in (0, 1)
+            )
+            bias = self._of_leader(least - plain) - (most - plain)
+            return self._lead(signal, parts.means(pulls, amount, events.weight)) + np.minimum(bias, 0)
 
-    # No delay model here: use closed pulls alone, or all pulls with the open ones at their extremes.
-    closed = _by_step(evidence, comparable & evidence.closed_blocks()[:, None, None])
-    unanswered = (sums.weight - closed.sums.weight) - (sums.long_weight - closed.sums.long_weight)
-    final = closed.means(closed.sums.long_weighted, closed.sums.weight)
-    worst, best = (strata.means(sums.long_weighted + extra, sums.weight) for extra in (0, unanswered))
-    return np.asarray(
-        of_short + np.maximum(lead(final, final, "long", totals.pulls), lead(worst, best, "long", totals.pulls))
-    )
+        # Use closed pulls alone, or all pulls with the leader's as they stand and the others' at their most.
+        closed_pulls, closed = self._sums(signal, posterior.evidence.closed_periods()[self._cells.period, None])
+        to_come = (pulls.weight - closed_pulls.weight) - (events.weight - closed.weight)
+        if signal == SHORT:
+            arrived = ratio(parts.of_cells.sum(exposure.by_cell), pulls.pulls)
+            forecast = amount * (ratio(exposure.tail.most.T, arrived) - 1)
+            to_come = np.where((exposure.tail.slower > 0.01).T[parts.arm], to_come, np.minimum(to_come, forecast))
+        final = parts.means(closed_pulls, closed.weighted_amount * share, closed_pulls.weight)
+        extreme = parts.means(pulls, amount + to_come * ~self._is_leader, pulls.weight)
+        return np.maximum(self._lead(signal, final), self._lead(signal, extreme))
 
+    def _sums(self, signal: int, counted: Bools | bool = True) -> tuple[PullSums, EventSums]:
+        pulls, events = (
+            [self._parts.of_cells.sum(it * counted) for it in sums]
+            for sums in (self._cells.sums, self._cells.of(signal))
+        )
+        return PullSums(*pulls), EventSums(*events)
 
-def _by_step(evidence: Evidence, counted: Bools) -> _Strata:
-    periods = evidence.over_time()[1]
-    (_, offer, _), into = distinct(np.array([periods.blocks.step, periods.blocks.offer, periods.blocks.slot]))
-    adding = csr_array((np.ones(len(into)), (into, np.arange(len(into)))))
-    fields = [
-        (adding @ (field * counted.mT).reshape(len(into), -1)).reshape(-1, *field.shape[1:]).mT
-        for field in periods.table
-    ]
-    return _Strata(Sums(*fields), is_personalised(offer)[:, None, None])
+    def _lead(self, signal: int, means: _Means) -> Floats:
+        """The lower end of a Mantel-Haenszel difference between the leader and each arm.
 
+        The error rate is split among the arms that could win, each of which can err on one side only.
+        """
+        parts, moments = self._parts, self._posterior.exposures[signal].moments
+        mine = _Means(*(parts.of_all_arms(it * self._is_leader) for it in means))
+        both = mine.size + means.size
+        weight, difference = ratio(mine.size * means.size, both) * self._counts, mine.mean - means.mean
+        shared = np.clip(
+            ratio(mine.size * mine.mean + means.size * means.mean, both), 0, 1
+        )  # what equal arms would have
+        unit = np.maximum(moments.dispersion(), self._of_leader(moments.dispersion())).T
+        per_pull = (
+            shared
+            * (1 - shared)
+            * both
+            / np.maximum(both - 1, 1)
+            * (unit * moments.design_effect(self._leader).T)[parts.arm]
+        )
+        variances, weights = weight**2 * (mine.noise + means.noise) * per_pull, parts.by_arm.sum(weight)
+        pooled = ratio(parts.by_arm.sum(weight * difference), weights)
+        # One step that is far out, as when rates jump under a policy that plays arms in long runs, must not decide alone.
+        residuals = weight * (difference - pooled[parts.arm])
+        outlying = parts.by_arm.sum(np.maximum(residuals - _FAR_OUT * np.sqrt(variances) - unit[parts.arm], 0))
+        variance = np.maximum(parts.by_arm.sum(variances), parts.by_arm.sum(residuals**2) / _ORDINARY_SCATTER)
+        boundary = mixture_boundary(variance, _TIGHTEST_AT * unit**2, ERROR_RATE / max(len(unit), 2))
+        return np.maximum(pooled - ratio(boundary + outlying, weights), -1).T
 
-def _lead(worst: _Means, best: _Means, leader: Ints, spread: Floats, design_effect: Floats) -> Floats:
-    """The lower end of a Mantel-Haenszel difference, by Robbins's normal-mixture boundary.
-
-    The error rate is split among the arms that could win, each of which can err on one side only. `spread` is each
-    arm's dispersion.
-    """
-    mine = _Means(*(np.take_along_axis(field, leader[None, :, None], axis=-1) for field in worst))
-    both = mine.size + best.size
-    weight, difference = ratio(mine.size * best.size, both), mine.mean - best.mean
-    shared = np.clip(ratio(mine.size * mine.mean + best.size * best.mean, both), 0, 1)  # what equal arms would have
-    unit = np.maximum(spread, np.take_along_axis(spread, leader[:, None], axis=-1))
-    per_pull = shared * (1 - shared) * both / np.maximum(both - 1, 1) * unit * design_effect
-    variances, weights = weight**2 * (mine.noise + best.noise) * per_pull, weight.sum(axis=0)
-    pooled = ratio((weight * difference).sum(axis=0), weights)
-    # One step that is far out, as when rates jump under a policy that plays arms in long runs, must not decide alone.
-    residuals = weight * (difference - pooled)
-    outlying = np.maximum(residuals - _FAR_OUT * np.sqrt(variances) - unit, 0).sum(axis=0)
-    variance = np.maximum(variances.sum(axis=0), (residuals**2).sum(axis=0) / _ORDINARY_SCATTER)
-    scale, surprise = _TIGHTEST_AT * unit**2, 2 * np.log(max(spread.shape[-1], 2) / (2 * ERROR_RATE))
-    boundary = np.sqrt((variance + scale) * (surprise + np.log1p(variance / scale)))
-    return np.maximum(pooled - ratio(boundary + outlying, weights), -1)
+    def _of_leader(self, by_arm: Floats) -> Floats:
+        return np.take_along_axis(by_arm, self._leader[:, None], axis=-1)

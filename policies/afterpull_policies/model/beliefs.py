@@ -16,25 +16,30 @@ _OFFERED_ARMS_AT_ONCE = 200  # their draws fit in the processor's cache
 
 @dataclass(frozen=True)
 class Beliefs:
-    draws: Floats  # (runs, arms, draws) of the objective, or of anything that ranks the arms alike
+    own_draws: Floats  # (runs, arms, draws) of the objective, as well as it is known for the arm's own visitors
     observed: Floats  # how many pulls' worth of evidence each arm has
-    check_share: Floats | None = None  # (runs, 1): the least traffic that would show an arm's change in good time
     slot_draws: Floats | None = None  # (runs, slots, draws) of the effects of the slots that have been seen
+    audience_errors: Floats | None = None  # factors, for what is not known of the visitors that an arm seldom got
+
+    @cached_property
+    def draws(self) -> Floats:
+        """For all visitors together."""
+        return self.own_draws if self.audience_errors is None else self.own_draws * self.audience_errors
 
     @cached_property
     def probability_best(self) -> Floats:
         return share_of_wins(self.draws)
 
-    def for_visitors(self, log_appeal: Floats) -> "Beliefs":
-        """One run's beliefs, with visitors in the place of runs. `log_appeal` is used up."""
-        if self.draws.shape[-1] == 1:
-            return replace(self, draws=log_appeal[..., :1] * 0)
-        log_appeal += self._log_draws[..., : log_appeal.shape[-1]]
-        return replace(self, draws=log_appeal)
+    def for_visitors(self, log_effects: Floats) -> "Beliefs":
+        """One run's beliefs, with visitors in the place of runs. `log_effects`, those of their contexts, is used up."""
+        if self.own_draws.shape[-1] == 1:
+            return replace(self, own_draws=log_effects[..., :1] * 0)
+        log_effects += self._log_draws[..., : log_effects.shape[-1]]
+        return replace(self, own_draws=log_effects, audience_errors=None)
 
     @cached_property
     def _log_draws(self) -> Floats:
-        return np.log(np.maximum(self.draws, _SMALLEST))
+        return np.log(np.maximum(self.own_draws, _SMALLEST))
 
 
 RewardModel: TypeAlias = Callable[[Evidence, np.random.Generator], Beliefs]

@@ -1,182 +1,152 @@
-"""What each arm's long rewards will come to, judged from the ones that have arrived and the pulls' ages."""
+"""The share of a signal's events that have arrived, by period: the chain ladder. It assumes no shape.
 
-from typing import NamedTuple
+    events of an arm, period and delay ~ Poisson(pulls that are old enough × arm's rate × period's level × delay's share)
+
+All arms share one curve of delays, unless an arm's events come sooner or later than that curve predicts.
+"""
+
+from functools import cached_property
 
 import numpy as np
+from scipy.special import expit, logit
 
-from ..arrays import TINY, Floats, logistic, ratio, total
-from ..evidence.evidence import Evidence
-from .reporting import reported_until
-from .sample import Sample, dispersion, typical_reward
+from ..arrays import TINY, Bools, Floats, ratio, total
+from .reporting import Reporting
+from .triangle import Triangle
 
-_FITTING_STEPS = 4
-_SURPRISE = 9.0  # a squared z-score: past three sigmas, the simpler account of the delays is given up
-_POOLED_REWARDS = 3.0  # an arm's own delay curve starts as this many rewards from the pooled one
-_CERTAIN = 1.05  # stands for a rate of 1, and keeps a ratio finite there
-_NEARLY_ALL = 0.95
-_BIN_VARIANCE = 1 / 12  # of a delay's place within its bin
-
-
-class Projection(NamedTuple):
-    long: Sample
-    exposure: Floats  # how many pulls' worth of long rewards have had time to arrive
-    block_exposure: Floats  # (blocks, runs, arms): what each block's long rewards are to be divided by
-    reliability: Floats  # of that, from 0 to 1
+_LEVEL_EVENTS = 20.0  # a prior: a period with fewer expected events is mostly taken to have the usual level
+_TOLERANCE, _OWN_TOLERANCE, _MOST_ITERATIONS = 0.005, 0.25, 20
+_OWN_CURVES, _OWN_CURVES_WEIGHT = 0.05, 4.0  # a prior for the share of arms that have one, and its weight in arms
+_SHIFT_VARIANCE = 0.5  # of an own curve's mean log delay, relative to the variance of one event's
+_BIN_VARIANCE = 0.01  # of a log delay within its bin
+_POOLED_EVENTS = 1.0  # an arm's own curve starts as this many events from the shared one
+_UNEVEN_TIMING = 0.1  # how far arms' pulls differ in time within a period, as a share of the most that they could
+_NEARLY_ALL = 0.02
+MISSED_EVENTS = 30.0  # if so many were due and none came, reporting has stopped
 
 
-def reach(evidence: Evidence, place: float | None = None) -> Floats:
-    """(runs, blocks, bins): the share of each block's pulls whose rewards in each delay bin have been reported.
+class Delay:
+    """Unless they say otherwise, arrays by bin or by period have the shape (runs, arms or 1, those)."""
 
-    A bin's delays are taken to be spread evenly. As far as it towers over its neighbours they may instead be all
-    alike, and `place` says where to suppose them: 0 is the bin's start, and 1 its end.
-    """
-    delays, periods = evidence.over_time()
-    edges, times = evidence.rules.delay_edges, periods.mean_times()
-    is_closed = evidence.closed_blocks()
-    reached = np.zeros((1, len(times), len(edges)))
-    for share, until in reported_until(evidence):
-        ages = np.where(is_closed, np.inf, until[:, None] - times)
-        progress = np.empty((*ages.shape, len(edges)))
-        progress[..., 0] = np.where(ages >= 0, 1, -1)
-        progress[..., 1:] = (ages[..., None] - edges[:-1]) / np.diff(edges)
-        within = np.clip(progress, 0, 1)
-        if place is not None:
-            spike = _spike_weight(delays.occurred_count.sum(axis=1, keepdims=True))
-            within = within + spike * ((progress >= place) - within)
-        reached = reached + share[:, None, None] * within
-    return reached
+    def __init__(self, triangle: Triangle, reporting: Reporting, has_stopped: Bools) -> None:
+        self.triangle, self.reporting, self.has_stopped = triangle, reporting, has_stopped
+        self.streams = reporting.streams(has_stopped)
+        self.events: Floats = total(triangle.by_delay)  # (runs, arms, 1)
+        self.any_events: Bools = self.events.sum(axis=1, keepdims=True) > 0
+        self._reach = triangle.reach(self.streams)
+        self.shared_curve, self._shared_arrived, level = _chain_ladder(triangle, self._reach)
+        self.own: Floats = _has_own_curve(triangle, self._reach, self.shared_curve, self._shared_arrived)
+        self._exposed = (triangle.pulls * level) @ self._reach
+        own_curve, self._own_inflation = _own_curve(triangle, self._exposed, self.shared_curve)
+        self.curve: Floats = self.shared_curve + self.own * (own_curve - self.shared_curve)
+        self.arrived: Floats = np.where(self.any_events, self.curve @ self._reach.mT, triangle.is_final)
 
+    @classmethod
+    def fit(cls, triangle: Triangle, reporting: Reporting) -> "Delay":
+        """If all arms' events stop at once, it is the reporting that has stopped: until those pulls close."""
+        delay = cls(triangle, reporting, np.zeros(len(triangle.pulls), bool))
+        has_stopped = delay._missed() > MISSED_EVENTS
+        return cls(triangle, reporting, has_stopped) if has_stopped.any() else delay
 
-def exposure_by_bin(evidence: Evidence, reached: Floats) -> Floats:
-    """(runs, arms, bins): how many pulls are old enough to have shown a delay in each bin."""
-    return evidence.over_time()[1].sums.pulls.transpose(1, 2, 0) @ reached
+    @property
+    def until(self) -> Floats:
+        return np.asarray(sum(share * until for share, until in self.streams))
 
+    @property
+    def exposed(self) -> Floats:
+        """(runs, 1, bins): the pulls that are old enough to have shown each delay."""
+        return self._exposed.sum(axis=1, keepdims=True)
 
-def _spike_weight(counts: Floats) -> Floats:
-    """1 for a bin between empty ones, and 0 along a smooth curve."""
-    padded = np.pad(counts, [(0, 0), (0, 0), (1, 1)])
-    return np.clip(ratio(counts - padded[..., :-2] - padded[..., 2:], counts), 0, 1)
+    @cached_property
+    def shared_error(self) -> Floats:
+        """(runs, 1, periods): the standard error of `arrived` that all arms share, relative to it.
 
+        It comes from not knowing where in their bins the delays lie, and from the curve's own noise.
+        """
+        soonest, latest = (self.shared_curve @ it.mT for it in self._extreme_reaches)
+        arrived, events = np.maximum(self._shared_arrived, TINY), self.events.sum(axis=1, keepdims=True)
+        variance = (soonest - latest) ** 2 / 12 + arrived * np.maximum(1 - arrived, 0) / (events + 1)
+        return np.minimum(np.sqrt(variance) / arrived, 1)
 
-def project(evidence: Evidence, place: float | None = None) -> Projection:
-    delays, _ = evidence.over_time()
-    # Bins in which nothing has arrived add nothing. The last stays, since closed pulls are evidence too.
-    used = (delays.occurred_count + delays.occurred_sum).sum(axis=(0, 1)) > 0
-    used[-1] = True
-    position = np.flatnonzero(used).astype(float)
-    reached = reach(evidence, place)[..., used]
-    # What lies beyond the oldest pull's age is the unseen tail, even within a bin.
-    reached = ratio(reached, reached.max(axis=1, keepdims=True, initial=0))
-    sums = np.maximum(delays.occurred_sum[..., used], 0)
-    if evidence.rules.silence_is_zero:
-        return _silence_is_zero(evidence, reached, sums, position)
-    return _silence_is_unknown(evidence, reached, delays.occurred_count[..., used], sums, position)
+    @cached_property
+    def shared_variance(self) -> Floats:
+        """(runs, 1): of the logarithm of all arms' rates, from the long delays that few pulls are old enough to show."""
+        exposed = np.maximum(self.exposed, TINY)
+        inflation = total(self.shared_curve * exposed) * total(self.shared_curve / exposed)
+        return np.asarray((np.maximum(inflation - 1, 0) / (self.events.sum(axis=1, keepdims=True) + 1))[..., 0])
 
+    def overdispersion(self, expected: Floats) -> Floats:
+        """How much more the events of each arm and period vary for the errors in `arrived` that are the arm's own.
 
-def pooled_curve(exposed: Floats, rewards: Floats) -> Floats:
-    """(runs, 1, bins): the share of rewards in each delay bin, among the ages seen so far.
+        Its pulls may lie earlier or later in the period than the others', and a curve of its own rests on few events.
+        """
+        passing = sum(self.shared_curve @ np.sqrt(it * (1 - it)).mT for it in self._extreme_reaches) / 2
+        timing = _UNEVEN_TIMING * np.minimum(ratio(passing, self._shared_arrived), 1) ** 2
+        to_come, exposure = np.maximum(1 - self.arrived, 0), self.triangle.pulls * self.arrived
+        usually_to_come = ratio(total(exposure * to_come), total(exposure)) + _NEARLY_ALL
+        of_own_curve = expected * self.shared_error**2 + to_come * (self._own_inflation / usually_to_come)
+        return np.asarray(1 + expected * timing + self.own * of_own_curve)
 
-    The maximum-likelihood fit of rewards ~ arm's rate × bin's share × pulls exposed to the bin. A plain
-    histogram would favour short delays, since the long ones have not had time to show.
-    """
-    by_bin, by_arm = rewards.sum(axis=1, keepdims=True), total(rewards)
-    curve: Floats = by_bin.copy()
-    curve[..., -1] += 1e-9  # with no rewards at all, only closed pulls tell anything
-    for _ in range(_FITTING_STEPS):
-        curve /= total(curve)
-        rate = by_arm / (exposed @ curve.mT + 1e-3)
-        curve = by_bin / (rate.mT @ exposed + 1)  # the 1 keeps a barely exposed bin from exploding
-        curve[..., -1] += 1e-9
-    return curve / total(curve)
+    @cached_property
+    def _extreme_reaches(self) -> list[Floats]:
+        return [self.triangle.reach(self.streams, place) for place in (0, 1)]
 
-
-def _silence_is_zero(evidence: Evidence, reached: Floats, sums: Floats, position: Floats) -> Projection:
-    totals, exposed = evidence.totals, exposure_by_bin(evidence, reached)
-    arrived, reliability, size = _arrival(evidence, reached, exposed, sums, position)
-    blocks = evidence.over_time()[1].sums
-    by_block = np.maximum(blocks.pulls * arrived, blocks.long_count)
-    answered = totals.pulls - totals.pending
-    exposure = np.maximum(by_block.sum(axis=0), answered)
-    size = np.maximum(size, answered)
-
-    mean = np.clip(ratio(totals.long_sum, exposure), 0, 1)
-    # At high rates a young pull tells less than its exposure suggests: its reward's timing is noise too.
-    timing = (_CERTAIN - mean) / (_CERTAIN - mean * ratio(exposure, totals.pulls))
-    spread = dispersion(totals.pulls, totals.long_sum, totals.long_squares)
-    return Projection(Sample(mean, size * timing / spread), exposure, _scaled(by_block, exposure), reliability)
+    def _missed(self) -> Floats:
+        """(runs,): the fewest events that were due since the latest one."""
+        missed, runs = np.zeros(len(self.curve)), np.flatnonzero(self.reporting.is_quiet)
+        if len(runs):
+            before, by_now = (
+                total((self.triangle.pulls[runs] @ self.triangle.older(until[runs], place)) * self.curve[runs])
+                for until, place in ((self.reporting.latest, 0), (self.reporting.due_by, 1))
+            )
+            missed[runs] = (self.events[runs] * (by_now - before) / np.maximum(before, 1)).sum(axis=(1, 2))
+        return missed
 
 
-def _arrival(
-    evidence: Evidence, reached: Floats, exposed: Floats, sums: Floats, position: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """The share of each block's long rewards that have arrived, how reliable that is, and each arm's sample size.
-
-    An arm has the pooled delay curve, unless its rewards come clearly sooner or later than that predicts. An error
-    in the pooled curve hits all arms alike. One in an arm's own curve would make its young pulls look like a change.
-    """
-    rewards = sums / typical_reward(evidence.totals.long_sum, evidence.totals.long_squares)[..., None]
-    curve = pooled_curve(exposed, rewards)
-    expected = exposed * curve
-    pooled = expected.sum(axis=-1)
-    own_curve, own_size = _own_curve(exposed, rewards, curve, pooled)
-    centre, spread = _moments(expected, position)
-    z_squared = rewards.sum(axis=-1) * (_moments(rewards, position)[0] - centre) ** 2 / spread
-    own = logistic((z_squared - _SURPRISE) / 2)
-    arrived = (reached @ (curve + own[..., None] * (own_curve - curve)).mT).swapaxes(0, 1)
-    reliability = 1 - own * (arrived < _NEARLY_ALL)
-    return arrived, reliability, pooled + own * (own_size - pooled)
+def _chain_ladder(triangle: Triangle, reach: Floats) -> tuple[Floats, Floats, Floats]:
+    """The likeliest curve, and each period's arrived share and level, by iterative proportional fitting."""
+    by_delay, by_period = (it.sum(axis=1, keepdims=True) for it in (triangle.by_delay, triangle.by_period))
+    by_arm, pulls = total(triangle.by_period), triangle.pulls
+    final = pulls.sum(axis=1, keepdims=True)
+    arrived, level = np.zeros_like(final), np.ones_like(final)
+    for _ in range(_MOST_ITERATIONS):
+        curve = _shares(ratio(by_delay, final @ reach))
+        arrived, before = curve @ reach.mT, arrived
+        usual = ratio(by_arm, pulls @ (arrived * level).mT + 1e-3).mT @ pulls
+        level = (by_period + _LEVEL_EVENTS) / (usual * arrived + _LEVEL_EVENTS)
+        final = usual * level
+        if np.abs(arrived - before).max() < _TOLERANCE:
+            break
+    return curve, arrived, level
 
 
-def _own_curve(exposed: Floats, rewards: Floats, curve: Floats, pooled: Floats) -> tuple[Floats, Floats]:
-    """An arm's own delay curve, and the smaller sample size that is its price."""
-    count = total(rewards)
-    exposure = pooled[..., None]
-    for _ in range(2):
-        prior_pulls = _POOLED_REWARDS * (exposure + 1) / (count + 1)
-        padded = exposed + prior_pulls
-        own = (rewards + _POOLED_REWARDS * curve) / padded
-        own /= total(own)
-        exposure = total(exposed * own)
-    return own, np.maximum(1 / total(own / padded) - prior_pulls, 0)[..., 0]
+def _has_own_curve(triangle: Triangle, reach: Floats, curve: Floats, arrived: Floats) -> Floats:
+    """(runs, arms, 1): the probability, from the mean log delay of the arm's events, given their periods."""
+    log_delay = np.log2(triangle.upper + triangle.horizon * 1e-9)
+    mean, square = (ratio((curve * it) @ reach.mT, arrived) for it in (log_delay, log_delay**2))
+    events = total(triangle.by_delay)
+    per_event = ratio(triangle.by_period, total(triangle.by_period))
+    shift = ratio(triangle.by_delay @ log_delay[:, None], events) - per_event @ mean.mT
+    variance = per_event @ np.maximum(square - mean**2, 0).mT + _BIN_VARIANCE
+    signal = events * _SHIFT_VARIANCE
+    log_factor = (events * shift**2 / variance * signal / (1 + signal) - np.log1p(signal)) / 2
+    found = expit(logit(_OWN_CURVES) + log_factor).sum(axis=1, keepdims=True)
+    prior = (found + _OWN_CURVES * _OWN_CURVES_WEIGHT) / (events.shape[1] + _OWN_CURVES_WEIGHT)
+    return np.asarray(expit(logit(prior) + log_factor))
 
 
-def _silence_is_unknown(
-    evidence: Evidence, reached: Floats, counts: Floats, sums: Floats, position: Floats
-) -> Projection:
-    totals, exposed = evidence.totals, exposure_by_bin(evidence, reached)
-    count = totals.long_count
-    plain = ratio(totals.long_sum, count)
-    spread = dispersion(count, totals.long_sum, totals.long_squares)
-
-    # If delay depends on the reward, the early arrivals are a biased sample. The cure is to weigh each
-    # reward by how few pulls are old enough to have shown its delay. That adds noise, so it is applied
-    # only as far as reward and delay are seen to be correlated.
-    centre, delay_variance = _moments(counts, position)
-    covariance = sums @ position - totals.long_sum * centre
-    z_squared = covariance**2 / (count * delay_variance * spread * plain * (1 - plain) + 1e-12)
-    strongest = np.maximum(z_squared, z_squared.mean(axis=-1, keepdims=True))
-    dependent = np.clip(0.5 + (strongest - _SURPRISE) / _SURPRISE, 0, 1)
-    weight = 1 + dependent[..., None] * (totals.pulls[..., None] / np.maximum(np.maximum(exposed, counts), 1) - 1)
-    weighted = (weight * counts).sum(axis=-1)
-    mean = np.clip(ratio((weight * sums).sum(axis=-1), weighted), 0, 1)
-    size = ratio(weighted**2, (weight**2 * counts).sum(axis=-1))
-
-    blocks = evidence.over_time()[1].sums
-    by_block, reliability = blocks.long_count, np.ones_like(count)
-    if dependent.any():
-        arrived, reliability, _ = _arrival(evidence, reached, exposed, sums, position)
-        by_block = by_block + dependent * (_scaled(blocks.pulls * arrived, count) - by_block)
-        reliability = 1 - dependent * (1 - reliability)
-    divisor = np.where(mean > 0, ratio(totals.long_sum, mean), count)
-    return Projection(Sample(mean, size / spread), count, _scaled(by_block, divisor), reliability)
+def _own_curve(triangle: Triangle, exposed: Floats, shared: Floats) -> tuple[Floats, Floats]:
+    """Each arm's curve if it is its own, and the factor by which that inflates the variance of its rate."""
+    events, prior = total(triangle.by_delay) + 1, _POOLED_EVENTS * shared
+    exposure = total(exposed * shared)
+    for _ in range(_MOST_ITERATIONS):
+        padded = exposed + _POOLED_EVENTS * (exposure + 1) / events
+        curve = _shares((triangle.by_delay + prior) / padded)
+        exposure, before = total(exposed * curve), exposure
+        if (np.abs(exposure - before) <= _OWN_TOLERANCE * before).all():
+            break
+    return curve, total(curve * padded) * total(curve / padded)
 
 
-def _scaled(by_block: Floats, whole: Floats) -> Floats:
-    return by_block * ratio(whole, by_block.sum(axis=0))
-
-
-def _moments(mass: Floats, position: Floats) -> tuple[Floats, Floats]:
-    """The mean and variance of the bin number, which is the logarithm of the delay."""
-    weight = mass.sum(axis=-1) + TINY
-    mean = mass @ position / weight
-    return mean, np.maximum(mass @ position**2 / weight - mean**2, 0) + _BIN_VARIANCE
+def _shares(mass: Floats) -> Floats:
+    return ratio(mass, total(mass))

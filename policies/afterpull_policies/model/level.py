@@ -1,110 +1,65 @@
-"""What all arms share: rate = the block's level × the arm's effect.
-
-Every block has a level of its own, so a sale, a season, a poorer segment or a worse slot moves no arm's effect.
-Arms are compared only where they were pulled side by side.
-"""
+"""The level that all arms share, over time. It moves no decision, but people want today's rates."""
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import gammaln, softmax
 
-from ..arrays import Bools, Floats, ratio, total
-from .sample import Sample
+from ..arrays import Floats, ratio, total
+from .design import Design
+from .regression import Fit
 
-_FITTING_STEPS = 6
-_SMOOTHING = 0.5  # events; keeps a step finite where an arm has won or lost none
-LEVEL_PRECISION = 2.0  # a prior: blocks' levels differ by a factor of about two, which is all that links lone arms
-_LEAST_VARIANCE = 0.05  # relative to a Poisson count's, at rates near 1
-_ENOUGH_EVENTS = 30.0  # to show how much an arm's rewards vary
-_SMALLEST = 1e-12
+_USUAL_EVENTS = 10.0  # a stratum or an epoch with fewer is mostly taken to be like the rest
+# The variance that the level's logarithm gains over the experiment's life, and a prior for each.
+_PACES = np.array([0.0, 0.02, 0.15, 1.0, 8.0, 60.0])[:, None, None]
+_PACE_PRIOR = np.log([0.5, 0.15, 0.15, 0.1, 0.06, 0.04])[:, None, None]
+_VAGUE = 0.5  # events
 
 
-class Counts(NamedTuple):
-    """One kind of reward by block, as Poisson counts. Each has the shape (blocks, runs, arms)."""
+class Level(NamedTuple):
+    """Each has the shape (runs, 1)."""
+
+    factor: Floats  # relative to the mean level
+    variance: Floats  # of its logarithm, beyond that of the mean level
+
+
+class Levels(NamedTuple):
+    """All arms' events by epoch. Each has the shape (runs, 1, epochs)."""
 
     events: Floats
-    exposure: Floats
+    expected: Floats  # at each stratum's usual level, so that a burst of poorer visitors is no fall
+    error: Floats  # the standard error of that
 
     @classmethod
-    def of(cls, events: Floats, exposure: Floats) -> "Counts":
-        precision = np.float32 if events.shape[1] > 1 else np.float64  # for many runs at once, that halves the cost
-        return cls(events.astype(precision), exposure.astype(precision))
+    def of(cls, fit: Fit, design: Design) -> "Levels":
+        events, expected = fit.counts.events.sum(axis=1, keepdims=True), fit.effect.mT @ fit.counts.exposure
+        expected = expected * ratio(total(events), total(expected))
+        expected *= (design.stratum_totals(events) + _USUAL_EVENTS) / (design.stratum_totals(expected) + _USUAL_EVENTS)
+        return cls(*map(design.by_epoch, (events, expected, expected * fit.counts.shared_error)))
 
-    def times(self, weight: Floats | Bools) -> "Counts":
-        return Counts(self.events * weight, self.exposure * weight)
+    @property
+    def factors(self) -> Floats:
+        """Each epoch's level relative to the mean."""
+        return (self.events + _USUAL_EVENTS) / (self.expected + _USUAL_EVENTS)
 
+    def present(self, design: Design, baseline: Floats | float = 1.0) -> Level:
+        """A Gamma-Poisson filter for each pace at which the level may wander, weighed by how well it has predicted.
 
-def events_per_reward(sums: Floats, sample: Sample) -> Floats:
-    """(runs, 1): the unit in which the rewards in `sums`, as Poisson counts, tell as much as their `sample`.
-
-    A comparison is as noisy as its smaller arm, so arms count alike here. Else a leader whose reward hardly
-    varies would make the noise of all others pass for change.
-    """
-    events = sample.mean * sample.size / np.maximum(1 - sample.mean, _LEAST_VARIANCE)
-    weight = 1 / (events + _ENOUGH_EVENTS)
-    return ratio(total(weight * events), np.maximum(total(weight * sums.sum(axis=0)), _SMALLEST))
-
-
-class Fit(NamedTuple):
-    effect: Floats  # (runs, arms)
-    share: Floats  # (blocks, runs, arms): each arm's expected part of the block's events
-    observed: Floats  # (blocks, runs, 1): the block's events
-    expected: Floats  # the same, at a level of 1
-
-    @classmethod
-    def of(cls, effect: Floats, exposure: Floats, observed: Floats) -> "Fit":
-        fitted = exposure * effect
-        expected = total(fitted) + _SMALLEST
-        return cls(effect, fitted / expected, observed, expected)
-
-
-def fit(counts: Counts, start: Floats | None = None) -> Fit:
-    """Maximum likelihood, by Mantel-Haenszel steps.
-
-    Fitting levels and effects in turn has the same end, but barely moves where one arm has most of the traffic.
-    """
-    events, exposure = counts
-    observed, by_arm = total(events), events.sum(axis=0)
-    if start is None:
-        pooled = (total(by_arm) + _SMOOTHING) / (total(exposure.sum(axis=0)) + 1)
-        start = (by_arm + _SMOOTHING) / (exposure.sum(axis=0) + _SMOOTHING / pooled)
-    effect, own = start, events * exposure
-    for _ in range(_FITTING_STEPS):
-        per_expected = 1 / (np.einsum("bra,ra->br", exposure, effect) + _SMALLEST)
-        from_itself = effect * np.einsum("bra,br->ra", own, per_expected)
-        predicted = effect * np.einsum("bra,br->ra", exposure, observed[..., 0] * per_expected)
-        won, lost = np.maximum(by_arm - from_itself, 0), np.maximum(predicted - from_itself, 0)
-        effect = effect * np.sqrt((won + _SMOOTHING) / (lost + _SMOOTHING))  # a half step, as all arms move at once
-    return Fit.of(effect, exposure, observed)
-
-
-class Adjustment(NamedTuple):
-    """From an arm's lifetime sample to one that is comparable with the other arms'."""
-
-    mean: Floats
-    size: Floats
-
-    def of(self, sample: Sample) -> Sample:
-        return Sample(np.clip(sample.mean * self.mean, 0, 1), sample.size * self.size)
-
-
-def adjustment(lifetime: Counts, counts: Counts, fitted: Fit) -> Adjustment:
-    """To the mean level of the blocks. `counts` is `lifetime`, or that with old evidence discounted."""
-    level = (fitted.observed / fitted.expected).astype(float)
-    traffic = total(counts.exposure).astype(float)
-    mean_level = ratio((level * traffic).sum(axis=0), traffic.sum(axis=0))
-    exposure = (counts.exposure * np.where(mean_level > 0, ratio(level, mean_level), 1)).sum(axis=0)
-    kept = ratio(exposure, lifetime.exposure.sum(axis=0, dtype=float))
-    mean = ratio(ratio(counts.events.sum(axis=0, dtype=float), lifetime.events.sum(axis=0, dtype=float)), kept)
-
-    # The variance of an arm's rate at the mean level is 1 / all events + (1 − its share)² / its information,
-    # and it has information only as far as other arms were pulled beside it.
-    share = counts.exposure / (total(counts.exposure) + _SMALLEST)
-    predicted = fitted.observed * share
-    own = predicted.sum(axis=0, dtype=float)
-    rest = 1 - ratio(own, total(own))
-    beside = (predicted * (1 - share)).sum(axis=0, dtype=float)
-    unmatched = np.maximum(own * rest - beside, 0)
-    information = beside + unmatched * LEVEL_PRECISION / (LEVEL_PRECISION + unmatched)
-    inflation = np.maximum(1 - rest + ratio(rest**2 * own, information + _SMALLEST), 1)
-    return Adjustment(np.where(mean > 0, mean, 1), kept / inflation)
+        With a `baseline` by epoch, the result is the factor by which the level differs from that.
+        """
+        weight = 1 / (1 + ratio(self.error**2, self.expected))
+        events, expected = (it.transpose(2, 0, 1) for it in (self.events * weight, self.expected * weight * baseline))
+        shape, rate = np.full((2, len(_PACES), *events.shape[1:]), _VAGUE)
+        log_weight = np.zeros_like(shape) + _PACE_PRIOR
+        # The last gap leads from the middle of the newest epoch to its end.
+        gaps = np.convolve(design.epoch_shares, [0.5, 0.5])[1:]
+        for seen, due, gap in zip(events, expected, gaps, strict=True):
+            log_weight += gammaln(shape + seen) - gammaln(shape) + shape * np.log(rate)
+            shape, rate = shape + seen, rate + due
+            log_weight -= shape * np.log(rate)
+            kept = np.maximum(1 / (1 + _PACES * gap * shape), _VAGUE / shape)
+            shape, rate = shape * kept, rate * kept
+        share, log_level = softmax(log_weight, axis=0), np.log(shape / rate)
+        mean = (share * log_level).sum(axis=0)
+        variance = (share * (1 / shape + (log_level - mean) ** 2)).sum(axis=0) - 1 / (events.sum(axis=0) + _VAGUE)
+        return Level(np.exp(mean), np.maximum(variance, 0))

@@ -1,162 +1,190 @@
-"""Beliefs about all arms at once: how far short rewards predict long ones, and what follows for each arm.
+"""The prior that ties arms and signals together, and draws from the posterior.
 
-An arm's long mean is a point on a line through the short means, plus a deviation of its own:
+An arm's rate is a point on a line through its rate of the signal before, plus a deviation of its own:
 
-    long = level + slope · (short − centre) + deviation
+    rate = height + slope · (earlier rate − pivot) + deviation
 
-How large deviations are, and whether the line is proportional, are weighed over a small grid of
-hypotheses. Any one arm may be an exception with a far larger deviation. docs/thompson.md explains it.
+Rates are relative to their pooled means. How large deviations are, and whether the line is proportional, are weighed
+over a small grid of hypotheses. Any one arm may be an *exception*, with a far larger deviation, or *censored*: slower
+than the others, so that what it has shown is only a lower bound.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit, softmax
 
-from ..arrays import Floats, Ints, logistic, ratio, total
-from .sample import Sample
+from ..arrays import TINY, Floats, Ints, total
+from .regression import Rates
+from .sample import LEAST_VARIANCE
 
-LINES = 32  # draws of the line and the deviations' scale
-DRAWS_PER_LINE = 16
+LINES = 32  # draws of the line and the deviations' scale. Any multiple of this many draws is a fair sample
 
-# Scales are relative to the pooled long mean, and slopes to the proportional one.
 _DEVIATIONS = np.array([0.02, 0.06, 0.15, 0.35, 0.8])
-_PROPORTIONAL = np.array([0.25, 0.2, 0.12, 0.06, 0.02])
-_FREE = np.array([0.03, 0.05, 0.08, 0.12, 0.07])
-_PRIOR = np.concatenate([_PROPORTIONAL, _FREE])[:, None]
+_PROPORTIONAL = np.array([0.3, 0.22, 0.13, 0.07, 0.02])
+_FREE = np.array([0.01, 0.03, 0.06, 0.1, 0.06])
+_UNRELATED = np.array([0.01, 0.03, 0.16, 0.4, 0.4])  # where there is no earlier signal
 _DEVIATION = np.tile(_DEVIATIONS, 2)[:, None]
 _SLOPE = np.repeat([1.0, 0.0], len(_DEVIATIONS))[:, None]
-_SLOPE_SPREAD = np.repeat([0.15, 1.0], len(_DEVIATIONS))[:, None]
-_EXCEPTION_RATE = 0.05
+_SLOPE_VARIANCE = np.repeat([0.15, 1.0], len(_DEVIATIONS))[:, None] ** 2
+_EXCEPTIONS, _EXCEPTION_RATES = 0.5, (0.05, 0.2)  # a prior for their number, and the range of their share
 _EXCEPTION_DEVIATION = 0.7
-_FITTING_STEPS = 3
+_LEAST_SCALE = 0.25**2
+_NOTHING_YET = 20.0  # the most that silence favours a slower arm over one that earns next to nothing
+_TOLERANCE, _MOST_ITERATIONS = 0.05, 10
 
 
-class Posterior(NamedTuple):
-    objective: Floats  # (runs, arms, draws) of long + κ · short
-    long: Floats  # the mean
-    slope: Floats  # (runs, lines)
+class Draws(NamedTuple):
+    """Of one signal's rates."""
+
+    pooled: Floats  # (runs, 1)
+    relative: Floats  # (runs, arms, draws): to the pooled rate
+    censored: Floats  # (runs, arms): the probability
+    feedback: Floats | None  # (runs, arms, draws): what this signal's evidence adds to the draws of the one before
 
 
 class _Arms(NamedTuple):
     """Gaussian summaries of each arm, shaped (runs, 1, arms) to broadcast over hypotheses."""
 
-    short: Floats  # measured from the centre
-    short_variance: Floats
-    long: Floats
-    long_variance: Floats
-    centre: Floats
-    level: Floats
-    scale: Floats
+    earlier: Floats
+    earlier_variance: Floats
+    seen: Floats
+    noise: Floats  # its variance
+    if_censored: Floats  # the prior odds of that, times the density of what was seen
+    scale: Floats  # for variances: there is less room for rates to differ near 1
+
+    @property
+    def exception_rate(self) -> float:
+        return min(max(_EXCEPTIONS / self.seen.shape[-1], _EXCEPTION_RATES[0]), _EXCEPTION_RATES[1])
 
 
 class _Lines(NamedTuple):
-    """One fitted line a hypothesis, shaped (runs, hypotheses, 1). It passes through (pivot, height)."""
+    """One fitted line for each hypothesis, shaped (runs, hypotheses, 1)."""
 
     pivot: Floats
     height: Floats
     height_variance: Floats
     slope: Floats
     slope_variance: Floats
-    log_weight: Floats
+    log_evidence: Floats
 
 
-def posterior(short: Sample, long: Sample, kappa: float, rng: np.random.Generator) -> Posterior:
-    arms = _summarise(short, long)
+def draw_rates(rates: Rates, slower: Floats, earlier: Floats | None, count: int, rng: np.random.Generator) -> Draws:
+    """Draw from the prior, and move each draw by Kalman's gain towards a perturbed observation: Matheron's rule.
+
+    `earlier` has the relative draws of the signal before, which are 0 in runs that have had none of it.
+    """
+    runs, arm_count = rates.mean.shape
+    pooled, arms, centre = _summarise(rates, slower, earlier)
     lines = _fit(arms)
-    chosen = _choose_hypotheses(lines.log_weight[..., 0], rng)
+    prior = np.where(centre > 0, np.r_[_PROPORTIONAL, _FREE], np.tile(_UNRELATED, 2))
+    chosen = _choose(softmax(np.log(prior) + lines.log_evidence[..., 0], axis=-1), rng)
     line = _Lines(*(np.take_along_axis(field, chosen[..., None], axis=1) for field in lines))
     slope = line.slope + np.sqrt(line.slope_variance) * rng.standard_normal((LINES, 1))
-    height = line.height + np.sqrt(line.height_variance) * rng.standard_normal((LINES, 1))
-    predicted = height + slope * (arms.short - line.pivot)
+    intercept = line.height + np.sqrt(line.height_variance) * rng.standard_normal((LINES, 1)) - slope * line.pivot
 
-    residual = arms.long - predicted
-    ordinary, exceptional = _deviation_variances(_DEVIATION[chosen], arms.scale)
-    noise = arms.long_variance + slope**2 * arms.short_variance
-    is_exception = rng.random(predicted.shape[1:]) < _weigh(residual, ordinary + noise, exceptional + noise)[0]
-    deviation = np.where(is_exception, exceptional, ordinary)
+    inherited = slope**2 * arms.earlier_variance
+    predicted = intercept + slope * arms.earlier
+    scale = _scale(arms, _SLOPE[chosen])
+    exception, censored, _ = _components(arms, predicted, _DEVIATION[chosen] ** 2 * scale + inherited, scale)
+    luck = rng.random((LINES, arm_count))
+    deviation = (_DEVIATION[chosen] ** 2 + _EXCEPTION_DEVIATION**2 * (luck < exception)) * scale
+    per_surprise = 1 / (inherited + deviation + arms.noise)
 
-    # Given the line, an arm's objective and its observed long mean are jointly Gaussian.
-    variance = (slope + kappa) ** 2 * arms.short_variance + deviation
-    covariance = (slope + kappa) * slope * arms.short_variance + deviation
-    surprise = residual / (deviation + noise)
-    mean = predicted + kappa * (arms.centre + arms.short) + covariance * surprise
-    spread = np.sqrt(np.maximum(variance - covariance**2 / (deviation + noise), 0))
-    long_mean = (predicted + (slope**2 * arms.short_variance + deviation) * surprise).mean(axis=1)
-    return Posterior(_scatter(mean, spread, rng), np.clip(long_mean, 0, 1), slope[..., 0])
+    def by_draw(by_line: Floats) -> Floats:
+        return np.ascontiguousarray(by_line.mT, np.float32)[:, :, None]
 
-
-def _summarise(short: Sample, long: Sample) -> _Arms:
-    centre = _pooled(short, np.full_like(total(short.size), 0.5))
-    # Half a reward's worth of the pooled rate keeps an arm without clicks uncertain, not hopeless.
-    prior = 1 / np.minimum(centre, 1 - centre)
-    short_mean = (short.mean * short.size + centre * prior) / (short.size + prior)
-    short_variance = short_mean * (1 - short_mean) / (short.size + prior + 1)
-
-    level = _pooled(long, centre)
-    prior = 1 / np.minimum(level, 1 - level)
-    likely = (long.mean * long.size + level * prior) / (long.size + prior)
-    long_variance = likely * (1 - likely) / (long.size + 1e-6)
-
-    # The line is anchored where the long rewards were seen, so level / centre is the pooled ratio.
-    weight = long.size + 1 / level / long.size.shape[-1]
-    centre = total(weight * short_mean) / total(weight)
-    scale = level * np.sqrt(1 - level)
-    fields = (short_mean - centre, short_variance, long.mean, long_variance, centre, level, scale)
-    return _Arms(*(field[:, None, :] for field in fields))
+    shape = (arm_count, count // LINES, LINES)
+    own, noise = rng.standard_normal((2, *shape), np.float32)
+    draws = by_draw(np.sqrt(deviation)) * own
+    draws += by_draw(intercept)
+    if earlier is not None:
+        per_earlier = slope / (centre[..., None] + TINY) * (centre[..., None] > 0)
+        draws += by_draw(per_earlier) * earlier.reshape(runs, *shape)
+    surprise = rates.level_errors.astype(np.float32) @ rng.standard_normal(
+        (rates.level_errors.shape[-1], count), np.float32
+    )
+    surprise = np.exp(surprise.clip(-5, 5, out=surprise), out=surprise).reshape(runs, *shape)
+    surprise *= by_draw(arms.seen)
+    surprise += by_draw(np.sqrt(arms.noise)) * noise
+    surprise -= draws
+    if (is_censored := luck > 1 - censored).any():
+        np.maximum(surprise, by_draw(np.where(is_censored, 0, -np.inf)), out=surprise)
+    draws += by_draw((inherited + deviation) * per_surprise) * surprise
+    feedback = None
+    if earlier is not None:
+        surprise *= by_draw(slope * arms.earlier_variance * per_surprise * centre[..., None])
+        feedback = surprise.reshape(earlier.shape)
+    return Draws(pooled, draws.reshape(runs, arm_count, count), censored.mean(axis=1), feedback)
 
 
-def _pooled(sample: Sample, guess: Floats) -> Floats:
-    return ratio(total(sample.mean * sample.size) + 0.5, total(sample.size) + 0.5 / guess)
+def _summarise(rates: Rates, slower: Floats, earlier: Floats | None) -> tuple[Floats, _Arms, Floats]:
+    """Also the pooled rate, and the earlier signal's relative rate among the pulls that it rests on."""
+    events = rates.mean * rates.size
+    pooled = (total(events) + 0.5) / (total(rates.size) + 1)
+    size = rates.size * (total(events) > 0)  # until some arm has had an event, nothing tells arms apart
+    # One event's worth of the pooled rate keeps an arm without any uncertain, not hopeless.
+    prior = 1 / np.minimum(pooled, 1 - pooled)
+    likely = (events + pooled * prior) / (size + prior)
+    noise = likely * (1 - likely) / (size + 1e-6) / pooled**2
+    if_censored = slower * (1 + np.minimum(size * pooled, _NOTHING_YET) * np.exp(-events))
+
+    mean, variance, centre = np.zeros_like(size), np.zeros_like(size), np.zeros_like(pooled)
+    if earlier is not None:
+        mean = earlier.mean(axis=-1)
+        variance = np.maximum(np.einsum("rad,rad->ra", earlier, earlier) / earlier.shape[-1] - mean**2, 0)
+        weight = size + 1 / pooled / size.shape[-1]
+        centre = np.maximum(total(weight * mean) / total(weight), 0)
+        mean, variance = (it * (centre > 0) for it in (mean / (centre + TINY), variance / (centre**2 + TINY)))
+    fields = mean, variance, rates.mean / pooled, noise, if_censored, np.maximum(1 - pooled, LEAST_VARIANCE)
+    return pooled, _Arms(*(field[:, None] for field in fields)), centre
 
 
 def _fit(arms: _Arms) -> _Lines:
-    """Robust weighted least squares under each hypothesis, weighed by Laplace's approximation."""
-    proportional = arms.level / arms.centre
-    prior_slope, prior_precision = _SLOPE * proportional, 1 / (_SLOPE_SPREAD * proportional) ** 2
-    level_precision = 1 / arms.level**2
-    ordinary, exceptional = _deviation_variances(_DEVIATION, arms.scale)
-    slope, exception = prior_slope, np.full_like(arms.long, _EXCEPTION_RATE)
-    for _ in range(_FITTING_STEPS):
-        noise = arms.long_variance + slope**2 * arms.short_variance
-        weight = (1 - exception) / (ordinary + noise) + exception / (exceptional + noise)
-        precision = total(weight) + level_precision
-        pivot = total(weight * arms.short) / precision
-        height = (total(weight * arms.long) + level_precision * arms.level) / precision
-        lever = arms.short - pivot
-        slope_precision = total(weight * lever**2) + prior_precision
-        slope = (total(weight * lever * (arms.long - height)) + prior_precision * prior_slope) / slope_precision
-        exception, log_density = _weigh(arms.long - height - slope * lever, ordinary + noise, exceptional + noise)
-    occam = np.log(prior_precision / slope_precision / precision) - prior_precision * (slope - prior_slope) ** 2
-    log_weight = np.log(_PRIOR) + total(log_density) + occam / 2
-    return _Lines(pivot, height, 1 / precision, slope, 1 / slope_precision, log_weight)
+    """Robust weighted least squares under each hypothesis, by EM, weighed by Laplace's approximation."""
+    slope, exception, censored = _SLOPE, np.full_like(arms.seen, arms.exception_rate), np.zeros(1)
+    scale = _scale(arms, _SLOPE)
+    deviation = _DEVIATION**2 * scale
+    for _ in range(_MOST_ITERATIONS):
+        variance = deviation + arms.noise + slope**2 * arms.earlier_variance
+        weight = (1 - exception - censored) / variance + exception / (variance + _EXCEPTION_DEVIATION**2 * scale)
+        precision = total(weight) + 1  # the height's prior is 1, give or take 1
+        pivot = (total(weight * arms.earlier) + arms.earlier.any(axis=-1, keepdims=True)) / precision
+        height = (total(weight * arms.seen) + 1) / precision
+        lever = arms.earlier - pivot
+        slope_precision = total(weight * lever**2) + 1 / _SLOPE_VARIANCE
+        slope = (total(weight * lever * (arms.seen - height)) + _SLOPE / _SLOPE_VARIANCE) / slope_precision
+        before, inherited = exception, slope**2 * arms.earlier_variance
+        exception, censored, density = _components(arms, height + slope * lever, deviation + inherited, scale)
+        if np.abs(exception - before).mean() < _TOLERANCE:
+            break
+    occam = -np.log(_SLOPE_VARIANCE * slope_precision * precision) - (slope - _SLOPE) ** 2 / _SLOPE_VARIANCE
+    return _Lines(pivot, height, 1 / precision, slope, 1 / slope_precision, total(np.log(density)) + occam / 2)
 
 
-def _deviation_variances(relative: Floats, scale: Floats) -> tuple[Floats, Floats]:
-    return (relative * scale) ** 2, (relative**2 + _EXCEPTION_DEVIATION**2) * scale**2
+def _scale(arms: _Arms, is_proportional: Floats) -> Floats:
+    """Of the variances of deviations. On a proportional line they are proportional too: they are in sales per click."""
+    square = np.maximum(arms.earlier**2 + arms.earlier_variance, _LEAST_SCALE)
+    return np.asarray(arms.scale * np.where(is_proportional * arms.earlier.any(axis=-1, keepdims=True), square, 1))
 
 
-def _weigh(residual: Floats, ordinary: Floats, exceptional: Floats) -> tuple[Floats, Floats]:
-    """The probability that each arm is an exception, and its residual's log density."""
-    squared = residual**2
-    as_exception = np.log(_EXCEPTION_RATE) - (squared / exceptional + np.log(exceptional)) / 2
-    as_ordinary = np.log(1 - _EXCEPTION_RATE) - (squared / ordinary + np.log(ordinary)) / 2
-    exception = logistic(as_exception - as_ordinary)
-    return exception, np.maximum(as_exception, as_ordinary) - np.log(np.maximum(exception, 1 - exception))
+def _components(arms: _Arms, predicted: Floats, variance: Floats, scale: Floats) -> tuple[Floats, Floats, Floats]:
+    """The probabilities that each arm is an exception and that it is censored, and the density of what it showed."""
+    residual, ordinary = arms.seen - predicted, variance + arms.noise
+    exceptional = ordinary + _EXCEPTION_DEVIATION**2 * scale
+    as_ordinary = (1 - arms.exception_rate) * _normal_density(residual, ordinary)
+    as_exception = arms.exception_rate * _normal_density(residual, exceptional)
+    as_censored = arms.if_censored * expit(-residual / np.sqrt(ordinary)) / np.sqrt(1 + 2 * np.pi * arms.noise)
+    density = as_ordinary + as_exception + as_censored
+    return as_exception / density, as_censored / density, density
 
 
-def _choose_hypotheses(log_weight: Floats, rng: np.random.Generator) -> Ints:
+def _normal_density(residual: Floats, variance: Floats) -> Floats:
+    return np.asarray(np.exp(np.maximum(-(residual**2) / (2 * variance), -200)) / np.sqrt(2 * np.pi * variance))
+
+
+def _choose(weight: Floats, rng: np.random.Generator) -> Ints:
     """(runs, lines): hypotheses in proportion to their weight, by systematic sampling."""
-    weight = np.exp(log_weight - log_weight.max(axis=-1, keepdims=True))
-    cumulative = (weight / total(weight)).cumsum(axis=-1)
-    spots = (np.arange(LINES) + rng.random()) / LINES
-    chosen: Ints = (cumulative[:, None, :-1] < spots[:, None]).sum(axis=-1)
+    spots = (rng.permutation(LINES) + rng.random()) / LINES
+    chosen: Ints = (weight.cumsum(axis=-1)[:, None, :-1] < spots[:, None]).sum(axis=-1)
     return chosen
-
-
-def _scatter(mean: Floats, spread: Floats, rng: np.random.Generator) -> Floats:
-    runs, _, arms = mean.shape
-    noise = rng.standard_normal((arms, 1, DRAWS_PER_LINE, LINES), dtype=np.float32)
-    # Single precision, with each arm's draws together in memory: this array is most of a decision's cost.
-    draws = spread.transpose(2, 0, 1).astype(np.float32, order="C")[:, :, None] * noise
-    draws += mean.transpose(2, 0, 1).astype(np.float32, order="C")[:, :, None]
-    return draws.reshape(arms, runs, -1).swapaxes(0, 1)

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Floats
+from ..arrays import Floats, ratio
 from ..decide.catalog import POLICIES
 from ..decide.policy import Policy
 from ..decide.thompson import Thompson
 from ..evidence.evidence import Evidence
+from ..evidence.signals import LONG
 from ..model.beliefs import Beliefs
-from ..model.delay import project
-from ..model.sample import short_sample
+from ..model.design import Design
+from ..model.exposure import Exposure
 
 _DRAWS = 128
 
@@ -23,7 +24,7 @@ Count = Callable[[Evidence], tuple[Floats, Floats]]
 class BetaThompson(Thompson):
     """A Beta(1, 1) prior on a reward in [0, 1], refreshed every max(10, t / 50) rounds."""
 
-    reads_periods = reads_context = False
+    reads_table = reads_context = False
 
     def __init__(self, count: Count) -> None:
         super().__init__(partial(_beta_beliefs, count))
@@ -33,7 +34,7 @@ class BetaThompson(Thompson):
 
 
 class DelayAwareThompson(BetaThompson):
-    reads_periods = True
+    reads_table = True
 
 
 def _beta_beliefs(count: Count, evidence: Evidence, rng: np.random.Generator) -> Beliefs:
@@ -56,8 +57,9 @@ def _all_pulls(evidence: Evidence) -> tuple[Floats, Floats]:
 
 def _projected_pulls(evidence: Evidence) -> tuple[Floats, Floats]:
     """Corrected for delay and for the spread of revenue as `thompson` is. The short reward counts only through κ."""
-    kappa, long, short = evidence.rules.kappa, project(evidence).long, short_sample(evidence)
-    return long.size, long.size * (long.mean + kappa * short.mean) / (1 + kappa)
+    kappa, long = evidence.rules.kappa, Exposure(evidence, Design(evidence), LONG).plain
+    shorts, short_sum = evidence.known_short()
+    return long.size, long.size * (long.mean + kappa * ratio(short_sum, shorts)) / (1 + kappa)
 
 
 BASELINES: dict[str, Policy[Any]] = {

@@ -65,5 +65,9 @@ def _of_scenario(world: Scenario) -> Iterator[str]:
         yield f"There are {len(world.contexts):,} kinds of visitor."
     if world.slots:
         yield f"Each visitor is shown {len(world.slots)} arms at once."
+    if any(arm.short_delay for arm in world.arms):
+        yield "Short rewards take time to come too."
+    if any(arm.refund for arm in world.arms):
+        yield "Some long rewards are refunded later, and then earn nothing."
     if any(arm.lost for arm in world.arms):
         yield "Some long rewards are lost, and never reported."

@@ -18,13 +18,17 @@ class Rewards(NamedTuple):
     short: Floats
     long: Floats
     delay: Floats
+    short_delay: Floats | None = None  # None if short rewards are instant
+    refund_delay: Floats | None = None  # from the long reward until all of it is taken back; infinite if it never is
 
     def as_posted(self, rules: Rules) -> "Rewards":
         """What a backend would send: nothing past the window, and under `zero` no zeros."""
         short, arrives = self.short, self.delay <= rules.window
+        if self.short_delay is not None:
+            short = np.where(self.short_delay <= rules.window, short, np.nan)
         if rules.silence_is_zero:
             short, arrives = np.where(short > 0, short, np.nan), arrives & (self.long > 0)
-        return Rewards(short, np.where(arrives, self.long, np.nan), self.delay)
+        return self._replace(short=short, long=np.where(arrives, self.long, np.nan))
 
 
 class Environment(Protocol):

@@ -3,9 +3,10 @@
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..evidence.contexts import Context
+from ..evidence.contexts import Request
 from ..evidence.evidence import Evidence
-from ..evidence.examples import EXAMPLE, LONG, PULL, SHORT, Examples
+from ..evidence.examples import EXAMPLE, Examples
+from ..evidence.signals import LONG, PULL, REFUND
 from ..model.context.learning import examples_between_fits, learn
 from ..model.context.model import ContextModel
 from .ledger import Batch
@@ -16,37 +17,41 @@ class Learner:
         self.model: ContextModel | None = None
         self.examples = Examples()
         self._rng = np.random.default_rng([seed, 2])
-        # The examples that have yet to be added, when each is due, and the contexts that they refer to.
+        # The examples that have yet to be added, when each is due, and the requests that they refer to.
         self._waiting: list[np.ndarray] = []
         self._due: list[Floats] = []
-        self._positions: dict[Context, int] = {}
+        self._positions: dict[Request, int] = {}
 
-    def record(self, batch: Batch, step: Ints, contexts: list[Context]) -> None:
-        pulls = np.zeros(len(contexts), EXAMPLE)
+    def record(self, batch: Batch, step: Ints, requests: list[Request]) -> None:
+        pulls = np.zeros(len(requests), EXAMPLE)
+        pulls["kind"] = PULL
         pulls["count"], pulls["arm"], pulls["time"], pulls["slot"] = 1, batch.arms[:, 0], batch.time, batch.slot
         pulls["step"], pulls["draw"] = step, self._rng.random(len(pulls))
-        pulls["context"] = [self._positions.setdefault(context, len(self._positions)) for context in contexts]
-        at_once = np.zeros(len(pulls))
-        for kind, amount, due in (
-            (PULL, at_once, at_once),
-            (SHORT, batch.posted.short[:, 0], at_once),
-            (LONG, batch.posted.long[:, 0], batch.due[:, 0]),
-        ):
-            rows = pulls[posted := ~np.isnan(amount)]
-            rows["kind"], rows["amount"] = kind, amount[posted]
-            self._waiting.append(rows)
-            self._due.append(due[posted])
+        pulls["context"] = [self._positions.setdefault(request, len(self._positions)) for request in requests]
+        self._push(pulls, np.zeros(len(pulls)))
+        for signal, amount, due, _ in batch.signals():
+            rows = pulls[posted := ~np.isnan(amount[:, 0])]
+            rows["kind"], rows["amount"] = LONG if signal == REFUND else signal, amount[posted, 0]
+            if signal == REFUND:  # the reward is taken back, and one of 0 takes its place
+                taken_back = rows.copy()
+                taken_back["count"], rows["amount"] = -1, 0
+                self._push(taken_back, due[posted, 0])
+            self._push(rows, due[posted, 0])
+
+    def _push(self, rows: np.ndarray, due: Floats) -> None:
+        self._waiting.append(rows)
+        self._due.append(due)
 
     def refit_if_due(self, tick: int, evidence: Evidence) -> bool:
         due = np.concatenate([[], *self._due])
         self._due = [due]
         if (is_due := due <= tick).sum() < examples_between_fits(self.examples.seen):
             return False
-        rows, contexts = np.concatenate(self._waiting), list(self._positions)
-        self.examples.add(rows[is_due], contexts)
+        rows, requests = np.concatenate(self._waiting), list(self._positions)
+        self.examples.add(rows[is_due], requests)
         later = rows[~is_due]
         used, later["context"] = np.unique(later["context"], return_inverse=True)
         self._waiting, self._due = [later], [due[~is_due]]
-        self._positions = {contexts[old]: new for new, old in enumerate(used.tolist())}
+        self._positions = {requests[old]: new for new, old in enumerate(used.tolist())}
         self.model = learn(self.examples, evidence, self.model)
         return True

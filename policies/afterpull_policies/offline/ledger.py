@@ -1,26 +1,18 @@
 """The offline counterpart of the store: it keeps the evidence, and holds rewards back until they are due."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats, Ints
+from ..evidence.entries import Events, Pulls
 from ..evidence.evidence import Evidence
-from ..evidence.periods import Blocks, Periods, pull_terms, reward_terms
-from ..evidence.rules import DELAY_BINS, Rules
-from ..evidence.totals import (
-    ON_CLOSE,
-    SERVE_TERMS,
-    Delays,
-    Totals,
-    delay_weight,
-    long_terms,
-    pair_terms,
-    short_terms,
-    upload_terms,
-)
+from ..evidence.rules import Rules
+from ..evidence.signals import LONG, REFUND, SHORT
+from ..evidence.table import Table
+from ..evidence.totals import ON_CLOSE, SERVE_TERMS, Totals, long_terms, pair_terms, short_terms
 from .calendar import Calendar
 from .environment import Rewards
 
@@ -37,18 +29,32 @@ class Batch(NamedTuple):
     offer: Ints
     slot: Ints
 
+    def signals(self) -> Iterator[tuple[int, Floats, Floats, Floats]]:
+        """Each signal with its amounts, the ticks that first know them, and their delays. Only rounds are delayed."""
+        posted, at_once = self.posted, np.zeros_like(self.due)
+        late_short = at_once if posted.short_delay is None else self.time[:, None] + posted.short_delay + 1
+        yield SHORT, posted.short, late_short, at_once if posted.short_delay is None else posted.short_delay
+        yield LONG, posted.long, self.due, posted.delay
+        if (after := posted.refund_delay) is not None:
+            yield (
+                REFUND,
+                np.where(after < np.inf, posted.long, np.nan),
+                self.due + after,
+                posted.delay + self.lag + after,
+            )
+
 
 class _Arrival(NamedTuple):
-    """Long rewards that are on their way: the rows of the calendar's events. Only the first five are always kept."""
+    """Events that are on their way: the rows of a calendar. Only the first five are always kept."""
 
     due: Floats
-    cell: Floats
-    short: Floats
-    long: Floats
+    cell: Floats  # arm · runs + run
+    amount: Floats
+    other: Floats  # the pull's other reward, if that is known first
+    time: Floats
     delay: Floats
     lag: Floats
     weight: Floats
-    time: Floats
     step: Floats
     offer: Floats
     slot: Floats
@@ -57,10 +63,11 @@ class _Arrival(NamedTuple):
 class _Open(NamedTuple):
     """Pulls that have yet to close, as flat arrays."""
 
-    cell: Ints  # arm · runs + run
+    cell: Ints
     time: Floats
     short: Floats
     long: Floats
+    refund_due: Floats
 
 
 _ROWS_FOR_TOTALS = 5
@@ -70,83 +77,93 @@ class Ledger:
     """Gives the evidence that the service would have, had it been sent the same pulls and rewards."""
 
     def __init__(
-        self, rules: Rules, runs: int, arms: int, *, end: float, periods: bool, close_by_cohort: bool = True
+        self, rules: Rules, runs: int, arms: int, *, end: float, table: bool, close_by_cohort: bool = True
     ) -> None:
         self._rules = rules
-        self._runs, self._arms = runs, arms
+        self._runs = runs
         self._totals = Totals.zeros(runs, arms)
         self._flat = {name: field.T.reshape(-1) for name, field in self._totals._asdict().items()}
-        self._delays = Delays.zeros(runs, arms) if periods else None
-        self._periods = Periods.empty(runs, arms) if periods else None
-        self._arrivals = Calendar(rows=len(_Arrival._fields) if periods else _ROWS_FOR_TOTALS)
+        self._table = Table.empty(runs, arms) if table else None
+        self._calendars: dict[int, Calendar] = {}
         self._open: deque[_Open] = deque()
         self._served = 0
+        self._closed_before = -np.inf
         self._last_to_close = end - rules.open_for
         self._close_by_cohort = close_by_cohort
 
     def record(self, batch: Batch) -> Ints:
         """Returns each pull's step. Pulls of one instant share theirs."""
         runs, step = self._runs, self._rules.step(self._served + batch.time.searchsorted(batch.time))
-        cell = (batch.arms * runs + np.arange(runs)).ravel()
-        short, long, delay = (part.ravel() for part in batch.posted)
-        time = batch.time.repeat(runs)
+        cell, time = (batch.arms * runs + np.arange(runs)).ravel(), batch.time.repeat(runs)
         self._add(cell, SERVE_TERMS)
-        clicked, arriving = _posted(short), _posted(long)
-        self._add(cell[clicked], short_terms(short[clicked]))
-        rows = [row[arriving] for row in (batch.due.ravel(), cell, short, long, delay)]
-        if (periods := self._periods) is not None:
-            weight = 1 / batch.propensities.ravel()
-            blocks = Blocks.of(self._rules, step, batch.time, batch.offer, batch.slot)
-            block = periods.locate(blocks, batch.time).repeat(runs)
-            periods.add(block, cell, pull_terms(time, weight))
-            periods.add(block[clicked], cell[clicked], reward_terms("short", short[clicked], weight[clicked]))
-            np.maximum.at(periods.arrivals.short, cell[clicked] % runs, time[clicked])
-            rows += [batch.lag.ravel()[arriving], weight[arriving]]
-            rows += [row[arriving // runs] for row in (batch.time, step, batch.offer, batch.slot)]
-        self._arrivals.push(np.array(rows))
+        if self._table:
+            by_row = (it[:, None] for it in (batch.time, step, batch.offer, batch.slot))
+            self._table.add_pulls(Pulls(*by_row, batch.arms, np.arange(runs), 1 / batch.propensities), self._rules)  # type: ignore[call-arg]
+        signals = {signal: [it.ravel() for it in parts] for signal, *parts in batch.signals()}
+        for signal, (amount, due, delay) in signals.items():
+            posted, (other, other_due, _) = _posted(amount), signals[LONG if signal == SHORT else SHORT]
+            is_first = other_due[posted] < due[posted] if signal == SHORT else other_due[posted] <= due[posted]
+            rows = [due[posted], cell[posted], amount[posted], np.where(is_first, other[posted], np.nan), time[posted]]
+            if self._table:
+                rows += [
+                    delay[posted],
+                    batch.lag.ravel()[posted] * (signal == LONG),
+                    1 / batch.propensities.ravel()[posted],
+                ]
+                rows += [it[posted // runs] for it in (step, batch.offer, batch.slot)]
+            if signal == SHORT and batch.posted.short_delay is None:
+                self._deliver(signal, rows)
+            else:
+                self._calendar(signal, len(rows)).push(np.array(rows))
         self._served += len(batch.time)
         if len(time) and time[0] <= self._last_to_close:
-            self._open.append(_Open(cell, time, short, long))
+            refund_due = signals[REFUND][1] if REFUND in signals else np.broadcast_to(np.inf, time.shape)
+            self._open.append(_Open(cell, time, signals[SHORT][0], signals[LONG][0], refund_due))
         return step
 
     def evidence(self, tick: int, now: float) -> Evidence:
         """What a policy knows at `tick`. The arrays are live views, valid until the next call."""
         rules = self._rules
-        if self._periods is not None:
-            self._periods.merge(rules.cohort(now))
-        self._deliver(self._arrivals.pop(tick))
+        if self._table:
+            self._table.merge(now, rules)
+        for signal, calendar in self._calendars.items():
+            self._deliver(signal, list(calendar.pop(tick)))
         by_cohort = rules.first_open_cohort(now) * rules.cohort_width
-        self._close(before=by_cohort if self._close_by_cohort else now - rules.open_for)
-        return Evidence(rules, self._totals, now, self._delays, self._periods)
+        self._close(tick, before=by_cohort if self._close_by_cohort else now - rules.open_for)
+        return Evidence(rules, self._totals, now, self._table)
+
+    def _calendar(self, signal: int, rows: int) -> Calendar:
+        if signal not in self._calendars:
+            self._calendars[signal] = Calendar(rows)
+        return self._calendars[signal]
 
     def _add(self, cell: Ints, terms: Mapping[str, Floats | float]) -> None:
         for name, amount in terms.items():
             np.add.at(self._flat[name], cell, amount)
 
-    def _deliver(self, events: Floats) -> None:
-        if not events.size:
+    def _deliver(self, signal: int, rows: list[Any]) -> None:
+        _, cells, amount, other, time = rows[:_ROWS_FOR_TOTALS]
+        if not len(cells):
             return
-        _, cells, short, long, _ = events[:_ROWS_FOR_TOTALS]
-        cell, paired = cells.astype(np.intp), _posted(short)
-        self._add(cell, long_terms(long))
-        self._add(cell[paired], pair_terms(short[paired], long[paired]))
-        if self._delays is not None and self._periods is not None:
-            self._deliver_over_time(_Arrival(*events), cell, self._delays, self._periods)
+        cell, paired = cells.astype(np.intp), _posted(other)
+        if signal == REFUND:
+            self._add(cell, {name: long_terms(0.0)[name] - it for name, it in long_terms(amount).items()})
+            self._add(cell[paired], {"pair_long": -amount[paired]})
+            self._add(cell, {"closed_long_sum": -amount * (time < self._closed_before)})
+        else:
+            short, long = (amount, other) if signal == SHORT else (other, amount)
+            self._add(cell, short_terms(amount) if signal == SHORT else long_terms(amount))
+            self._add(cell[paired], pair_terms(short[paired], long[paired]))
+        if self._table:
+            arrived, (arm, run) = _Arrival(*rows), divmod(cell, self._runs)
+            step, offer, slot = (it.astype(np.int64, copy=False) for it in (arrived.step, arrived.offer, arrived.slot))
+            events = Events(np.ones(len(cell)), amount, amount**2, arrived.delay, arrived.lag)
+            self._table.add_events(
+                signal, Pulls(time, step, offer, slot, arm, run, arrived.weight), events, self._rules
+            )
 
-    def _deliver_over_time(self, arrived: _Arrival, cell: Ints, delays: Delays, periods: Periods) -> None:
-        rules, (arm, run) = self._rules, divmod(cell, self._runs)
-        binned = (run * self._arms + arm) * DELAY_BINS + rules.delay_bin(arrived.delay)
-        np.add.at(delays.occurred_count.reshape(-1), binned, delay_weight(arrived.long, rules))
-        np.add.at(delays.occurred_sum.reshape(-1), binned, arrived.long)
-        self._add(cell, upload_terms(arrived.lag, rules))
-
-        step, offer, slot = (row.astype(np.int64) for row in (arrived.step, arrived.offer, arrived.slot))
-        block = periods.locate(Blocks.of(rules, step, arrived.time, offer, slot), arrived.time)
-        periods.add(block, cell, reward_terms("long", arrived.long, arrived.weight))
-        periods.note_long(run, arrived.time + arrived.delay, arrived.lag, rules)
-
-    def _close(self, before: float) -> None:
-        closing = []
+    def _close(self, tick: int, before: float) -> None:
+        closing, self._closed_before = [], before
         while self._open and self._open[0].time[0] < before:
             oldest = self._open.popleft()
             if oldest.time[-1] >= before:
@@ -155,9 +172,9 @@ class Ledger:
                 oldest = _Open._make(field[:cut] for field in oldest)
             closing.append(oldest)
         if closing:
-            cell, _, short, long = map(np.concatenate, zip(*closing, strict=True))
+            cell, _, short, long, refund_due = map(np.concatenate, zip(*closing, strict=True))
             self._add_closed(cell, SERVE_TERMS)
-            for reward, terms in ((short, short_terms), (long, long_terms)):
+            for reward, terms in ((short, short_terms), (long * (refund_due > tick), long_terms)):
                 posted = _posted(reward)
                 self._add_closed(cell[posted], terms(reward[posted]))
 

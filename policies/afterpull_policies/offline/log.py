@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Bools, Floats, Ints
 from ..evidence.contexts import Context
-from ..evidence.periods import NO_SLOT
+from ..evidence.entries import NO_SLOT
 from ..evidence.rules import Unreported
 
 

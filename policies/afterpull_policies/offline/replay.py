@@ -1,7 +1,7 @@
 """Run a policy over a log: it learns from the rows that match its choices, and is scored on all of them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,8 +9,10 @@ from ..arrays import Floats, Ints, total
 from ..decide.chooser import Chooser
 from ..decide.decision import Decision
 from ..decide.policy import State
-from ..evidence.periods import ALL_ARMS, MIXED_OFFERS, NO_SLOT
+from ..evidence.contexts import NO_FEATURES, Request, offer_bytes
+from ..evidence.entries import ALL_ARMS, MIXED_OFFERS, NO_SLOT
 from ..evidence.rules import COHORTS_PER_WINDOW, STEP_SCALE_PER_ARM, Rules
+from ..model.design import most_offers
 from .baselines import OFFLINE_POLICIES
 from .environment import Rewards
 from .estimators import Estimate, curve_ends
@@ -80,9 +82,10 @@ class _Player:
             window=log.window * self._pace,
             step_scale=STEP_SCALE_PER_ARM * arms,
         )
-        self._ledger = Ledger(self._rules, 1, arms, end=log.time[-1] * self._pace, periods=chosen.reads_periods)
+        self._ledger = Ledger(self._rules, 1, arms, end=log.time[-1] * self._pace, table=chosen.reads_table)
         self._chooser = Chooser(chosen, State.initial(1, arms), np.random.default_rng(seed))
-        self._learner = Learner(seed) if log.contexts and chosen.reads_context else None
+        has_many_offers = log.subset is not None and log.subset.max() >= most_offers(arms)
+        self._learner = Learner(seed) if (log.contexts or has_many_offers) and chosen.reads_context else None
         # Rejection sampling. The policy gets all the rows of an arm that the log has, but never more than it would
         # have pulled itself: it keeps a row with its own probability of that arm over the log's.
         self._hurdle = np.random.default_rng([seed, 1]).random(len(log)) * log.propensity
@@ -105,7 +108,8 @@ class _Player:
         evidence = self._ledger.evidence(row, log.time[row] * self._pace)
         if self._learner and self._learner.refit_if_due(row, evidence):
             self._chooser.use(self._learner.model)
-        self._chooser.observe(evidence)
+        model = self._learner.model if self._learner else None
+        self._chooser.observe(replace(evidence, audience=model.audience) if model else evidence)
         self._next_look = row + self._chooser.policy.pulls_between_refits(row, len(log.arm_names)) // _LOOKS_PER_REFIT
 
     def _learn_from(self, rows: Ints, chances: Floats) -> None:
@@ -120,8 +124,15 @@ class _Player:
         step = self._ledger.record(
             batch := Batch(arms, chances[:, None], posted, due, 0 * due, time * self._pace, offer, slot)
         )
-        if self._learner and log.contexts:
-            self._learner.record(batch, step, [log.contexts[row] for row in rows.tolist()])
+        if self._learner:
+            self._learner.record(batch, step, list(map(self._request, rows.tolist())))
+
+    def _request(self, row: int) -> Request:
+        log = self._log
+        eligible = None if log.subset is None else log.eligible(int(log.subset[row]))
+        return Request(
+            log.contexts[row] if log.contexts else NO_FEATURES, b"" if eligible is None else offer_bytes(eligible)
+        )
 
     def probabilities(self, rows: slice) -> Floats:
         """(rows, arms): for each row's slot, among its eligible arms, given its context."""

@@ -5,72 +5,18 @@ from itertools import pairwise
 from typing import Annotated, Literal, Self, TypeAlias
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, model_validator
+from pydantic import Field, StrictBool, StrictFloat, StrictInt, model_validator
 
 from ..arrays import Bools, Floats, Ints
 from ..evidence.rules import Unreported
+from .delays import Delay, DelayTable, Positive, Strict
 from .environment import Rewards, Visits
 
 Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
-Positive: TypeAlias = Annotated[float, Field(gt=0)]
-Rounds: TypeAlias = Annotated[float, Field(ge=0)]
 Factor: TypeAlias = Annotated[float, Field(ge=0)]
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Fixed(_Strict):
-    kind: Literal["fixed"]
-    rounds: Rounds
-
-    def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        return np.full(count, self.rounds)
-
-
-class Lognormal(_Strict):
-    kind: Literal["lognormal"]
-    median: Positive
-    sigma: Rounds
-
-    def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        return self.median * rng.lognormal(0, self.sigma, count)
-
-
-class Pareto(_Strict):
-    kind: Literal["pareto"]
-    alpha: Positive
-    scale: Positive
-
-    def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        return self.scale * rng.pareto(self.alpha, count)
-
-
-class Geometric(_Strict):
-    kind: Literal["geometric"]
-    mean: Rounds
-
-    def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        return rng.geometric(1 / (1 + self.mean), count) - 1.0
-
-
-class Observed(_Strict):
-    kind: Literal["observed"]
-    rounds: tuple[Rounds, ...] = Field(min_length=1)
-
-    @cached_property
-    def _delays(self) -> Floats:
-        return np.array(self.rounds)
-
-    def draw(self, count: int, rng: np.random.Generator) -> Floats:
-        return self._delays[rng.integers(len(self.rounds), size=count)]
-
-
-Delay: TypeAlias = Annotated[Fixed | Lognormal | Pareto | Geometric | Observed, Field(discriminator="kind")]
-
-
-class Beta(_Strict):
+class Beta(Strict):
     """A reward that is 0, except with probability `chance`, when it is drawn from Beta(a, b)."""
 
     kind: Literal["beta"]
@@ -79,16 +25,25 @@ class Beta(_Strict):
     chance: Share = 1.0
 
 
-class Arm(_Strict):
+class Refund(Strict):
+    """With this chance, a long reward is taken back in full, that long after it."""
+
+    chance: Share
+    delay: Delay
+
+
+class Arm(Strict):
     name: str
     short: Share | Beta
     long: Share | Beta
     delay: Delay
     zero_delay: Delay | None = None
     lost: Share = 0.0
+    short_delay: Delay | None = None
+    refund: Refund | None = None
 
 
-class _Factors(_Strict):
+class _Factors(Strict):
     """What multiplies each arm's chance of each reward. Where one is left out, it is 1."""
 
     short: tuple[Factor, ...] | None = None
@@ -126,7 +81,7 @@ class _Reward:
         return amounts
 
 
-class Scenario(_Strict):
+class Scenario(Strict):
     rounds: int = Field(ge=1, le=100_000_000)
     kappa: Share = 0.0
     window: Positive | None = None
@@ -171,7 +126,8 @@ class Scenario(_Strict):
 
     @property
     def long_means(self) -> Floats:
-        return self._long.mean
+        """Net of refunds."""
+        return self._long.mean * (1 - self._refunded)
 
     @property
     def values(self) -> Floats:
@@ -191,7 +147,9 @@ class Scenario(_Strict):
     def visits(self, first_round: int, count: int, rng: np.random.Generator) -> Visits:
         segments = self._segment_ends.searchsorted(rng.random(count)) if self.contexts else np.zeros(count, int)
         chances = self.chances(np.arange(first_round, first_round + count), segments)
-        values = chances[:, 1] * self._long.amount + chances[:, 0] * (self.kappa * self._short.amount)
+        values = chances[:, 1] * (self._long.amount * (1 - self._refunded)) + chances[:, 0] * (
+            self.kappa * self._short.amount
+        )
         eligible = None if self._eligible is None else self._eligible[segments]
         contexts = [self.contexts[at].context for at in segments.tolist()] if self._has_features else None
         return Visits(values, eligible, contexts, state=chances)
@@ -207,17 +165,17 @@ class Scenario(_Strict):
         luck = rng.random(arms.shape)
         clicked = luck < short
         converted = (luck if self.link == "funnel" else rng.random(arms.shape)) < long
-        delay = self._draw_delays(self._delay_of[converted.view(np.int8), arms], rng)
+        delay, short_delay, refund_delay = self._delays.draw(converted.view(np.int8), arms, rng), None, None
         if self._lost is not None:
             delay[rng.random(arms.shape) < self._lost[arms]] = np.inf
-        return Rewards(self._short.amounts(clicked, arms, rng), self._long.amounts(converted, arms, rng), delay)
-
-    def _draw_delays(self, which: Ints, rng: np.random.Generator) -> Floats:
-        delay = self._delays[0].draw(which.size, rng).reshape(which.shape)
-        for number, distribution in enumerate(self._delays[1:], start=1):
-            here = which == number
-            delay[here] = distribution.draw(int(here.sum()), rng)
-        return np.floor(delay)
+        if self._short_delays:
+            short_delay = self._short_delays.draw(0, arms, rng)
+            delay = np.maximum(delay, short_delay * converted) if self.link == "funnel" else delay
+        if self._refund_delays:
+            is_refunded = converted & (rng.random(arms.shape) < self._refunded[arms])
+            refund_delay = np.where(is_refunded, self._refund_delays.draw(0, arms, rng), np.inf)
+        amounts = self._short.amounts(clicked, arms, rng), self._long.amounts(converted, arms, rng)
+        return Rewards(*amounts, delay, short_delay, refund_delay)
 
     @cached_property
     def _short(self) -> _Reward:
@@ -258,12 +216,18 @@ class Scenario(_Strict):
         return np.array([arm.lost for arm in self.arms]) if any(arm.lost for arm in self.arms) else None
 
     @cached_property
-    def _delays(self) -> list[Delay]:
-        """The distinct delay distributions, so that arms which share one are drawn in one call."""
-        return list(dict.fromkeys(d for arm in self.arms for d in (arm.delay, arm.zero_delay) if d))
+    def _refunded(self) -> Floats:
+        return np.array([arm.refund.chance if arm.refund else 0 for arm in self.arms])
 
     @cached_property
-    def _delay_of(self) -> Ints:
-        """Indexed by whether the long reward is above 0, and by arm."""
-        number = {delay: position for position, delay in enumerate(self._delays)}
-        return np.array([(number[arm.zero_delay or arm.delay], number[arm.delay]) for arm in self.arms]).T
+    def _delays(self) -> DelayTable:
+        """Of long rewards of 0, and of the others."""
+        return DelayTable([(arm.zero_delay or arm.delay, arm.delay) for arm in self.arms])
+
+    @cached_property
+    def _short_delays(self) -> DelayTable | None:
+        return DelayTable.if_any([arm.short_delay for arm in self.arms])
+
+    @cached_property
+    def _refund_delays(self) -> DelayTable | None:
+        return DelayTable.if_any([arm.refund.delay if arm.refund else None for arm in self.arms])

@@ -11,11 +11,12 @@ from ..arrays import Bools, Floats, Ints
 from ..decide.chooser import Chooser, Draw
 from ..decide.decision import Decision
 from ..decide.policy import State
-from ..evidence.contexts import Context, encode_context
+from ..evidence.contexts import NO_FEATURES, Context, Request, encode_context, offer_bytes
+from ..evidence.entries import NO_SLOT, offer_of
 from ..evidence.evidence import Evidence
-from ..evidence.periods import NO_SLOT, offer_of
 from ..evidence.rules import STEP_SCALE_PER_ARM, Rules
 from ..model.context.model import ContextModel
+from ..model.design import most_offers
 from .baselines import BASELINES, OFFLINE_POLICIES
 from .description import Description
 from .environment import Environment, Rewards, Visits, changing
@@ -52,7 +53,7 @@ class Simulator:
         seed: int,
         *,
         exact: bool = False,
-        periods: bool = False,
+        table: bool = False,
         upload_every: int | None = None,
     ) -> None:
         self._environment = changing(environment)
@@ -65,6 +66,7 @@ class Simulator:
             horizon=environment.rounds,
             window=environment.window or environment.rounds,
             grace=self._upload_every or 0,
+            refundable_for=environment.rounds,
             step_scale=STEP_SCALE_PER_ARM * self._arms,
         )
         self._rng = np.random.default_rng([seed, 1])
@@ -77,7 +79,7 @@ class Simulator:
             runs,
             self._arms,
             end=environment.rounds,
-            periods=periods or self._policy.reads_periods,
+            table=table or self._policy.reads_table,
             close_by_cohort=self._by_cohort,
         )
         self._learner = Learner(seed) if runs == 1 and learns_contexts(environment, policy) else None
@@ -105,6 +107,7 @@ class Simulator:
             evidence = self.evidence()
             if self._learner and self._learner.refit_if_due(self.round, evidence):
                 self._chooser.use(self._learner.model)
+                evidence = self.evidence()
             self._chooser.observe(evidence, (end - self.round) * len(self.slots))
             while self.round < end:
                 yield self._play(min(end - self.round, longest - self.round % longest if longest else end))
@@ -129,8 +132,10 @@ class Simulator:
         step = self._ledger.record(
             batch := Batch(arms, propensities, posted, due, lag, time, offer.repeat(slots), slot)
         )
-        if self._learner and contexts:
-            self._learner.record(batch, step, [context for context in contexts for _ in range(slots)])
+        if self._learner:
+            offers = [b""] * count if visits.eligible is None else list(map(offer_bytes, visits.eligible))
+            requests = map(Request, contexts or [NO_FEATURES] * count, offers)
+            self._learner.record(batch, step, [request for request in requests for _ in range(slots)])
         self.round += count
         return Stretch(first, arms, propensities, posted, visits)
 
@@ -138,6 +143,9 @@ class Simulator:
         """Arms and propensities shaped (runs, rounds, slots), and each round's offer."""
         shape = (self._runs, count, len(self.slots))
         draw, offer = Draw(np.empty(shape, np.int64), np.empty(shape)), np.empty(count, np.int64)
+        if eligible is not None and self._runs == 1 and self._chooser.mixes_offers and not self._has_slates:
+            offer[:] = [offer_of(subset.tobytes()) for subset in eligible]
+            return Draw(*(it.reshape(shape) for it in self._chooser.draw(count, Decision(eligible)))), offer
         subsets, of_round = (
             ([None], np.zeros(count)) if eligible is None else np.unique(eligible, axis=0, return_inverse=True)
         )
@@ -197,8 +205,11 @@ def simulate_policy(
 
 def learns_contexts(environment: Environment, policy: str) -> bool:
     """Each run then has a context model of its own, so runs are played one by one."""
-    has_contexts = changing(environment).visits(0, 1, np.random.default_rng(0)).contexts is not None
-    return has_contexts and OFFLINE_POLICIES[policy].reads_context
+    if not OFFLINE_POLICIES[policy].reads_context:
+        return False
+    visits = changing(environment).visits(0, min(environment.rounds, _ROUNDS_PER_TALLY), np.random.default_rng(0))
+    offers = 0 if visits.eligible is None else len(np.unique(visits.eligible, axis=0))
+    return visits.contexts is not None or offers > most_offers(len(environment.arm_names))
 
 
 def _batches(environment: Environment, policy: str, runs: int) -> list[tuple[int, int]]:

@@ -9,7 +9,7 @@ from ..store import journal
 from ..store.examples import NewExamples
 from ..store.experiment import Experiment
 from ..store.interface import Change
-from ..store.keys import DELAYS, Address, sum_cell
+from ..store.keys import Address
 from ..store.record import NO_SIDE, Record
 from ..store.sums import add_to_totals
 
@@ -30,7 +30,7 @@ class Bookkeeper:
         experiment = self._experiment
         cohort = experiment.cohort_of(now_ms)
         self._served.update([(record.arm, record.side, cohort) for record in records])
-        self._entries += [journal.entry(experiment, record) for record in records]
+        self._entries += [journal.new_pull(experiment, record) for record in records]
         for address, record in zip(addresses, records, strict=True) if experiment.contextual else ():
             self._examples.note(address, None, record)
 
@@ -40,7 +40,7 @@ class Bookkeeper:
         cohort = self._experiment.cohort_of(before.time_ms)
         for record, sign in ((before, -1), (after, 1)):
             self._outcomes[record.arm, record.side, cohort, record.outcome] += sign
-            self._entries.append(journal.entry(self._experiment, record, sign))
+        self._entries += journal.difference(self._experiment, before, after)
 
     def settle(self, change: Change) -> None:
         net: dict[tuple[int, int], dict[str, float]] = {}
@@ -54,11 +54,7 @@ class Bookkeeper:
         for place, pulls in self._served.items():
             add(*place, SERVE_TERMS, pulls)
         for (arm, side, cohort, outcome), times in self._outcomes.items():
-            terms, binned = contribution(outcome, self._experiment.rules)
-            add(arm, side, cohort, terms, times)
-            for (field, delay_bin), amount in binned.items():
-                for column in _columns(arm, side) if amount else ():
-                    change.add[DELAYS][sum_cell(field, column, delay_bin)] += amount * times
+            add(arm, side, cohort, contribution(outcome, self._experiment.rules), times)
         for (column, cohort), sums in net.items():
             add_to_totals(change, column, sums, cohort, self._fence)
         journal.append(change, self._entries)

@@ -17,6 +17,7 @@ from .lane import Lane
 from .metrics import Metrics
 from .space import Space
 from .transaction import StaleError, Transaction
+from .upgrade import finish_upgrade
 from .upkeep import Closer
 
 _PATIENCE_SECONDS = 0.25  # for other shards, before a decision is made without their latest
@@ -100,7 +101,7 @@ class Shards:
                 self._readers.append(self._transaction(len(self._readers)))
                 self._closers.append(Closer(self._readers[-1]))
             home, *others = self._readers[: experiment.definition.shards if experiment else 1]
-            await all_of(attempt(other, partial(follow, other, experiment)) for other in others)
+            await all_of(attempt(other, partial(_bring_up_to_date, other, experiment)) for other in others)
             if experiment and any(not it.experiment or it.experiment.edition != experiment.edition for it in others):
                 raise StaleError
             try:
@@ -134,3 +135,8 @@ class Shards:
         finally:
             timer.cancel()
             del self._refreshing[number]
+
+
+async def _bring_up_to_date(shard: Transaction, known: Experiment | None) -> None:
+    await finish_upgrade(shard)
+    await follow(shard, known)

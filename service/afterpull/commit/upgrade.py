@@ -17,6 +17,7 @@ async def finish_upgrade(transaction: Transaction) -> None:
             change = storing(format2.upgraded(experiment), experiment, now_ms)
         else:
             change = migration.migrating(experiment, await transaction.read(migration.WANTED), now_ms)
-            change.put[HEAD][EXPERIMENT] = experiment.changed({"upgrading": False, "upgraded_ms": now_ms}).encode()
+            upgraded_ms = now_ms if experiment.evidence_format == 1 else experiment.upgraded_ms
+            change.put[HEAD][EXPERIMENT] = experiment.changed({"upgrading": False, "upgraded_ms": upgraded_ms}).encode()
         await transaction.commit(change)
         await transaction.refresh()

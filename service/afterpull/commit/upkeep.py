@@ -101,8 +101,8 @@ class Folder:
     async def _fold(self, experiment: Experiment) -> None:
         self._commits = self._entries = 0  # should another worker fold first, that will do
         found = await self._transaction.read(journal.WANTED)
-        periods = journal.read_periods(experiment, [found], self._transaction.clock.now_ms())
-        await self._transaction.commit(journal.folding(periods, found))
+        table = journal.read_table(experiment, [found], self._transaction.clock.now_ms())
+        await self._transaction.commit(journal.folding(table, found))
 
 
 async def forget_writers(transaction: Transaction) -> None:

@@ -18,7 +18,7 @@ from ..store import snapshot
 from ..store.examples import example_count
 from ..store.experiment import Experiment
 from ..store.interface import ABSENT, Cells, Change, StoreUnavailableError
-from ..store.keys import CONTEXT, EXAMPLES, LEARNER, MODEL, NEW_EXAMPLES, SAMPLE
+from ..store.keys import CONTEXT, EXAMPLES, LEARNER, MODEL, NEW_EXAMPLES, ROSTERS, SAMPLE
 from ..store.model import Published, decode_published
 from ..store.snapshot import Snapshot
 from .process import Fitted, Fitter
@@ -148,7 +148,7 @@ class Learner:
 
 async def _read_for_fit(readers: list[Transaction]) -> Snapshot | None:
     """The home first: if another fit then takes examples from the others, this one's commit fails."""
-    (home, *others), wanted = readers, {**snapshot.WANTED, EXAMPLES: None}
+    (home, *others), wanted = readers, {**snapshot.WANTED, EXAMPLES: None, ROSTERS: None}
     found = [await home.read({**wanted, LEARNER: None, CONTEXT: None}), *await all_of(it.read(wanted) for it in others)]
     return Snapshot(home.experiment, home.head.state, found, home.clock.now_ms()) if home.experiment else None
 

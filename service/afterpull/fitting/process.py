@@ -16,10 +16,10 @@ from threadpoolctl import threadpool_limits
 from afterpull_policies.evidence.examples import Examples
 from afterpull_policies.inference.segments import explain
 from afterpull_policies.model.context.learning import learn
-from afterpull_policies.model.rewards import believe
+from afterpull_policies.model.posterior import Posterior
 
 from ..store.examples import add_journal, decode_examples, encode_examples
-from ..store.keys import CONTEXT, EXAMPLES, MODEL, SAMPLE
+from ..store.keys import CONTEXT, EXAMPLES, MODEL, ROSTERS, SAMPLE
 from ..store.model import Published, decode_published, encode_published
 from ..store.snapshot import Snapshot
 
@@ -36,7 +36,10 @@ class Fitted(NamedTuple):
 def fit(snapshot: Snapshot) -> Fitted:
     """The journal is folded even if the model cannot be fitted, or it would grow without end."""
     examples, model, failure = decode_examples(snapshot.shards[0][CONTEXT].get(SAMPLE)), None, None
-    add_journal(examples, {name: cell for found in snapshot.shards for name, cell in found[EXAMPLES].items()})
+    add_journal(
+        examples,
+        *({name: cell for found in snapshot.shards for name, cell in found[it].items()} for it in (EXAMPLES, ROSTERS)),
+    )
     try:
         model = encode_published(_published(snapshot, examples)) if len(examples.rows) else None
     except Exception:
@@ -50,8 +53,8 @@ def _published(snapshot: Snapshot, examples: Examples) -> Published:
     model = learn(examples, evidence, decode_published(stored).model if stored else None)
     if not np.isfinite(model.draws).all():
         raise FloatingPointError("The fit did not converge.")
-    live = replace(snapshot.evidence(experiment.live), audience=model.audience.of_arms(experiment.live))
-    worth = believe(live, np.random.default_rng(0)).draws[0]
+    of_arms = replace(snapshot.of_arms, audience=model.audience.of_arms(experiment.live_then_removed))
+    worth = Posterior(of_arms).beliefs(np.random.default_rng(0)).own_draws[0]
     return Published(model, explain(model, examples, experiment.live, worth), snapshot.now_ms)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from afterpull_policies.arrays import Floats, Ints
-from afterpull_policies.evidence.periods import NO_SLOT
+from afterpull_policies.evidence.entries import NO_SLOT
 from afterpull_policies.evidence.rules import Unreported, silence_is_zero
 from afterpull_policies.offline.log import Log
 

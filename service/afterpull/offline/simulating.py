@@ -78,7 +78,7 @@ def write_log(
         for first, arms, propensities, posted, visits in Simulator(
             environment, policy, 1, seed, exact=exact, upload_every=upload_every
         ).stretches():
-            rows = zip(*(column[:, 0].tolist() for column in (arms, propensities, *posted)), strict=True)
+            rows = zip(*(column[:, 0].tolist() for column in (arms, propensities, *posted[:3])), strict=True)
             for number, (arm, propensity, short, long, delay) in enumerate(rows):
                 visit, slot = divmod(number, slots or 1)
                 late = (silence, None) if math.isnan(long) else (long, int(delay))

@@ -39,7 +39,7 @@ def assign(experiment: Experiment, chooser: Chooser, visits: Sequence[Visit], rn
     alike: dict[object, list[Visit]] = {}
     for visit in visits:
         slots, offer = visit.request.slots, visit.offer
-        visit.personalised = experiment.contextual and chooser.has_context_model
+        visit.personalised = experiment.contextual and chooser.uses_contexts
         if definition.holdout or definition.pinned:
             _fix(experiment, visit, rng)
         if len(visit.arms) < _length(experiment, visit):

@@ -58,7 +58,7 @@ class Decider:
         (pulls, served), (shorts, _), (longs, _) = totals.values[_COUNTS].dot(self._live_and_all).tolist()
         progress = Progress(pulls, shorts + longs, experiment.age(now_ms))
         if chooser.is_stale(progress, count, hurried=self._backlog.is_busy):
-            if chooser.policy.reads_periods:
+            if chooser.policy.reads_table:
                 async with self._refitting:
                     if chooser.is_stale(progress, count):  # unless another shard's group has just refitted
                         await self._refit(transaction, now_ms)
@@ -97,7 +97,7 @@ class Decider:
         totals = (await self._shards.totals(transaction, experiment)).of(experiment.live)
 
         def assess() -> object:
-            return self.chooser.assess(Snapshot(experiment, self._stored, found, now_ms).evidence(experiment.live))
+            return self.chooser.assess(Snapshot(experiment, self._stored, found, now_ms, self._published).of_arms)
 
         is_small = len(experiment.columns) * len(found) <= _FEW_ARMS
         assessment = assess() if is_small else await asyncio.to_thread(assess)

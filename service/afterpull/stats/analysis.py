@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from afterpull_policies.evidence.evidence import Evidence
-from afterpull_policies.inference.summary import Summary, summarise
-from afterpull_policies.model.rates import Rates
+from afterpull_policies.evidence.signals import REWARDS
+from afterpull_policies.inference.summary import Lift, Summary
+from afterpull_policies.model.posterior import Posterior
 
 from ..commit.clock import to_text
 from ..store.experiment import Experiment
@@ -25,40 +26,40 @@ class Analysis:
     @cached_property
     def names(self) -> list[str]:
         """The live arms, and then the removed ones."""
-        experiment = self.experiment
-        return [
-            *experiment.definition.arms,
-            *(arm for arm in experiment.column_of if arm not in experiment.position_of),
-        ]
+        return [str(self.experiment.columns[column]) for column in self.experiment.live_then_removed.tolist()]
+
+    @property
+    def evidence(self) -> Evidence:
+        return self.snapshot.of_arms
 
     @cached_property
-    def evidence(self) -> Evidence:
-        return self.snapshot.evidence(np.array([self.experiment.column_of[arm] for arm in self.names]))
+    def posterior(self) -> Posterior:
+        return Posterior(self.evidence)
 
     @cached_property
     def summary(self) -> Summary:
-        return summarise(self.evidence, contenders=len(self.experiment.live))
+        return Summary(self.posterior)
 
     @cached_property
-    def contest(self) -> Evidence:
-        """Of the live arms alone."""
-        return self.snapshot.evidence(self.experiment.live) if self._has_removed_arms else self.evidence
+    def sides(self) -> Evidence | None:
+        experiment = self.experiment
+        return (
+            self.snapshot.evidence(np.array(experiment.sides))
+            if experiment.definition.holdout and experiment.sides
+            else None
+        )
 
     @cached_property
-    def contest_rates(self) -> Rates:
-        return Rates.of(self.contest) if self._has_removed_arms else self.summary.rates
+    def lift(self) -> Lift | None:
+        return self.sides and Lift.of(self.sides)
 
-    def label(self, kind: str) -> str:
-        """What the experiment's owner calls the `short` or the `long` reward."""
-        return getattr(self.experiment.definition, f"{kind}_label") or f"{kind} reward"
+    def label(self, signal: int) -> str:
+        """What the experiment's owner calls it."""
+        return getattr(self.experiment.definition, f"{REWARDS[signal]}_label") or f"{REWARDS[signal]} reward"
 
     def time_text(self, age: float) -> str:
         return to_text(self.experiment.time_ms(age))
 
-    def start_of_period(self, period: int) -> str:
-        periods = self.snapshot.periods
-        return self.time_text(float(periods.spans[0, periods.period_starts()[period] :].min()))
-
-    @property
-    def _has_removed_arms(self) -> bool:
-        return len(self.names) > len(self.experiment.live)
+    def start_of_epoch(self, epoch: int) -> str:
+        design = self.posterior.design
+        return self.time_text(float(design.cells.times[0, design.epoch_starts[epoch] :].min()))

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from afterpull_policies.evidence.periods import NO_SLOT
+from afterpull_policies.evidence.entries import NO_SLOT
 from afterpull_policies.inference.segments import MATTERS
-from afterpull_policies.model.position import slot_effects
 from afterpull_policies.model.sample import Z95
 
 from ..commit.clock import to_text
@@ -13,7 +12,7 @@ from .analysis import Analysis
 
 
 def context_of(analysis: Analysis) -> ContextStats | None:
-    if (published := analysis.snapshot.published) is None:
+    if (published := analysis.snapshot.published) is None or not published.model.features:
         return None
     (importance, segments, best_single_arm, gain), columns = published.explanation, analysis.experiment.columns
     return {
@@ -30,7 +29,7 @@ def context_of(analysis: Analysis) -> ContextStats | None:
 
 def slots_of(analysis: Analysis) -> list[SlotStats]:
     """Each slot's effect is relative to the first one's."""
-    if (effects := slot_effects(analysis.evidence, analysis.summary.rates)) is None:
+    if (effects := analysis.posterior.slots) is None:
         return []
     logs, variances, pulls = (field[0, NO_SLOT + 1 :] for field in effects)
     reach = Z95 * np.sqrt(variances + variances[0]) * (np.arange(len(logs)) > 0)

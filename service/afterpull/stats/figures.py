@@ -7,14 +7,14 @@ import numpy as np
 from afterpull_policies.arrays import Bools, Floats
 from afterpull_policies.decide.catalog import POLICIES
 from afterpull_policies.evidence.evidence import Evidence
+from afterpull_policies.evidence.signals import LONG
+from afterpull_policies.evidence.totals import Totals
 from afterpull_policies.inference.band import Band
 from afterpull_policies.inference.delay_curve import DelayCurve
-from afterpull_policies.inference.diagnosis import uncapped
-from afterpull_policies.inference.summary import lift
+from afterpull_policies.inference.diagnosis import has_lost_visitors, uncapped
 
 from ..commit.clock import to_text
 from ..schema.stats import ArmStats, DelayStats, HoldoutStats, Interval, Stats
-from ..store.snapshot import Snapshot
 from .analysis import Analysis
 from .context import context_of, slots_of
 from .verdict import verdict_of
@@ -33,9 +33,9 @@ def stats_of(analysis: Analysis) -> Stats:
         "pulls": sum(arm["pulls"] for arm in arms.values()),
         "pending": sum(arm["pending"] for arm in arms.values()),
         "arms": arms,
-        "delay": _delay(summary.delays),
+        "delay": _delay(analysis),
         "long_per_short": summary.long_per_short and summary.long_per_short * rules.long_max / rules.short_max,
-        "holdout": _holdout(analysis.snapshot),
+        "holdout": _holdout(analysis),
         "unattributed": analysis.snapshot.unattributed,
         "context": context_of(analysis),
         "slots": slots_of(analysis),
@@ -48,7 +48,10 @@ def _arms(analysis: Analysis) -> list[ArmStats]:
     experiment, evidence, summary = analysis.experiment, analysis.evidence, analysis.summary
     totals, rules, lifetime, current = evidence.totals, evidence.rules, summary.lifetime, summary.current
     policy, state = POLICIES[experiment.definition.policy], analysis.snapshot.state.state(experiment)
-    index = policy.index(policy.assess(analysis.contest, np.random.default_rng(0)), state)
+    live_totals = Evidence(rules, Totals(*(field[:, : len(experiment.live)] for field in totals)))
+    index = policy.index(
+        summary.beliefs if policy.reads_table else policy.assess(live_totals, np.random.default_rng(0)), state
+    )
     short_means = _means(*evidence.known_short(), rules.short_max)
     long_means = _means(*evidence.final_long(), rules.long_max)
     excess = totals.closed_long_excess if rules.silence_is_zero else totals.long_excess
@@ -80,37 +83,38 @@ def _arms(analysis: Analysis) -> list[ArmStats]:
                     "short": interval(current.short, arm, has_short, rules.short_max),
                     "long": interval(current.long, arm, known[arm], rules.long_max),
                 },
-                "probability_best": float(summary.probability_best[0, arm]) if live else 0.0,
+                "probability_best": float(summary.beliefs.probability_best[0, arm]) if live else 0.0,
                 "index": {name: _finite(values[0, arm]) for name, values in index.items() if live},
             }
         )
     return arms
 
 
-def _holdout(snapshot: Snapshot) -> HoldoutStats | None:
-    experiment = snapshot.experiment
-    if not (experiment.definition.holdout and experiment.sides):
+def _holdout(analysis: Analysis) -> HoldoutStats | None:
+    holdout, sides, lift = analysis.experiment.definition.holdout, analysis.sides, analysis.lift
+    if not (holdout and sides and lift):
         return None
-    evidence = snapshot.evidence(np.array(experiment.sides))
-    (objective, difference), known, pulls = lift(evidence), _has_evidence(evidence), evidence.totals.pulls[0]
+    known, pulls = _has_evidence(sides), sides.totals.pulls[0]
     return {
-        "arm": experiment.definition.holdout.arm,
-        "share": experiment.definition.holdout.share,
-        "control": {"pulls": round(pulls[0]), **interval(objective, 0, known[0])},
-        "treated": {"pulls": round(pulls[1]), **interval(objective, 1, known[1])},
-        "lift": interval(difference, 0, bool(known.all())),
+        "arm": holdout.arm,
+        "share": holdout.share,
+        "control": {"pulls": round(pulls[0]), **interval(lift.sides, 0, known[0])},
+        "treated": {"pulls": round(pulls[1]), **interval(lift.sides, 1, known[1])},
+        "lift": interval(lift.difference, 0, bool(known.all() and not has_lost_visitors(lift.kept).any())),
     }
 
 
-def _delay(curve: DelayCurve) -> DelayStats:
-    if not curve.rewards:
+def _delay(analysis: Analysis) -> DelayStats:
+    rules, totals, delay = analysis.evidence.rules, analysis.evidence.totals, analysis.posterior.exposures[LONG].delay
+    if not delay.any_events.all():
         return {"rewards": 0, "quantiles": None, "seconds": [], "share": []}
-    seen = slice(int(curve.edges.searchsorted(curve.oldest)) + 1)
+    curve = DelayCurve.of(delay, rules)
+    seconds, share = curve.seen()
     return {
-        "rewards": round(curve.rewards),
+        "rewards": round((totals.long_hits if rules.silence_is_zero else totals.long_count).sum()),
         "quantiles": {f"p{percent}": curve.quantile(percent / 100) for percent in _QUANTILES},
-        "seconds": curve.edges[seen].tolist(),
-        "share": curve.cumulative[seen].round(4).tolist(),
+        "seconds": seconds.tolist(),
+        "share": share.round(4).tolist(),
     }
 
 

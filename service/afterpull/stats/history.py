@@ -3,7 +3,7 @@
 import numpy as np
 
 from afterpull_policies.arrays import Floats, Ints
-from afterpull_policies.model.delay import project
+from afterpull_policies.evidence.signals import REFUND
 
 from ..schema.stats import History
 from .analysis import Analysis
@@ -14,19 +14,18 @@ _LEAST_EXPOSURE = 0.5  # pulls; with less, a period has no rate
 
 
 def history_of(analysis: Analysis) -> History:
-    evidence, rules = analysis.evidence, analysis.experiment.rules
-    periods = evidence.over_time()[1]
-    sums, starts = periods.sums, periods.period_starts()
-    has_pulls = np.add.reduceat(sums.pulls.sum(axis=(1, 2)), starts) > 0
-    times = np.maximum.accumulate(np.minimum.reduceat(periods.spans[0], starts)[has_pulls])
-    shown = _thinned(times, evidence.now)
-    firsts = np.r_[0, starts[has_pulls][shown][1:]].astype(np.intp)
-    ends = np.maximum.reduceat(np.where(sums.pulls.any(axis=(1, 2)), periods.spans[1], 0), firsts)
-    bounds, places = _with_lulls(times[shown], ends, max(evidence.now, float(periods.spans.max())))
+    design, now, rules = analysis.posterior.design, analysis.evidence.now, analysis.experiment.rules
+    (short, long), (first, last, _) = analysis.posterior.exposures.values(), design.cells.times
+    has_pulls = design.pulls.sum(axis=(0, 1)) > 0.5
+    times = np.maximum.accumulate(first[has_pulls])
+    shown = _thinned(times, now)
+    firsts = np.r_[0, np.flatnonzero(has_pulls)[shown][1:]].astype(np.intp)
+    ends = np.maximum.reduceat(np.where(has_pulls, last, 0), firsts)
+    bounds, places = _with_lulls(times[shown], ends, max(now, float(last.max())))
 
-    def by_arm(by_block: Floats) -> Floats:
-        by_span = np.zeros((by_block.shape[-1], len(bounds) - 1))
-        by_span[:, places] = np.add.reduceat(by_block[:, 0], firsts).T
+    def by_arm(by_period: Floats) -> Floats:
+        by_span = np.zeros((design.arms, len(bounds) - 1))
+        by_span[:, places] = np.add.reduceat(by_period[0], firsts, axis=1)
         return by_span
 
     def rates(rewards: Floats, exposure: Floats, scale: float) -> dict[str, list[float | None]]:
@@ -36,9 +35,13 @@ def history_of(analysis: Analysis) -> History:
 
     return {
         "times": list(map(analysis.time_text, bounds)),
-        "pulls": dict(zip(analysis.names, by_arm(sums.pulls).round().astype(int).tolist(), strict=True)),
-        "short": rates(sums.short_sum, sums.pulls if rules.silence_is_zero else sums.short_count, rules.short_max),
-        "long": rates(sums.long_sum, project(evidence).block_exposure, rules.long_max),
+        "pulls": dict(zip(analysis.names, by_arm(design.pulls).round().astype(int).tolist(), strict=True)),
+        "short": rates(short.amount, short.by_period, rules.short_max),
+        "long": rates(
+            np.maximum(long.amount - design.by_period(design.cells.of(REFUND).amount), 0),
+            long.by_period,
+            rules.long_max,
+        ),
     }
 
 

@@ -9,21 +9,27 @@ from .display import quoted
 
 
 def verdict_of(analysis: Analysis) -> Verdict:
-    evidence, arms = analysis.contest, analysis.experiment.definition.arms
+    posterior, arms = analysis.posterior, analysis.experiment.definition.arms
+    evidence = posterior.evidence
     if len(arms) == 1:
         return _undecided("There is only one arm, so nothing to compare.")
     if not evidence.totals.pulls.any():
         return _undecided("No arm has been shown yet.")
-    if diagnosis.zeros_are_missing(analysis.evidence, analysis.summary):
+    if diagnosis.zeros_are_missing(posterior):
         return _undecided(
             "Only rewards above 0 are posted, but unreported is 'ignore', so the arms cannot be compared. "
             "Post the zeros too, or use an experiment with unreported 'zero'."
         )
-    judged = judge(evidence, analysis.contest_rates)
+    if (has_lost := diagnosis.has_lost_visitors(posterior.kept[0, : len(arms)])).any():
+        return _undecided(
+            f"More pulls of {quoted(arms[has_lost.argmax()])} are voided than of the other arms, "
+            "so the visitors that remain cannot be compared."
+        )
+    judged = judge(posterior)
     leader, rival = arms[judged.leader[0]], quoted(arms[judged.rival[0]])
     if judged.decided[0] and not diagnosis.zeros_may_be_missing(evidence):
-        when = f" since an arm changed, at about {analysis.start_of_period(judged.since[0])}" if judged.since[0] else ""
-        if diagnosis.leader_without_cap(analysis.evidence, analysis.summary, len(arms)):
+        when = f" since an arm changed, at about {analysis.start_of_epoch(judged.since[0])}" if judged.since[0] else ""
+        if diagnosis.leader_without_cap(analysis.summary):
             when += " on capped rewards, though another leads without the cap"
         return {
             "winner": leader,

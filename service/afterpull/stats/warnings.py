@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from afterpull_policies.evidence.contexts import MOST_FEATURES
+from afterpull_policies.evidence.signals import LONG, SHORT
 from afterpull_policies.inference import diagnosis
-from afterpull_policies.inference.changes import latest_changes
 
 from ..schema.stats import Caution
 from ..store.units import unit_hash
 from .analysis import Analysis
 from .display import quoted
 
-_CHANGES_NAMED = 5
+_ARMS_NAMED = 5
 _FEWEST_CAPPED, _CAPPED_SHARE = 10, 0.1
 _BUSY_UNIT_SHOWN_MS = 86_400_000
 # Units are stored only as hashes, but these are no user's secret.
@@ -32,43 +32,56 @@ _FLAWS = {
 
 
 def warnings_of(analysis: Analysis) -> list[Caution]:
-    kinds = _of_setup, _of_capping, _of_busy_unit, _of_stopped_rewards, _of_changed_arms, _of_context
+    kinds = _of_setup, _of_split, _of_capping, _of_busy_unit, _of_stopped_rewards, _of_changed_arms, _of_context
     return [warning for kind in kinds for warning in kind(analysis)]
 
 
 def _of_setup(analysis: Analysis) -> Iterator[Caution]:
-    evidence, summary = analysis.evidence, analysis.summary
-    if misleading := diagnosis.misleading_arm(analysis.contest_rates):
+    evidence, posterior, summary = analysis.evidence, analysis.posterior, analysis.summary
+    if misleading := diagnosis.misleading_arm(summary):
         favourite, better = (quoted(analysis.names[arm]) for arm in misleading)
-        message = (
-            f"{favourite} leads in {analysis.label('short')}, but {better} earns more in {analysis.label('long')}."
-        )
+        message = f"{favourite} leads in {analysis.label(SHORT)}, but {better} earns more in {analysis.label(LONG)}."
         yield {"code": "short_misleads", "message": message}
-    if diagnosis.window_is_short(evidence, summary):
+    if diagnosis.window_is_short(posterior)[0]:
         yield {
             "code": "window_too_short",
             "message": "The window cuts off many long rewards, which favours fast arms. "
             "Use an experiment with a longer window_seconds, or grace_seconds if they are only posted late.",
         }
-    if diagnosis.zeros_are_missing(evidence, summary):
+    if diagnosis.zeros_are_missing(posterior):
         yield {
             "code": "zeros_missing",
             "message": "unreported is 'ignore', but only rewards above 0 are posted, so every arm looks perfect. "
             "Post the zeros too, or use an experiment with unreported 'zero'.",
         }
-    if leaders := diagnosis.leader_without_cap(evidence, summary, len(analysis.experiment.live)):
+    if leaders := diagnosis.leader_without_cap(summary):
         leader, other = (quoted(analysis.names[arm]) for arm in leaders)
         yield {
             "code": "capping_changes_leader",
             "message": f"{leader} leads only because long rewards are capped at {evidence.rules.long_max:g}. "
             f"Uncapped, {other} earns more. Use an experiment with a higher long_max.",
         }
-    if diagnosis.offers_are_mixed(evidence):
+    if diagnosis.offers_are_mixed(posterior):
         yield {
             "code": "many_eligible_sets",
             "message": "Requests name too many different sets of eligible arms to compare arms within each, so the "
-            "verdict leaves most pulls out. If the sets stand for kinds of visitor, send those as context.",
+            "verdict leaves most pulls out. The policy and the estimates allow for which arms were offered.",
         }
+
+
+def _of_split(analysis: Analysis) -> Iterator[Caution]:
+    advice = (
+        "If the visitors that it loses would not have bought, it looks better than it is. Find out why they are lost."
+    )
+    kept = analysis.posterior.kept[0, : len(analysis.experiment.live)]
+    for arm in np.flatnonzero(diagnosis.has_lost_visitors(kept))[:_ARMS_NAMED].tolist():
+        name = analysis.names[arm]
+        message = f"{quoted(name)} has {1 - kept[arm]:.0%} fewer pulls than its propensities call for, because more of them are voided, so there is no verdict. {advice}"
+        yield {"code": "uneven_split", "message": message, "arm": name}
+    if analysis.lift and diagnosis.has_lost_visitors(sides := analysis.lift.kept[0]).any():
+        side = ("control", "treated")[sides.argmin()]
+        message = f"The {side} side of the holdout has {1 - sides.min():.0%} fewer pulls than its share calls for, because more of them are voided, so there is no lift. {advice}"
+        yield {"code": "uneven_split", "message": message}
 
 
 def _of_capping(analysis: Analysis) -> Iterator[Caution]:
@@ -99,24 +112,25 @@ def _of_busy_unit(analysis: Analysis) -> Iterator[Caution]:
 
 
 def _of_stopped_rewards(analysis: Analysis) -> Iterator[Caution]:
-    for kind, latest in diagnosis.stopped_rewards(analysis.evidence, analysis.summary).items():
-        since = analysis.time_text(latest)
+    for signal, exposure in analysis.posterior.exposures.items():
+        if not exposure.delay.has_stopped[0]:
+            continue
+        since = analysis.time_text(float(exposure.delay.reporting.latest[0]))
         yield {
             "code": "rewards_stopped",
-            "message": f"No arm has had any {analysis.label(kind)} since about {since}, which is too long for chance. "
+            "message": f"No arm has had any {analysis.label(signal)} since about {since}, which is too long for chance. "
             "Check the system that reports rewards. Raise grace_seconds to keep pulls open until it is mended.",
             "since": since,
         }
 
 
 def _of_changed_arms(analysis: Analysis) -> Iterator[Caution]:
-    found = [
-        (int(changes.period[0, arm]), arm, kind, float(changes.factor[0, arm]))
-        for kind, changes in latest_changes(analysis.summary.rates).items()
-        for arm in np.flatnonzero(changes.period[0, : len(analysis.experiment.live)]).tolist()
-    ]
-    for period, arm, kind, factor in sorted(found, reverse=True)[:_CHANGES_NAMED]:
-        name, since = analysis.names[arm], analysis.start_of_period(period)
+    epochs, log_factors, kinds = (
+        it[0, : len(analysis.experiment.live)] for it in diagnosis.notable_changes(analysis.posterior)
+    )
+    for arm in np.argsort(-epochs, kind="stable")[: min(np.count_nonzero(epochs), _ARMS_NAMED)].tolist():
+        name, since, factor = analysis.names[arm], analysis.start_of_epoch(epochs[arm]), np.exp(log_factors[arm])
+        kind = kinds[arm] if analysis.posterior.exposures[SHORT].has_events[0] else LONG
         yield {
             "code": "arm_changed",
             "message": f"The {analysis.label(kind)} of {quoted(name)} {'rose' if factor > 1 else 'fell'} by about "

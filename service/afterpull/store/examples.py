@@ -3,26 +3,33 @@
 import base64
 import os
 import struct
+from binascii import hexlify, unhexlify
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from afterpull_policies.evidence.contexts import ContextTable, Feature, code_of
-from afterpull_policies.evidence.examples import EXAMPLE, LONG, PULL, SHORT, Examples
+from afterpull_policies.evidence.contexts import ARM, ContextTable, Feature, Request, code_of
+from afterpull_policies.evidence.examples import EXAMPLE, Examples
 from afterpull_policies.evidence.outcome import scaled
+from afterpull_policies.evidence.signals import LONG, PULL, SHORT
 
 from .archive import pack, unpack
 from .experiment import Experiment
 from .interface import Cells, Change
 from .keys import EXAMPLES, LEARNER, NEW_EXAMPLES, Address
 from .record import Record
+from .roster import decode_roster, eligible_columns
 
 _COUNT = struct.Struct("<I")
 _DRAW_BYTES = 6
 
 
 class NewExamples:
-    """Those of one commit. They become one cell: their count, their rows, and their contexts, a line each."""
+    """Those of one commit. They become one cell: their count, their rows, and their requests, a line each.
+
+    A line is a context, and where there are eligible arms a tab, the roster, a colon and those arms in hex.
+    """
 
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
@@ -32,7 +39,10 @@ class NewExamples:
     def note(self, address: Address, before: Record | None, after: Record) -> None:
         old, new = self._amounts(before) if before else {}, self._amounts(after)
         draw = int.from_bytes(base64.urlsafe_b64decode(address.secret)[:_DRAW_BYTES]) / 256**_DRAW_BYTES
-        context = self._positions.setdefault(after.context, len(self._positions))
+        line = (
+            b"%s\t%d:%s" % (after.context, after.roster, hexlify(after.eligible)) if after.eligible else after.context
+        )
+        context = self._positions.setdefault(line, len(self._positions))
         pull = (after.block_slot, after.step, after.arm, draw, self._experiment.age(after.time_ms))
         for count, amounts, others in ((-1, old, new), (1, new, old)):
             self._rows += [(kind, count, *pull, it, context) for kind, it in amounts.items() if others.get(kind) != it]
@@ -55,14 +65,22 @@ def example_count(journal: Cells) -> int:
     return sum(_COUNT.unpack_from(cell)[0] for cell in journal.values())
 
 
-def add_journal(examples: Examples, journal: Cells) -> None:
-    parts, contexts = [np.zeros(0, EXAMPLE)], list[bytes]()
+def add_journal(examples: Examples, journal: Cells, rosters: Cells) -> None:
+    parts, lines = [np.zeros(0, EXAMPLE)], list[bytes]()
     for cell in journal.values():
         rows = np.frombuffer(cell, EXAMPLE, _COUNT.unpack_from(cell)[0], _COUNT.size).copy()
-        rows["context"] += len(contexts)
-        contexts += cell[_COUNT.size + rows.nbytes :].split(b"\n")
+        rows["context"] += len(lines)
+        lines += cell[_COUNT.size + rows.nbytes :].split(b"\n")
         parts.append(rows)
-    examples.add(np.concatenate(parts), contexts)
+    columns = {number.encode(): decode_roster(stored) for number, stored in rosters.items()}
+
+    def request_in(line: bytes) -> Request:
+        context, _, offer = line.partition(b"\t")
+        roster, _, eligible = offer.partition(b":")
+        offered = eligible_columns(unhexlify(eligible), columns[roster]) if roster in columns else np.zeros(0)
+        return Request(context, np.sort(offered).astype(ARM).tobytes())
+
+    examples.add(np.concatenate(parts), list(map(request_in, lines)))
 
 
 def encode_examples(examples: Examples) -> bytes:
@@ -75,6 +93,11 @@ def encode_examples(examples: Examples) -> bytes:
         "overflow": table.overflow,
     }
     arrays = {"rows": examples.rows, "thresholds": examples.thresholds, "keys": table.keys, "values": table.values.T}
+    if any(table.offers):
+        arrays |= {
+            "offers": np.frombuffer(b"".join(table.offers), np.uint8),
+            "offer_ends": np.cumsum(list(map(len, table.offers))),
+        }
     return pack(words, arrays, compress=True)
 
 
@@ -83,7 +106,10 @@ def decode_examples(stored: bytes | None) -> Examples:
         return Examples()
     words, arrays = unpack(stored)
     labels = {name: {code_of(level): level for level in levels} for name, levels in words["labels"].items()}
-    table = ContextTable(
-        arrays["keys"], [Feature(*it) for it in words["features"]], arrays["values"].T, labels, words["overflow"]
-    )
+    offers = [b""] * len(arrays["keys"])
+    if "offers" in arrays:
+        joined = arrays["offers"].tobytes()
+        offers = [joined[start:end] for start, end in pairwise([0, *arrays["offer_ends"].tolist()])]
+    features = [Feature(*it) for it in words["features"]]
+    table = ContextTable(arrays["keys"], features, arrays["values"].T, labels, words["overflow"], offers)
     return Examples(arrays["rows"], table, arrays["thresholds"], words["seen"])

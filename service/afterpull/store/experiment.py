@@ -78,7 +78,8 @@ class Experiment(Stored):
     """A definition, and the *column* in which each arm's sums are kept. An arm keeps its column for good."""
 
     format: int = FORMAT_VERSION  # the oldest that a worker must know in order to serve this experiment
-    upgrading: bool = False  # format 1 workers are locked out, but the evidence is still as they left it
+    upgrading: bool = False  # older workers are locked out, but the evidence is still as they left it
+    evidence_format: int = 1  # while it is upgrading
     name: str
     definition: StoredDefinition
     created_ms: int
@@ -89,11 +90,10 @@ class Experiment(Stored):
     columns: list[str | None]  # every arm there has ever been; None is a side of a holdout
     added_later: list[int] = []
     sides: Sides | None = None
-    longest_delay: float
     step_scale: int
     upgraded_ms: int = 0  # when format 1 last wrote to it
     refund_seconds_is_unset: bool = True  # by the user, so it follows the retention
-    contextual: bool = False  # a select has carried a context
+    contextual: bool = False  # a select has carried a context, or selects have made many different offers
     has_indexed_units: bool = False  # at any time
     indexed_since_ms: int | None = None  # without a break
     started: bool = False  # a shard may have pulls. While there is only one shard, its totals tell instead
@@ -102,7 +102,7 @@ class Experiment(Stored):
     @classmethod
     def new(cls, name: str, definition: Mapping[str, Any], now_ms: int, salt: str, generation: str) -> "Experiment":
         fields = {"name": name, "definition": definition, "created_ms": now_ms, "salt": salt, "generation": generation}
-        empty = cls.model_validate(fields | {"columns": [], "longest_delay": 0, "step_scale": 0, "version": 0})
+        empty = cls.model_validate(fields | {"columns": [], "step_scale": 0, "version": 0})
         return empty.revised({"holdout": definition["holdout"]}, now_ms, started=False)
 
     def revised(self, changes: Mapping[str, Any], now_ms: int, started: bool) -> "Experiment":
@@ -117,7 +117,6 @@ class Experiment(Stored):
             revised["sides"] = definition.holdout and Sides(control=len(columns), treated=len(columns) + 1)
             columns += [None, None] if definition.holdout else []
         if not started:
-            revised["longest_delay"] = definition.window_seconds + definition.grace_seconds
             revised["step_scale"] = STEP_SCALE_PER_ARM * len(definition.arms)
         if not (definition.sticky_seconds or definition.attribution):
             revised["indexed_since_ms"] = None
@@ -154,10 +153,10 @@ class Experiment(Stored):
             horizon=definition.horizon,
             window=definition.window_seconds,
             grace=definition.grace_seconds,
+            refundable_for=self.longest_kept_ms / 1000,
             short_max=definition.short_max,
             long_max=definition.long_max,
             explore_floor=definition.explore_floor,
-            longest_delay=self.longest_delay,
             step_scale=self.step_scale,
         )
 
@@ -172,7 +171,8 @@ class Experiment(Stored):
     @cached_property
     def longest_kept_ms(self) -> int:
         """For a pull whose reward came at the last moment."""
-        return max(self.retention_ms, round(self.rules.open_for * 1000) + self.refund_ms)
+        open_for = self.definition.window_seconds + self.definition.grace_seconds
+        return max(self.retention_ms, round(open_for * 1000) + self.refund_ms)
 
     @cached_property
     def page_span_ms(self) -> int:
@@ -187,6 +187,11 @@ class Experiment(Stored):
     def arm_columns(self) -> Ints:
         """The columns of all arms, removed ones too."""
         return np.array(list(self.column_of.values()))
+
+    @cached_property
+    def live_then_removed(self) -> Ints:
+        """The columns that the model is fitted to: removed arms are still evidence."""
+        return np.r_[self.live, np.setdiff1d(self.arm_columns, self.live)]
 
     @cached_property
     def position_of(self) -> dict[str, int]:

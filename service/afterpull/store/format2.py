@@ -1,4 +1,7 @@
-"""What format 2 stored differently: its unit index, and no `refund_seconds`. Its records are read as they are."""
+"""What format 2 stored differently: its unit index, and no `refund_seconds`. Its records are read as they are.
+
+`migration` reads its evidence.
+"""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -40,7 +43,8 @@ def upgraded(experiment: Experiment) -> Experiment:
     definition = experiment.definition
     is_default = definition.retention_seconds / 2 in (definition.window_seconds, experiment.rules.open_for)
     definition = definition.changed({"refund_seconds": DEFAULT_REFUND_SECONDS if is_default else 0.0})
-    return experiment.changed({"format": 3, "definition": definition})
+    upgrading = {"upgrading": True, "evidence_format": 1 if experiment.upgrading else 2}
+    return experiment.changed({"format": 3, "definition": definition, **upgrading})
 
 
 def stray_cell(name: str) -> tuple[str, str]:

@@ -23,14 +23,13 @@ WRITER = "writer:"
 
 # Buckets. Those with a prefix sort by time.
 TOTALS = "totals"
-DELAYS = "delays"
-PERIODS = "periods"
-JOURNAL = "journal"
+JOURNAL = "entries"
 ROSTERS = "rosters"
 RETIRED = "retired"  # when each old roster was replaced
 CHANGES = "changes"
 EXAMPLES = "examples"
 LEARNER, NEW_EXAMPLES = "learner", "new"  # here and below, a bucket and then some of its cells
+TABLE, TABLE_SUMS, TABLE_VERSION = "table", "sums", "version"
 CONTEXT, SAMPLE, MODEL = "context", "sample", "model"
 EXPORT, AMENDMENT_COUNT, DROPPED_PAGE = "export", "amendments", "dropped"
 UNATTRIBUTED_COUNT = "unattributed"  # a cell of the totals
@@ -99,7 +98,7 @@ def address_of(pull_id: str) -> Address | None:
 
 
 def sum_cell(field: str, *place: int) -> str:
-    """The cell of a sum: its field, its column, and for a delay its bin."""
+    """The cell of a sum: its field and its column."""
     return ":".join((field, *map(str, place)))
 
 

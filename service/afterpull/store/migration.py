@@ -1,77 +1,170 @@
-"""Turning the evidence that format 1 stored into format 2's. No record is read or rewritten.
+"""Turning the evidence that formats 1 and 2 stored into the table. Totals carry over, and no record is rewritten.
 
-Totals carry over as they are. Format 1 knew when each arm was pulled, but not which of those pulls earned its
-rewards. So its pulls all go into one step, and each arm's rewards are spread over them by the delay curve.
+Neither format kept the delays of short rewards, which are taken as 0, nor what a refunded order had come to.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from afterpull_policies.arrays import Floats, ratio
-from afterpull_policies.evidence.periods import ALL_ARMS, NO_SLOT, UNTIMED_STEP, Blocks, Periods, Sums
-from afterpull_policies.evidence.rules import DELAY_BINS
+from afterpull_policies.arrays import Floats, Ints, ratio
+from afterpull_policies.evidence.entries import ALL_ARMS, CLUSTERS, NO_SLOT, UNTIMED_STEP
+from afterpull_policies.evidence.signals import LONG, PULL, REWARDS, SHORT
+from afterpull_policies.evidence.table import Table
+from afterpull_policies.evidence.timing import Timing, Watermarks
+from afterpull_policies.evidence.totals import Totals
 
 from . import format1, journal
+from .archive import unpack
 from .experiment import Experiment
 from .interface import Cells, Change, Wanted
-from .keys import DELAYS, JOURNAL, PERIODS, TOTALS, sum_cell
+from .keys import JOURNAL, TABLE, TOTALS
 from .sums import SumTable, TotalsTable
 
-WANTED: Wanted = {TOTALS: None, DELAYS: None, format1.TIMELINE: None}
+_DELAYS, _PERIODS, _OLD_JOURNAL = "delays", "periods", "journal"
+_OLD_BUCKETS = [_DELAYS, _PERIODS, _OLD_JOURNAL, format1.TIMELINE]
+WANTED: Wanted = dict.fromkeys([TOTALS, TABLE, *_OLD_BUCKETS])
 
-_FORMAT1_DELAYS = ("posted_count", "posted_sum", "occurred_count")
+_OLD_BINS, _OLD_BINS_PER_DOUBLING = 64, 3
+_DELAY_FIELDS = ("posted_count", "posted_sum", "occurred_count", "occurred_sum")
+_UPLOAD_FIELDS = ("long_uploaded", "upload_lag")
 _LEAST_ARRIVED = 1e-6  # so that an arm's rewards always have some pulls to be spread over
+_OLD_ENTRIES = np.dtype(
+    [
+        *[("sign", "i1"), ("slot", "u1"), ("cluster", "u1"), ("step", "<u2"), ("arm", "<u2"), ("side", "<u2")],
+        *[("offer", "<u4"), *((it, "<f8") for it in ("time", "weight", "short", "long", "occurred")), ("lag", "<f4")],
+    ]
+)
+
+
+class _Rows(NamedTuple):
+    """Sums as format 2 had them, in any order."""
+
+    keys: Ints  # (5, rows): step, cohort, offer, slot and column
+    spans: Floats  # (2, rows): the times of the first and the last pull
+    # (12, rows): pulls, their times; count and amount of short and of long; weight, its squares; and weighted as before
+    sums: Floats
 
 
 def migrating(experiment: Experiment, found: dict[str, Cells], now_ms: int) -> Change:
-    columns = len(experiment.columns)
-    delays = SumTable(_FORMAT1_DELAYS, (columns, DELAY_BINS), found[DELAYS])
-    change = journal.folding(_periods(experiment, found, delays, now_ms), {PERIODS: {}, JOURNAL: {}})
-    change.drop += [format1.TIMELINE, DELAYS]
-    for field, values in (("occurred_count", delays["occurred_count"]), ("occurred_sum", _occurred_sums(delays))):
-        for column, delay_bin in np.argwhere(values).tolist():
-            change.add[DELAYS][sum_cell(field, column, delay_bin)] = float(values[column, delay_bin])
+    if found[TABLE] or not (found[TOTALS] and (experiment.evidence_format == 1 or any(map(found.get, _OLD_BUCKETS)))):
+        return Change()
+    columns, now = len(experiment.columns), experiment.age(now_ms)
+    table, totals = Table.empty(1, columns), TotalsTable(columns, found[TOTALS]).of(np.arange(columns))
+    table.timings = {signal: Timing.empty(1, columns) for signal in REWARDS}
+    delays = SumTable(_DELAY_FIELDS, (columns, _OLD_BINS), found[_DELAYS])
+    if experiment.evidence_format == 1:
+        _from_format1(table, experiment, found, totals, delays, now)
+    else:
+        _from_format2(table, experiment, found)
+    _add_delays(table, experiment, totals, delays)
+    table.timings[LONG].uploads[:, 0] = SumTable(_UPLOAD_FIELDS, (columns,), found[TOTALS]).values
+    change = journal.folding(table, {TABLE: {}, JOURNAL: {}})
+    change.drop += _OLD_BUCKETS
     return change
 
 
-def _occurred_sums(delays: SumTable) -> Floats:
-    """Amounts were kept by when they were posted. That is when they occurred, unless the counts say otherwise."""
-    posted, sums, occurred = (delays[field] for field in _FORMAT1_DELAYS)
-    spread = occurred * ratio(sums.sum(axis=1, keepdims=True), occurred.sum(axis=1, keepdims=True))
-    return np.where((posted == occurred).all(axis=1, keepdims=True), sums, spread)
+def _from_format1(
+    table: Table, experiment: Experiment, found: dict[str, Cells], totals: Totals, delays: SumTable, now: float
+) -> None:
+    """It knew when each arm was pulled, but not which of those pulls earned its rewards.
 
-
-def _periods(experiment: Experiment, found: dict[str, Cells], delays: SumTable, now_ms: int) -> Periods:
-    columns, now, rules = np.arange(len(experiment.columns)), experiment.age(now_ms), experiment.rules
-    totals = TotalsTable(len(columns), found[TOTALS]).of(columns)
-    served_time = SumTable(["served_time"], (len(columns),), found[TOTALS]).values.sum()
+    So its pulls all go into one step, and each arm's rewards are spread over them by the delay curve.
+    """
+    served_time = SumTable(["served_time"], totals.served.shape[1:], found[TOTALS]).values.sum()
     spells = format1.spells(found[format1.TIMELINE], totals.served[0], float(served_time), now)
+    posted, sums, occurred, amounts = delays.values
+    # Amounts were kept by when they were posted. That is when they occurred, unless the counts say otherwise.
+    spread = occurred * ratio(sums.sum(axis=1, keepdims=True), occurred.sum(axis=1, keepdims=True))
+    amounts[:] = np.where((posted == occurred).all(axis=1, keepdims=True), sums, spread)
 
-    by_delay = delays["posted_count"].sum(axis=0).cumsum()
-    arrived = np.maximum(by_delay[rules.delay_bin(now - spells.mean_times)], _LEAST_ARRIVED)[:, None]
+    by_age = posted.sum(axis=0).cumsum()[_old_edges(experiment)[:-1].searchsorted(now - spells.mean_times)]
+    arrived = np.maximum(by_age, _LEAST_ARRIVED)[:, None]
     of_pulls, of_longs = (ratio(it, it.sum(axis=0)) for it in (spells.pulls, spells.pulls * arrived))
     pulls = of_pulls * totals.pulls
-    short_count, short_sum = of_pulls * totals.short_count, of_pulls * totals.short_sum
-    long_count, long_sum = of_longs * totals.long_count, of_longs * totals.long_sum
-    sums = Sums(
-        pulls=pulls,
-        time_sum=pulls * spells.mean_times[:, None],
-        short_count=short_count,
-        short_sum=short_sum,
-        long_count=long_count,
-        long_sum=long_sum,
-        weight=pulls,
-        weight_squares=pulls,
-        short_weight=short_count,
-        short_weighted=short_sum,
-        long_weight=long_count,
-        long_weighted=long_sum,
+    rewards = (
+        of_pulls * totals.short_count,
+        of_pulls * totals.short_sum,
+        of_longs * totals.long_count,
+        of_longs * totals.long_sum,
     )
+    sums = np.array([pulls, pulls * spells.mean_times[:, None], *rewards, pulls, pulls, *rewards])
+    spell, column = np.nonzero(spells.pulls)
+    time = spells.mean_times[spell]
+    keys = np.broadcast_arrays(UNTIMED_STEP, time // experiment.rules.cohort_width, ALL_ARMS, NO_SLOT, column)
+    table.merge(now, experiment.rules)
+    _add_rows(table, _Rows(np.array(keys, np.int64), np.array([time, time]), sums[:, spell, column]))
+    for timing in table.timings.values():
+        timing.watermarks.prompt[:] = now
 
-    periods, used = Periods.empty(1, len(columns)), spells.pulls.any(axis=1)
-    periods.merge(rules.cohort(now))
-    times = spells.mean_times[used]
-    block = periods.locate(Blocks.of(rules, np.array(UNTIMED_STEP), times, ALL_ARMS, NO_SLOT), times)
-    terms = {field: values[used].ravel() for field, values in sums._asdict().items()}
-    periods.add(block.repeat(len(columns)), np.tile(columns, len(block)), terms)
-    periods.arrivals.short[:] = periods.arrivals.prompt[:] = now
-    return periods
+
+def _from_format2(table: Table, experiment: Experiment, found: dict[str, Cells]) -> None:
+    short, long = table.timings[SHORT], table.timings[LONG]
+    clusters = np.zeros((5, CLUSTERS + 1, *table.shape))
+    if stored := found[_PERIODS].get("table"):
+        words, arrays = unpack(stored)
+        (block, column), table.cells.merged_at = arrays["cells"], words["merged_at"]
+        _add_rows(
+            table, _Rows(np.vstack([arrays["keys"][:, block], column]), arrays["spans"][:, block], arrays["sums"])
+        )
+        short.watermarks.prompt[:], long.watermarks = arrays["arrivals"][0], Watermarks(*arrays["arrivals"][1:])
+        if "clusters" in arrays:
+            clusters[:, :CLUSTERS, :, : arrays["clusters"].shape[-1]] = arrays["clusters"]
+
+    entries = journal.with_sides(np.frombuffer(b"".join(found[_OLD_JOURNAL].values()), _OLD_ENTRIES))
+    pulls, lag = journal.pulls_in(entries), entries["lag"]
+    rewards = np.array(
+        [it for name in REWARDS.values() for it in (~np.isnan(entries[name]), np.nan_to_num(entries[name]))]
+    )
+    sums = entries["sign"] * np.array(
+        [np.ones(len(entries)), pulls.time, *rewards, pulls.weight, pulls.weight**2, *rewards * pulls.weight]
+    )
+    keys = pulls.step, pulls.time // experiment.rules.cohort_width, pulls.offer, pulls.slot, pulls.arm
+    _add_rows(table, _Rows(np.array(keys, np.int64), np.array([pulls.time, pulls.time]), sums))
+    for field, terms in zip(clusters, sums[[0, 2, 3, 4, 5]], strict=True):
+        np.add.at(field[:, 0], (entries["cluster"], pulls.arm), terms)
+    if clusters[:, :CLUSTERS].any():
+        pairs = {PULL: [0, 0], SHORT: [1, 2], LONG: [3, 4]}
+        table.clusters = {signal: clusters[fields, :CLUSTERS] for signal, fields in pairs.items()}
+
+    is_prompt, is_uploaded = lag <= experiment.rules.prompt_lag, lag > experiment.rules.prompt_lag
+    for mark, times in (
+        (short.watermarks.prompt, pulls.time[rewards[0] > 0]),
+        (long.watermarks.prompt, entries["occurred"][is_prompt]),
+        (long.watermarks.uploaded, entries["occurred"][is_uploaded]),
+        (long.watermarks.upload_time, (entries["occurred"] + lag)[is_uploaded]),
+    ):
+        mark[:] = times.max(initial=mark[0])
+
+
+def _add_rows(table: Table, rows: _Rows) -> None:
+    cells, sums = table.cells, rows.sums
+    period, cell = cells.locate(*rows.keys)
+    for reducer, times, values in zip(
+        (np.minimum, np.maximum, np.add), cells.times, (*rows.spans, sums[1]), strict=True
+    ):
+        reducer.at(times, period, values)
+    for into, fields in (
+        (cells.pull_sums, [0, 6, 7]),
+        (cells.writable(SHORT), [2, 3, 8, 9]),
+        (cells.writable(LONG), [4, 5, 10, 11]),
+    ):
+        np.add.at(into[..., 0].T, cell, sums[fields].T)
+
+
+def _add_delays(table: Table, experiment: Experiment, totals: Totals, delays: SumTable) -> None:
+    """Each old bin's rewards are spread evenly over the new bins that it covers."""
+    table.timings[SHORT].delay_sums[:, 0] = totals.short_count, totals.short_sum, totals.short_squares
+    old = np.r_[0, np.minimum(_old_edges(experiment), experiment.rules.window)]
+    passed = np.clip(ratio(experiment.rules.delay_edges[:, None] - old[:-1], np.diff(old)), 0, 1)
+    counts, amounts = (np.diff(passed, axis=0, prepend=0) @ delays[it].T for it in _DELAY_FIELDS[2:])
+    counts[0] += totals.long_count[0] - counts.sum(axis=0)  # zeros had no delay where silence is 0
+    sums = np.array([counts, amounts, amounts * ratio(totals.long_squares, amounts.sum(axis=0))])
+    timing, used = table.timings[LONG], np.flatnonzero(sums.any(axis=(0, 2)))
+    position = timing.locate(used)
+    timing.delay_sums[:, position, 0] = sums[:, used]
+
+
+def _old_edges(experiment: Experiment) -> Floats:
+    longest: float = (experiment.model_extra or {})["longest_delay"]
+    return np.asarray(longest * 2.0 ** (np.arange(1 - _OLD_BINS, 1) / _OLD_BINS_PER_DOUBLING))

@@ -8,6 +8,7 @@ from afterpull_policies.evidence.audience import Audience
 from afterpull_policies.evidence.contexts import Feature
 from afterpull_policies.inference.segments import Explanation, Segment
 from afterpull_policies.model.context.model import ContextModel
+from afterpull_policies.model.context.offers import OfferWeights
 from afterpull_policies.model.context.regression import Variances
 from afterpull_policies.model.context.screening import Flaw
 from afterpull_policies.model.context.terms import Design, Scale, Term
@@ -35,22 +36,27 @@ def encode_published(published: Published) -> bytes:
     }
     shared, own = zip(*model.variances, strict=True)
     arrays = {"draws": model.draws, "level": model.level, "weights": model.weights, "shared": shared, "own": own}
-    return pack(words, arrays | model.audience._asdict())
+    arrays |= {"factor": model.audience.by_context, "variance": model.audience.variance}
+    if np.any(model.audience.by_offer != 1):
+        arrays |= {"offer_factor": model.audience.by_offer, "offer_weights": model.offer_weights}
+    return pack(words, arrays)
 
 
 def decode_published(stored: bytes) -> Published:
     words, arrays = unpack(stored)
     scales = [Scale(is_number, np.array(points), np.array(ranks)) for is_number, points, ranks in words["scales"]]
-    short, long = map(Variances, arrays["shared"], arrays["own"])
+    factor = arrays["factor"]
+    offer_weights = arrays.get("offer_weights", [OfferWeights.initial(factor.shape[-1])] * len(factor))
     model = ContextModel(
         features=[Feature(*feature) for feature in words["features"]],
         design=Design(scales, [Term(shape, tuple(features)) for shape, features in words["terms"]]),
         draws=arrays["draws"],
         level=arrays["level"],
-        audience=Audience(arrays["factor"], arrays["variance"]),
+        audience=Audience(factor, arrays.get("offer_factor", np.ones_like(factor)), arrays["variance"]),
         flaws=[Flaw(*flaw) for flaw in words["flaws"]],
         weights=arrays["weights"],
-        variances=(short, long),
+        variances=list(map(Variances, arrays["shared"], arrays["own"])),
+        offer_weights=[OfferWeights(*it) for it in offer_weights],
     )
     explanation = Explanation(*(words["explanation"][field] for field in Explanation._fields))
     return Published(

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from afterpull_policies.evidence.outcome import Outcome, Reward, Search
-from afterpull_policies.evidence.periods import NO_SLOT
+from afterpull_policies.evidence.entries import NO_SLOT
+from afterpull_policies.evidence.outcome import Outcome, Refund, Reward, Search
 
 from . import format1
 
@@ -164,12 +164,15 @@ def _rewards(outcome: Outcome) -> bytes:
 
 
 def _event_fields(reward: Reward) -> list[Any]:
-    *fields, first_revision, search = reward
+    *fields, first_revision, search, refund = reward
+    if refund:
+        return [*fields, first_revision, *(search or ()), tuple(refund)]
     return [*fields, first_revision, *(search or ())] if first_revision or search else fields
 
 
 def _event(fields: list[Any]) -> Reward:
-    return Reward(*fields[:6])._replace(search=Search(*fields[6:])) if fields[6:] else Reward(*fields)
+    refund = Refund(*fields.pop()) if isinstance(fields[-1], list) else None
+    return Reward(*fields[:6])._replace(search=Search(*fields[6:]) if fields[6:] else None, refund=refund)
 
 
 def _pack_numbers(numbers: tuple[int, ...]) -> bytes:

@@ -1,24 +1,24 @@
 """All of an experiment's evidence: each shard's at one instant."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from afterpull_policies.arrays import Ints
 from afterpull_policies.evidence.evidence import Evidence
-from afterpull_policies.evidence.periods import Periods
+from afterpull_policies.evidence.table import Table
 
 from . import journal
 from .experiment import Experiment, StoredState
 from .interface import Cells, Wanted
-from .keys import BUSY_UNIT, DELAYS, NOTES, TOTALS, UNATTRIBUTED_COUNT
+from .keys import BUSY_UNIT, NOTES, TOTALS, UNATTRIBUTED_COUNT
 from .model import Published
-from .sums import DelaysTable, TotalsTable
+from .sums import TotalsTable
 from .units import BusyUnit
 
-WANTED: Wanted = {TOTALS: None, DELAYS: None, NOTES: [BUSY_UNIT], **journal.WANTED}
+WANTED: Wanted = {TOTALS: None, NOTES: [BUSY_UNIT], **journal.WANTED}
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Snapshot:
     fitting_failure: str | None = None
 
     @cached_property
-    def periods(self) -> Periods:
-        return journal.read_periods(self.experiment, self.shards, self.now_ms)
+    def table(self) -> Table:
+        return journal.read_table(self.experiment, self.shards, self.now_ms)
 
     @property
     def unattributed(self) -> int:
@@ -47,22 +47,23 @@ class Snapshot:
         return max(noted, default=None)
 
     @cached_property
-    def _tables(self) -> tuple[TotalsTable, DelaysTable]:
-        columns = len(self.experiment.columns)
-        totals, delays = TotalsTable(columns, {}), DelaysTable(columns, {})
+    def _totals(self) -> TotalsTable:
+        totals = TotalsTable(len(self.experiment.columns), {})
         for found in self.shards:
             totals.add(found[TOTALS])
-            delays.add(found[DELAYS])
-        return totals, delays
+        return totals
+
+    @cached_property
+    def of_arms(self) -> Evidence:
+        """What the posterior of the arms is fitted to, for decisions and stats alike."""
+        return replace(self.evidence(self.experiment.live_then_removed), live_arms=len(self.experiment.live))
 
     def evidence(self, columns: Ints, *, without_sides: bool = False) -> Evidence:
         """`without_sides` leaves the columns of holdouts empty, since their pulls are in their arms' columns too."""
-        experiment, (totals, delays) = self.experiment, self._tables
+        experiment, totals = self.experiment, self._totals.of(columns)
         audience = self.published and self.published.model.audience.of_arms(columns)
-        found = totals.of(columns), delays.of(columns), self.periods.of_arms(columns)
         if without_sides:
-            sides = ~np.isin(columns, experiment.arm_columns)
-            for field in (*found[0], *found[1]):
-                field[:, sides] = 0
-            found[2].table[:, :, sides] = 0
-        return Evidence(experiment.rules, found[0], experiment.age(self.now_ms), *found[1:], audience)
+            for field in totals:
+                field *= np.isin(columns, experiment.arm_columns)
+        table = self.table.of_arms(columns, among=experiment.arm_columns if without_sides else None)
+        return Evidence(experiment.rules, totals, experiment.age(self.now_ms), table, audience)

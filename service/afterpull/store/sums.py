@@ -1,4 +1,4 @@
-"""Between the cells that hold totals and delays, and the policies' arrays."""
+"""Between the cells that hold totals, and the policies' arrays."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -6,8 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from afterpull_policies.arrays import Floats, Ints
-from afterpull_policies.evidence.rules import DELAY_BINS
-from afterpull_policies.evidence.totals import ON_CLOSE, Delays, Totals
+from afterpull_policies.evidence.totals import ON_CLOSE, Totals
 
 from .interface import Cells, Change
 from .keys import TOTALS, cohort_bucket, parse_sum_cell, sum_cell
@@ -19,12 +18,8 @@ _named = lru_cache(maxsize=1 << 16)(sum_cell)
 _COUNT_OF = {
     **dict.fromkeys(("short_sum", "short_squares", "closed_short_sum"), "short_count"),
     **dict.fromkeys(("long_sum", "long_squares", "pair_long", "closed_long_sum"), "long_hits"),
-    **{
-        "pair_short": "pair_count",
-        "long_excess": "long_capped",
-        "closed_long_excess": "long_capped",
-        "upload_lag": "long_uploaded",
-    },
+    **dict.fromkeys(("long_excess", "closed_long_excess"), "long_capped"),
+    "pair_short": "pair_count",
 }
 _SUM_ROWS, _COUNT_ROWS = ([Totals._fields.index(it) for it in names] for names in (_COUNT_OF, _COUNT_OF.values()))
 
@@ -54,14 +49,6 @@ class TotalsTable(SumTable):
         values = np.maximum(self.values.take(columns, axis=1), 0)
         values[_SUM_ROWS] *= values[_COUNT_ROWS] > 0
         return Totals(*values[:, None])
-
-
-class DelaysTable(SumTable):
-    def __init__(self, columns: int, cells: Cells) -> None:
-        super().__init__(Delays._fields, (columns, DELAY_BINS), cells)
-
-    def of(self, columns: Ints) -> Delays:
-        return Delays(*np.maximum(self.values.take(columns, axis=1), 0)[:, None])
 
 
 def add_to_totals(change: Change, column: int, terms: Mapping[str, float], cohort: int, fence: int) -> None:

@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 import orjson
 
-from afterpull_policies.evidence.outcome import Reward, Search
+from afterpull_policies.evidence.outcome import Refund, Reward, Search
 
 from .experiment import Experiment
 from .keys import PAGE, Address
@@ -40,7 +40,7 @@ _FIRST_SLOT = (1 << SLOT_BITS) - 1
 _HASH_BYTES, _TIME_BYTES, _STAMP_BYTES, _PAGE_BYTES, _PLACE_BYTES = 8, 6, 8, 8, 17
 _SCOPED = 3  # the bytes of the kind and the scope
 _EVENT_PREFIX = 1 + _HASH_BYTES + 3
-_STRAY = struct.Struct("<dddqqH?")
+_STRAY = struct.Struct("<dddddqqH?")
 
 
 class Route(bytes, Enum):
@@ -67,9 +67,9 @@ class Stray(NamedTuple):
 
     @property
     def key(self) -> bytes:
-        amount, occurred, posted, _, revision, first_revision, search = self.order
-        slack_ms = search.slack_ms if search else 0
-        return self.prefix + _STRAY.pack(amount, occurred, posted, revision, first_revision, slack_ms, self.is_counted)
+        amount, occurred, posted, _, revision, first_revision, search, refund = self.order
+        slack_ms, numbers = search.slack_ms if search else 0, (amount, occurred, posted, *(refund or (amount, 0)))
+        return self.prefix + _STRAY.pack(*numbers, revision, first_revision, slack_ms, self.is_counted)
 
 
 class BusyUnit(NamedTuple):
@@ -213,7 +213,10 @@ def is_stray(event: bytes) -> bool:
 
 
 def stray_in(event: bytes, event_id: str) -> Stray:
-    amount, occurred, posted, *revisions, slack_ms, is_counted = _STRAY.unpack_from(event, _EVENT_PREFIX)
+    amount, occurred, posted, first_amount, after, *revisions, slack_ms, is_counted = _STRAY.unpack_from(
+        event, _EVENT_PREFIX
+    )
     search = Search(round(occurred * 1000), slack_ms, names_arm=event[1 + _HASH_BYTES] == Route.UNIT_AND_ARM[0])
-    order = Reward(amount, occurred, posted, event_id, *revisions)._replace(search=search)
+    refund = None if first_amount == amount else Refund(first_amount, after)
+    order = Reward(amount, occurred, posted, event_id, *revisions)._replace(search=search, refund=refund)
     return Stray(event[:_EVENT_PREFIX], order, is_counted)

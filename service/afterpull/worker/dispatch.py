@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+from afterpull_policies.model.design import most_offers
+
 from ..commit.shards import Shards
 from ..experiments import define
 from ..feedback.applying import Posted
@@ -30,9 +32,12 @@ class Dispatcher:
         self._locator = Locator(writer, shards.home.transaction.clock)
         self._free_shard, self._free_pulls = 0, 0
         self._catching_up = asyncio.Lock()
+        self._offers: set[int] = set()
 
     async def select(self, request: Selection) -> Answer:
         for _ in range(_MOST_ROUTINGS):
+            if request.eligible and (seen := self._shards.experiment) and not seen.contextual:
+                await self._note_offer(seen, request.eligible)
             experiment = self._shards.experiment
             if experiment and experiment.definition.shards > 1:
                 answer = await self._select_in_shard(experiment, request)
@@ -65,6 +70,13 @@ class Dispatcher:
                 return [results[number] for number in range(len(items))]
             await self._catch_up(experiment)
         raise _keeps_changing()
+
+    async def _note_offer(self, experiment: Experiment, eligible: Sequence[str]) -> None:
+        """Once offers are too many for each to have levels of its own, they are learned from examples."""
+        self._offers.add(hash(frozenset(eligible)))
+        if len(self._offers) > most_offers(len(experiment.column_of)):
+            await self._mark(experiment, contextual=True)
+            self._offers.clear()
 
     async def _select_in_shard(self, experiment: Experiment, request: Selection) -> Any:
         if not experiment.started or (request.context and not experiment.contextual):

@@ -1,19 +1,21 @@
-"""From examples and the rest of the evidence to a context model."""
+"""Fitting the weights of contexts and offers to the examples, given what the exact sums say of all else."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Floats, Ints, ratio
+from ...arrays import Bools, Floats, Ints, ratio
 from ...evidence.audience import Audience
 from ...evidence.contexts import ContextTable
 from ...evidence.evidence import Evidence
-from ...evidence.examples import LONG, PULL, SHORT, Examples
-from ..position import slot_factors
-from ..rates import Rate, Rates, level_of
+from ...evidence.examples import Examples
+from ...evidence.signals import PULL, REWARDS
+from ..design import common_offers
+from ..posterior import Posterior
 from .model import DRAWS, ContextModel
-from .regression import Posterior, Variances, regress
+from .offers import OfferWeights, weigh_offers
+from .regression import Variances, Weights, regress
 from .screening import Cells, choose_terms, flaws_of, scales_of
 from .terms import Design
 
@@ -35,6 +37,10 @@ class _Surface(NamedTuple):
     own: Floats
     noise: Floats  # (columns, arms, DRAWS): of `own`, about each arm's own audience, where its rate is known
 
+    @classmethod
+    def zeros(cls, columns: int, arms: int) -> "_Surface":
+        return cls(np.zeros(columns), np.zeros((columns, arms)), np.zeros((columns, arms, DRAWS)))
+
     @property
     def whole(self) -> Floats:
         return self.shared[:, None] + self.own
@@ -43,9 +49,9 @@ class _Surface(NamedTuple):
 def learn(examples: Examples, evidence: Evidence, previous: ContextModel | None) -> ContextModel:
     """The same examples and evidence always give the same model. `previous` saves steps."""
     arms, table = evidence.totals.pulls.shape[1], examples.table
-    rates = Rates.of(replace(evidence, audience=previous.audience.of_arms(np.arange(arms)) if previous else None))
-    kinds = [_cells(examples, evidence, rates, kind) for kind in (SHORT, LONG)]
-    pulls, visitors = examples.rows[examples.rows["kind"] == PULL], examples.visitors()
+    posterior = Posterior(replace(evidence, audience=previous.audience.of_arms(np.arange(arms)) if previous else None))
+    kinds = [_cells(examples, posterior, signal) for signal in REWARDS]
+    pulls, visitors, offered = examples.rows[examples.rows["kind"] == PULL], examples.visitors(), table.offered(arms)
 
     scales, flaws = scales_of(table, visitors), flaws_of(table, pulls["context"], pulls["time"])
     clocks = {flaw.feature for flaw in flaws if flaw.kind == "clock"}
@@ -53,23 +59,47 @@ def learn(examples: Examples, evidence: Evidence, previous: ContextModel | None)
     design = Design(scales, choose_terms(table.values, scales, usable, kinds, arms))
     columns, rng = design.of(table.values), np.random.default_rng(examples.seen)
     guesses, variances = _warm_start(previous, table, design, kinds, arms)
-    steps = _STEPS if previous else _STEPS_AFRESH
+    offers = (
+        [it.padded(arms) for it in previous.offer_weights] if previous else [OfferWeights.initial(arms)] * len(kinds)
+    )
 
-    fitted, short_variances = regress(columns, design.bounds, kinds[0], 0 * guesses[0], guesses[0], variances[0], steps)
-    short = _surface(fitted, rng)
-    # Long rewards are expected to favour the arms that short ones favour. The regression learns how far they do.
-    guide, level = (_at(columns, it, kinds[1]) for it in (short.own, np.tile(short.shared[:, None], arms)))
-    cells = kinds[1]._replace(exposure=kinds[1].exposure * np.exp(level))
-    start = guesses[1] - guide - level if previous else guesses[1]
-    fitted, long_variances = regress(columns, design.bounds, cells, guide, start, variances[1], steps)
-    beyond, slope = _surface(fitted, rng), 1 + fitted.shared[-1]
-    long = _Surface(short.shared + beyond.shared, slope * short.own + beyond.own, slope * short.noise + beyond.noise)
+    surfaces = [_Surface.zeros(design.width, arms)]
+    for at, cells in enumerate(kinds):
+        # A reward is expected to favour the arms that the one before favours. The regression learns how far it does.
+        earlier = surfaces[-1]
+        guide, level = (
+            _at(columns, earlier.own, cells),
+            (columns @ earlier.shared)[cells.context].clip(-_LARGEST_LOG, _LARGEST_LOG),
+        )
+        offset = level + (offered @ offers[at].mean)[cells.context]
+        start = guesses[at] - guide - level if previous else guesses[at]
+        fitted, variances[at] = regress(
+            columns,
+            design.bounds,
+            cells.times(offset),
+            guide,
+            start,
+            variances[at],
+            _STEPS if previous else _STEPS_AFRESH,
+        )
+        beyond, slope = _surface(fitted, rng), 1 + fitted.shared[-1]
+        surfaces.append(
+            _Surface(
+                earlier.shared + beyond.shared, slope * earlier.own + beyond.own, slope * earlier.noise + beyond.noise
+            )
+        )
+        offers[at] = weigh_offers(offered, cells.times(_at(columns, surfaces[-1].whole, cells)), offers[at])
+    weights = np.array([surface.whole for surface in surfaces[1:]])
 
-    surfaces = [_for_all_visitors(surface, columns, visitors) for surface in (short, long)]
-    long_mean, short_mean = rates.long.plain.mean[0], evidence.rules.kappa * rates.short.plain.mean[0]
-    of_short = ratio(short_mean.sum(), short_mean.sum() + long_mean.sum()) if long_mean.any() else 1.0
+    surfaces = [_for_all_visitors(surface, columns, visitors) for surface in surfaces[1:]]
+    short, long = (it.plain.mean.sum() for it in posterior.exposures.values())
+    of_short = ratio(evidence.rules.kappa * short, evidence.rules.kappa * short + long) if long else 1.0
     objective = _Surface(*(of_short * it + (1 - of_short) * other for it, other in zip(*surfaces, strict=True)))
-    audiences = [_audience(surface, columns, visitors, pulls) for surface in surfaces]
+    is_mixed = _has_rare_offer(table, visitors, arms)
+    audiences = [
+        _audience(surface, columns, visitors, pulls, np.where(is_mixed, offered @ it.mean, np.nan), it.variance)
+        for surface, it in zip(surfaces, offers, strict=True)
+    ]
     return ContextModel(
         features=list(table.features),
         design=design,
@@ -77,47 +107,48 @@ def learn(examples: Examples, evidence: Evidence, previous: ContextModel | None)
         level=objective.shared,
         audience=Audience(*map(np.array, zip(*audiences, strict=True))),
         flaws=flaws,
-        weights=np.array([short.whole, long.whole]),
-        variances=(short_variances, long_variances),
+        weights=weights,
+        variances=variances,
+        offer_weights=offers,
     )
 
 
-def _cells(examples: Examples, evidence: Evidence, rates: Rates, kind: int) -> Cells:
-    """Events, and the exposure that the other models give each pull for its time, its slot and its age."""
-    rate, rows, is_zero = rates.short if kind == SHORT else rates.long, examples.rows, evidence.rules.silence_is_zero
-    rows = rows[(rows["kind"] == kind) | ((rows["kind"] == PULL) & is_zero)]
-    arm, step, is_reward = rows["arm"].astype(np.intp), rows["step"], rows["kind"] == kind
-    period = evidence.over_time()[1].period_at(step, rows["time"], evidence.rules)
-    offset, kept = (part[period, arm] for part in _offsets(evidence, rates, rate))
-    events = rows["count"] * rows["amount"] * rate.events_per_reward.item()
-    exposure = rows["count"] * offset * slot_factors(evidence, rates)[rows["slot"]]
-    if is_zero:
+def _cells(examples: Examples, posterior: Posterior, signal: int) -> Cells:
+    """Events, and the exposure that the posterior gives each pull for its time, its slot and its age."""
+    rules, rows = posterior.evidence.rules, examples.rows
+    rows = rows[(rows["kind"] == signal) | ((rows["kind"] == PULL) & rules.silence_is_zero)]
+    arm, step, is_reward = rows["arm"].astype(np.intp), rows["step"], rows["kind"] == signal
+    period = posterior.design.cells.period_at(step, (rows["time"] // rules.cohort_width).astype(np.int64))
+    events = rows["count"] * rows["amount"] * posterior.exposures[signal].events_per_amount.item()
+    exposure, weight = rows["count"] * _offsets(posterior, signal)[arm, period], np.ones(1)
+    if posterior.slots:
+        exposure = exposure * np.exp(posterior.slots.log_factor[0].take(rows["slot"], mode="clip"))
+    if rules.silence_is_zero:
         # Pulls are thinned more than rewards. Each stands for those that were dropped, which adds noise.
-        stands_for = examples.chance(kind, arm, step) / examples.chance(PULL, arm, step)
+        stands_for = examples.chance(signal, arm, step) / examples.chance(PULL, arm, step)
         exposure = exposure * stands_for * ~is_reward
-        mean = events.sum() / max(exposure.sum(), 1)
-        kept = kept / (1 + mean * np.maximum(stands_for - 1, 0))
+        weight = 1 / (1 + events.sum() / max(exposure.sum(), 1) * np.maximum(stands_for - 1, 0))
 
     contexts = len(examples.table.keys)
     pairs, pair = np.unique(arm * contexts + rows["context"], return_inverse=True)
-    events, exposure = (np.maximum(np.bincount(pair, kept * it, len(pairs)), 0) for it in (events, exposure))
-    return Cells(
-        pairs % max(contexts, 1),
-        pairs // max(contexts, 1),
-        events,
-        exposure * (events.sum() + 0.5) / (exposure.sum() + 1),
-    )
+    events, exposure = (np.maximum(np.bincount(pair, weight * it, len(pairs)), 0) for it in (events, exposure))
+    arm, context = np.divmod(pairs, max(contexts, 1))
+    return Cells(context, arm, events, exposure).times(np.zeros(1))
 
 
-def _offsets(evidence: Evidence, rates: Rates, rate: Rate) -> tuple[Floats, Floats]:
-    """(periods, arms): a pull's exposure, and how much it still counts after its arm's changes."""
-    timeline, pulls = rates.timeline, evidence.over_time()[1].sums.pulls
-    trend = np.exp(rates.short.course.trend + (rate.course.trend if rate is rates.long else 0))
-    kept = ratio(timeline.by_period(rate.course.counts.exposure), timeline.by_period(rate.counts.exposure) * trend)
-    offset = level_of(rate.course.fit, timeline)[0] * trend
-    if rate is rates.long and evidence.rules.silence_is_zero:
-        offset = offset * ratio(timeline.by_period(rates.projection.block_exposure), timeline.by_period(pulls))
-    return offset[:, 0], np.minimum(kept[:, 0], 1)
+def _offsets(posterior: Posterior, signal: int) -> Floats:
+    """(arms, periods): a pull's exposure, for the level, for its arm's latest change and for its age."""
+    design, (epoch, log_factor, kind) = posterior.design, (it[0, :, None] for it in posterior.present.accepted)
+    trend = np.exp(-log_factor * (design.period_epoch < epoch) * (kind <= signal))
+    offset = posterior.present.levels[signal].factors[0, :, design.period_epoch].T * trend
+    is_zero = posterior.evidence.rules.silence_is_zero
+    return np.asarray(offset * posterior.exposures[signal].delay.arrived[0] if is_zero else offset)
+
+
+def _has_rare_offer(table: ContextTable, visitors: Floats, arms: int) -> Bools:
+    numbers: dict[bytes, int] = {}
+    offer = np.array([numbers.setdefault(it, len(numbers)) for it in table.offers], np.intp)
+    return ~common_offers(np.bincount(offer, visitors), arms)[offer]
 
 
 def _warm_start(
@@ -154,8 +185,8 @@ def _of_pairs(columns: Floats, weights: Floats, context: Ints, arm: Ints) -> Flo
     return np.asarray(logs.astype(float).clip(-_LARGEST_LOG, _LARGEST_LOG))
 
 
-def _surface(posterior: Posterior, rng: np.random.Generator) -> _Surface:
-    """Without the constants: an arm's overall rate is the business of the other models."""
+def _surface(posterior: Weights, rng: np.random.Generator) -> _Surface:
+    """Without the constants: an arm's overall rate comes from the exact sums."""
     shared, own, noise = (
         posterior.shared[:-1].copy(),
         posterior.own[:, :-1].copy(),
@@ -178,15 +209,26 @@ def _for_all_visitors(surface: _Surface, columns: Floats, visitors: Floats) -> _
     return _Surface(shared, own, surface.noise)
 
 
-def _audience(surface: _Surface, columns: Floats, visitors: Floats, pulls: np.ndarray) -> tuple[Floats, Floats]:
-    arms, steps, arm = surface.own.shape[1], int(pulls["step"].max(initial=0)) + 1, pulls["arm"].astype(np.intp)
-    factor, place = (
-        np.exp(_of_pairs(columns, surface.whole, pulls["context"], arm)),
-        pulls["step"].astype(np.intp) * arms + arm,
-    )
-    sums, counts = (np.bincount(place, it, steps * arms).reshape(steps, arms) for it in (factor, np.ones(len(arm))))
+def _audience(
+    surface: _Surface, columns: Floats, visitors: Floats, pulls: np.ndarray, of_offer: Floats, offer_variance: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """`of_offer` is the logarithm of each request's level by its offer, or NaN if that has levels of its own."""
+    shape = int(pulls["step"].max(initial=0)) + 1, surface.own.shape[1]
+    by_context = np.exp(_of_pairs(columns, surface.whole, pulls["context"], pulls["arm"].astype(np.intp)))
+    is_mixed = ~np.isnan(of_offer[pulls["context"]])
+    by_offer = np.exp(of_offer[pulls["context"][is_mixed]])
+    by_offer /= max(by_offer.sum(), 1e-9) / max(len(by_offer), 1)
+    everyone = np.tensordot(visitors @ columns / max(visitors.sum(), 1), surface.noise, 1)
+    mixed_share = ratio(*(np.bincount(pulls["arm"], it, shape[1]) for it in (is_mixed, np.ones(len(pulls)))))
+    variance = everyone.var(axis=-1) + offer_variance * mixed_share**2
+    return _by_step(by_context, pulls, shape), _by_step(by_offer, pulls[is_mixed], shape), variance
+
+
+def _by_step(factor: Floats, pulls: np.ndarray, shape: tuple[int, int]) -> Floats:
+    """(steps, arms): the mean factor of the pulls."""
+    place = np.ravel_multi_index((pulls["step"], pulls["arm"]), shape)
+    sums, counts = (np.bincount(place, it, np.prod(shape)).reshape(shape) for it in (factor, np.ones(len(place))))
     overall = (sums.sum(axis=0) + 1) / (counts.sum(axis=0) + 1)
     by_step = (sums + _AUDIENCE_PULLS * overall) / (counts + _AUDIENCE_PULLS)
-    everyone = np.tensordot(visitors @ columns / max(visitors.sum(), 1), surface.noise, 1)
     # Before the first example there was no context, so every arm's audience was the average one.
-    return np.where(counts.sum(axis=1, keepdims=True).cumsum(axis=0) > 0, by_step, 1), everyone.var(axis=-1)
+    return np.where(counts.sum(axis=1, keepdims=True).cumsum(axis=0) > 0, by_step, 1)

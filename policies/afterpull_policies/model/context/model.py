@@ -10,41 +10,44 @@ import orjson
 from ...arrays import Floats, Ints
 from ...evidence.audience import Audience
 from ...evidence.contexts import Context, Feature, values_of
+from ..link import LINES
+from .offers import OfferWeights
 from .regression import Variances
 from .screening import Flaw
 from .terms import Design
 
-DRAWS = 128
+DRAWS = 4 * LINES
 # With many weights, full posterior draws explore far more than pays: visitors who differ already try arms that differ.
 _TEMPERING = 0.4
 
 
 @dataclass(frozen=True)
 class ContextModel:
-    """How far each arm's worth for one visitor is above or below its worth for all: its *appeal*.
+    """The weights of the features: how far each arm's worth for one visitor is above or below its worth for all.
 
-    What an arm is worth for all, now, is the business of the other models, so this one can be refitted seldom.
+    What an arm is worth for all, now, comes from the exact sums, so these can be refitted seldom.
     """
 
     features: list[Feature]
     design: Design
-    draws: Floats  # (columns, arms, DRAWS): weights for the logarithm of appeal
+    draws: Floats  # (columns, arms, DRAWS): weights for the logarithm of that factor
     level: Floats  # (columns,): weights for the logarithm of what a visitor is worth to any arm
     audience: Audience
     flaws: list[Flaw]
     # The next fit starts from these.
-    weights: Floats  # (short and long, columns, arms): for the whole log rate
-    variances: tuple[Variances, Variances]
+    weights: Floats  # (rewards, columns, arms): for the whole log rate
+    variances: list[Variances]
+    offer_weights: list[OfferWeights]
 
     def design_of(self, contexts: Sequence[Context]) -> Floats:
         return self.design.of(values_of(list(map(orjson.loads, contexts)), self.features))
 
-    def log_appeal(self, design: Floats) -> Floats:
+    def log_effects(self, design: Floats) -> Floats:
         """(contexts, arms, DRAWS), to decide by."""
         return (design @ self._tempered_draws).reshape(len(design), -1, DRAWS)
 
     def of_arms(self, arms: Ints) -> "ContextModel":
-        """For deciding among these arms. One that is newer than the model appeals to all alike."""
+        """For deciding among these arms. One that is newer than the model is alike for all."""
         known = arms < self.draws.shape[1]
         return replace(self, draws=self.draws[:, arms * known] * known[:, None], audience=self.audience.of_arms(arms))
 

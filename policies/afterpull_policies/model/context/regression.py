@@ -37,7 +37,7 @@ class Variances(NamedTuple):
         return cls(np.full(terms, _FIRST_VARIANCE), np.full((arms, terms), _FIRST_VARIANCE))
 
 
-class Posterior(NamedTuple):
+class Weights(NamedTuple):
     """The last column is the slope on the `guide`."""
 
     shared: Floats  # (columns,)
@@ -59,7 +59,7 @@ class Posterior(NamedTuple):
 
 def regress(
     design: Floats, bounds: Ints, cells: Cells, guide: Floats, start: Floats, variances: Variances, steps: int
-) -> tuple[Posterior, Variances]:
+) -> tuple[Weights, Variances]:
     """`bounds` divide the design's columns into terms. `guide` and `start` have an entry for each of the `cells`.
 
     The guide is a log rate that this one is expected to follow. `start` is a guess at the result, without the guide.
@@ -91,7 +91,7 @@ def regress(
     return posterior, variances
 
 
-def _solve(hessians: Floats, scores: Floats, shared: Floats, own: Floats) -> Posterior:
+def _solve(hessians: Floats, scores: Floats, shared: Floats, own: Floats) -> Weights:
     """One Newton step. Arms meet only in the shared weights, so the cost is linear in their number."""
     identity = np.eye(len(shared))
     ridge = 1e-5 * np.einsum("aii->ai", hessians)[:, None] * identity  # the sums were made in single precision
@@ -101,12 +101,12 @@ def _solve(hessians: Floats, scores: Floats, shared: Floats, own: Floats) -> Pos
     shared_covariance = np.linalg.inv(np.diag(1 / shared) + (coupling / own[..., None]).sum(axis=0))
     mean = shared_covariance @ (alone / own).sum(axis=0)
     centre = (hessians[:, 0] + hessians[:, 0].sum(axis=0) / (hessians[:, 0, 0].sum() + 1)) / (hessians[:, :1, 0] + 1)
-    return Posterior(
+    return Weights(
         mean, alone - coupling @ mean, (shared_covariance + shared_covariance.T) / 2, covariance, coupling, centre
     )
 
 
-def _relearned(posterior: Posterior, variances: Variances, bounds: Ints) -> Variances:
+def _relearned(posterior: Weights, variances: Variances, bounds: Ints) -> Variances:
     """Weigh each size of each term by its marginal likelihood, with all other terms as they are."""
     arms, terms = variances.own.shape
     if not terms:

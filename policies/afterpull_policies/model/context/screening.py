@@ -38,6 +38,11 @@ class Cells(NamedTuple):
     events: Floats
     exposure: Floats
 
+    def times(self, log_factor: Floats) -> "Cells":
+        """With this offset, and exposures that add up to about as much as the events."""
+        exposure = self.exposure * np.exp(log_factor)
+        return self._replace(exposure=exposure * (self.events.sum() + 0.5) / (exposure.sum() + 1e-9))
+
 
 class Flaw(NamedTuple):
     feature: str

@@ -1,0 +1,213 @@
+"""Change points. An arm that has changed is a new arm: what it did before becomes a row of its own in the regression.
+
+Every boundary between epochs is a moment at which one arm may have changed, in all rewards or in the long one alone.
+A score test gives each such hypothesis its odds. Once they are overwhelming together, the likeliest is accepted and the
+search starts again. Those that remain are part of the posterior, so an arm that may have risen gets more traffic.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d
+
+from ..arrays import TINY, Floats, Ints, ratio, total
+from ..evidence.signals import LONG, SHORT
+from .design import Design
+from .level import Levels
+from .regression import Counts, Fit, Rates, regress
+
+_CHANGES_PER_LIFE = 0.15  # the prior for each kind, of an arm with all the traffic; each that is found raises it
+_ANY_ARM = np.array([0.25, 0.025], np.float32)[:, None, None]  # by kind, relative to that: of all arms, shown or not
+_LEVEL_JUMPS_PER_LIFE = 0.5
+_CHANGE_DEVIATION = 0.75  # of the log odds
+_HIGHEST_RATE = 0.7
+_ACCEPTED_ODDS = 100.0
+_MOST_CHANGES = 8
+_SMOOTHING = 0.5  # events
+_WINDOW = 6  # epochs on either side of a boundary, between which the level is compared
+_LEAST_WOBBLE = 0.015**2  # a variance; the level moves this much without anything having happened
+_MEDIAN_SQUARE = 0.455  # of a standard normal
+_CLEAR_EPOCHS = 3
+KINDS = SHORT, LONG  # a change moves this signal and the later ones
+
+
+class Suspected(NamedTuple):
+    """The changes that may have happened. Each has the shape (runs, kinds, arms, boundaries)."""
+
+    probability: Floats
+    mean: Floats  # of the logarithm of the arm's rate now over its fitted one
+    deviation: Floats
+
+
+class Accepted(NamedTuple):
+    """Each arm's latest change."""
+
+    epoch: Ints  # the first after it; 0 if there was none
+    log_factor: Floats
+    kind: Ints
+
+
+class Present(NamedTuple):
+    """The arms as they are now."""
+
+    rates: dict[int, Rates]
+    levels: dict[int, Levels]
+    suspected: Suspected
+    accepted: Accepted
+
+
+class _Scores(NamedTuple):
+    """Each row against the others, by epoch. `won` and `lost` are Mantel and Haenszel's sums."""
+
+    won: Floats
+    lost: Floats
+    expected: Floats
+    level_events: Floats  # these three have one row
+    level_expected: Floats
+    level_error: Floats  # in events
+
+
+def find_changes(fits: Mapping[int, Fit], design: Design, level_priors: Mapping[int, Floats]) -> Present:
+    runs, arms = len(fits[LONG].effect), design.arms
+    levels = {signal: Levels.of(fit, design) for signal, fit in fits.items()}
+    short, long = (_scores(fits[it], levels[it], design) for it in KINDS)
+    scores = _Scores(*(np.stack(pair, axis=1) for pair in zip(_combined(short, long), long, strict=True)))
+    found = scores.won.shape[2] - arms
+    rates = {signal: fit.rates(arms) for signal, fit in fits.items()}
+    short_rate, long_rate = (rates[it].mean.mean(axis=-1) for it in KINDS)
+    highest_rate = np.stack([np.maximum(short_rate, long_rate), long_rate], axis=1).clip(max=_HIGHEST_RATE)
+    variance = ((_CHANGE_DEVIATION * (1 - highest_rate)) ** 2).astype(np.float32)[..., None, None]
+    log_odds, by_comparison, size, mean, deviation = _weigh(scores, design, (1 + found) * _CHANGES_PER_LIFE, variance)
+
+    highest = log_odds.max(axis=(1, 2, 3), keepdims=True, initial=0)
+    odds = np.exp(np.maximum(log_odds - highest, -50))
+    probability = odds / (odds.sum(axis=(1, 2, 3), keepdims=True) + np.exp(-highest))
+    none = np.zeros((runs, arms), np.int64)
+    present = Present(
+        rates,
+        levels,
+        Suspected(*(it[:, :, :arms] for it in (probability, mean, deviation))),
+        Accepted(none, none * 0.0, none.copy()),
+    )
+    # Only comparisons can show a change. The level's jumps just help to tell whose it was.
+    sure = np.flatnonzero(np.exp(by_comparison.clip(-50, 50)).sum(axis=(1, 2, 3)) > _ACCEPTED_ODDS)
+    if len(sure) and found < _MOST_CHANGES:
+        kind, row, boundary = np.unravel_index(odds[sure].reshape(len(sure), -1).argmax(axis=1), odds.shape[1:])
+        priors = {signal: it[sure] for signal, it in level_priors.items()}
+        refits = {signal: _split(fit, sure, row, boundary + 1, design, priors[signal]) for signal, fit in fits.items()}
+        _put(present, sure, find_changes(refits, design, priors))
+        is_latest = (row < arms) & (present.accepted.epoch[sure, row % arms] <= boundary)
+        latest = boundary + 1, size[sure, kind, row, boundary], np.take(KINDS, kind)
+        for field, values in zip(present.accepted, latest, strict=True):
+            field[sure[is_latest], row[is_latest]] = values[is_latest]
+    return present
+
+
+def _scores(fit: Fit, levels: Levels, design: Design) -> _Scores:
+    events = fit.counts.events
+    share = ratio(fit.expected, fit.expected.sum(axis=1, keepdims=True))
+    from_itself, predicted = events * share, events.sum(axis=1, keepdims=True) * share
+    by_block = events - from_itself, predicted - from_itself, predicted
+    return _Scores(
+        *(design.by_epoch(it).astype(np.float32) for it in by_block), *(it.astype(np.float32) for it in levels)
+    )
+
+
+def _combined(short: _Scores, long: _Scores) -> _Scores:
+    """Every long reward may also be a short one, so together they count for less than their sum."""
+    events = [total(it.level_events) for it in (short, long)]
+    weight = (sum(events) + 1) / (sum(events) + 2 * np.minimum(*events) + 1)
+    return _Scores(*(weight * (first + second) for first, second in zip(short, long, strict=True)))
+
+
+def _weigh(
+    scores: _Scores, design: Design, per_life: float, variance: Floats
+) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """For each hypothesis: its log odds, those by comparisons alone, the change's size as seen, and as in `Suspected`."""
+    (won_before, won_after), (lost_before, lost_after) = map(_either_side, (scores.won, scores.lost))
+    before, after = (won_before + lost_before) / 2 + 1e-6, (won_after + lost_after) / 2 + 1e-6
+    old_share = before / (before + after)
+    score = (won_after - lost_after) * old_share - (won_before - lost_before) * (1 - old_share)
+    information = after * old_share
+    size = np.log((won_after + _SMOOTHING) * (lost_before + _SMOOTHING))
+    size -= np.log((lost_after + _SMOOTHING) * (won_before + _SMOOTHING))
+
+    life = ((design.epoch_shares[:-1] + design.epoch_shares[1:]) / 2).astype(np.float32) + 1e-20
+    share = _nearby(scores.expected)[1] / (_nearby(scores.level_events)[1] + 1e-6)
+    # An arm that is shown more wears out sooner. A row that has no pulls on one side has nothing to change.
+    was_shown = _either_side(scores.expected)[0] > 0
+    log_prior = np.log(per_life * life * (_ANY_ARM / design.arms + share) * was_shown + 1e-30)
+    by_comparison = log_prior + _log_bayes_factor(score, information, variance)
+
+    # An arm with all the traffic has no rival to be measured against. Its change shows only as a jump in the level.
+    jump, precision = _level_jumps(scores)
+    of_level = np.log(_LEVEL_JUMPS_PER_LIFE * life) + _log_bayes_factor(jump * precision, precision, variance)
+    of_level = maximum_filter1d(of_level, 2 * _WINDOW + 1) if of_level.size else of_level
+    level_jumped, level_stayed = -np.logaddexp(0, -of_level), -np.logaddexp(0, of_level)
+    joint_score, joint_information = score + share * (jump * precision), information + share**2 * precision
+    with_level = log_prior + _log_bayes_factor(joint_score, joint_information, variance) + level_stayed
+    without_level = by_comparison + level_jumped
+    is_joint = with_level > without_level
+    variance = 1 / (np.where(is_joint, joint_information, information) + 1 / variance)
+    mean = np.where(is_joint, joint_score, score) * variance
+    return np.maximum(with_level, without_level), by_comparison, size, old_share * mean, old_share * np.sqrt(variance)
+
+
+def _level_jumps(scores: _Scores) -> tuple[Floats, Floats]:
+    """At each boundary, the logarithm of the level just after it over that just before, and its precision."""
+    (seen_before, seen_after), (due_before, due_after) = map(_nearby, (scores.level_events, scores.level_expected))
+    rate = (seen_before + seen_after + _SMOOTHING) / (due_before + due_after + _SMOOTHING)
+    jump = np.log((seen_after + _SMOOTHING) * (due_before * rate + _SMOOTHING))
+    jump -= np.log((seen_before + _SMOOTHING) * (due_after * rate + _SMOOTHING))
+    error = _nearby(scores.level_error)[1] / (due_after + 1e-6)
+    noise = 1 / (due_before * rate + 1e-6) + 1 / (due_after * rate + 1e-6) + error**2
+    wobble = np.median(jump**2 / _MEDIAN_SQUARE - noise, axis=-1, keepdims=True) if jump.size else 0
+    return jump, 1 / (noise + np.maximum(wobble, _LEAST_WOBBLE))
+
+
+def _log_bayes_factor(score: Floats, information: Floats, variance: Floats) -> Floats:
+    """For a change whose logarithm has this variance, against none."""
+    growth = 1 + variance * information
+    return np.asarray((variance * score**2 / growth - np.log(growth)) / 2)
+
+
+def _either_side(by_epoch: Floats, window: int | None = None) -> tuple[Floats, Floats]:
+    """The sums before and after each boundary."""
+    epochs = by_epoch.shape[-1]
+    lead = np.arange(1, epochs) - np.arange(epochs)[:, None]
+    before, after = (lead > 0) & (lead <= (window or epochs)), (lead <= 0) & (-lead < (window or epochs))
+    flat, shape = by_epoch.reshape(-1, epochs), (*by_epoch.shape[:-1], epochs - 1)
+    return (flat @ before.astype(flat.dtype)).reshape(shape), (flat @ after.astype(flat.dtype)).reshape(shape)
+
+
+def _nearby(by_epoch: Floats) -> tuple[Floats, Floats]:
+    return _either_side(by_epoch, _WINDOW)
+
+
+def _split(fit: Fit, runs: Ints, row: Ints, epoch: Ints, design: Design, level_prior: Floats) -> Fit:
+    """Refit some runs with a new last row for what each one's `row` did before its `epoch`.
+
+    The change lies somewhere in the two epochs at the boundary, so they are left out if there are enough others.
+    """
+    run, first = np.arange(len(runs)), epoch[:, None]
+    is_old = design.block_epoch < first - (first > _CLEAR_EPOCHS)
+    is_new = design.block_epoch >= first + (design.epochs - first > _CLEAR_EPOCHS)
+
+    def split(by_row: Floats) -> Floats:
+        by_row = np.concatenate([by_row[runs], (by_row[runs, row] * is_old)[:, None]], axis=1)
+        by_row[run, row] *= is_new
+        return by_row
+
+    events, exposure, traffic, shared_error = fit.counts
+    start = np.concatenate([fit.effect[runs], fit.effect[runs, row, None]], axis=1) + TINY
+    return regress(Counts(split(events), split(exposure), traffic[runs], shared_error[runs]), level_prior, start)
+
+
+def _put(whole: Any, runs: Ints, part: Any) -> None:
+    """Replace some runs throughout nested tuples and dictionaries of arrays."""
+    if isinstance(whole, np.ndarray):
+        whole[runs] = part
+    else:
+        for key in whole if isinstance(whole, dict) else range(len(whole)):
+            _put(whole[key], runs, part[key])

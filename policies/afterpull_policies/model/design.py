@@ -1,0 +1,114 @@
+"""The design of the regression: which cells share a level.
+
+An *epoch* is a run of periods. Epochs are short in the newest traffic and in the oldest, where the losers were
+measured. A *block* is one stratum in one epoch, and has a level of its own.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from ..arrays import Bools, Floats, Grouping, Ints
+from ..evidence.cells import Cells
+from ..evidence.entries import MIXED_OFFERS
+from ..evidence.evidence import Evidence
+
+_STEPS_PER_EPOCH = 2  # counted back from now, so each epoch has about a quarter of the pulls that have followed it
+_MOST_ENTRIES = 400_000  # blocks × arms
+_MOST_OFFERS, _MOST_OFFER_ENTRIES = 64, 4_096  # the second is offers × arms
+_FEWEST_OFFER_PULLS, _LEAST_OFFER_SHARE = 10, 0.002
+
+
+class Design:
+    """Takes values by cell, shaped (cells, runs), to values by period or by block, shaped (runs, arms, those)."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        cells = self.cells = evidence.table.cells
+        self.runs, self.arms = evidence.table.shape
+        self._by_period = Grouping(cells.arm * len(cells.periods) + cells.period, self.arms * len(cells.periods))
+        self.pulls = self.by_period(cells.sums.pulls)
+
+        offers = np.where(_is_common(cells), cells.stratum_offers, MIXED_OFFERS)
+        (self.stratum_offers, self.stratum_slots), stratum = _distinct(offers, cells.stratum_slots)
+        self.period_epoch = _epochs(evidence, self.pulls.sum(axis=(0, 1)) / self.runs, len(self.stratum_offers))
+        (self.block_epoch, self.block_stratum), self.cell_block = _distinct(
+            self.period_epoch[cells.period], stratum[cells.stratum]
+        )
+        self.blocks, self.epochs = len(self.block_epoch), int(self.period_epoch[-1]) + 1
+        self._by_block = Grouping(cells.arm * self.blocks + self.cell_block, self.arms * self.blocks)
+
+    @cached_property
+    def epoch_starts(self) -> Ints:
+        """Each one's first period."""
+        return np.flatnonzero(np.diff(self.period_epoch, prepend=-1))
+
+    @cached_property
+    def epoch_shares(self) -> Floats:
+        """Of all pulls."""
+        pulls = np.bincount(self.period_epoch, self.pulls.sum(axis=(0, 1)))
+        return np.asarray(pulls / max(pulls.sum(), 1))
+
+    @property
+    def is_mixed(self) -> Bools:
+        """The blocks whose pulls had many different offers."""
+        return np.asarray(self.stratum_offers[self.block_stratum] == MIXED_OFFERS)
+
+    def by_period(self, by_cell: Floats) -> Floats:
+        return self._by_arm(self._by_period.sum(by_cell))
+
+    def by_block(self, by_cell: Floats) -> Floats:
+        return self._by_arm(self._by_block.sum(by_cell))
+
+    def by_cell(self, by_period: Floats) -> Floats:
+        return by_period.reshape(self.runs, -1).T[self._by_period.group]
+
+    def by_epoch(self, by_block: Floats) -> Floats:
+        """Adds up along the last axis."""
+        if self.blocks == self.epochs:
+            return by_block
+        return np.add.reduceat(by_block, np.flatnonzero(np.diff(self.block_epoch, prepend=-1)), axis=-1)
+
+    def stratum_totals(self, by_block: Floats) -> Floats:
+        """For values shaped (runs, 1, blocks): the sum over each block's whole stratum."""
+        if len(self.stratum_offers) == 1:
+            return by_block.sum(axis=-1, keepdims=True)
+        sums = Grouping(self.block_stratum, len(self.stratum_offers)).sum(by_block[:, 0].T)
+        return sums[self.block_stratum].T[:, None]
+
+    def _by_arm(self, sums: Floats) -> Floats:
+        return np.ascontiguousarray(sums.T).reshape(self.runs, self.arms, -1)
+
+
+def _is_common(cells: Cells) -> Bools:
+    offers, offer = np.unique(cells.stratum_offers, return_inverse=True)
+    if offers[-1] <= MIXED_OFFERS:
+        return np.ones(len(offer), bool)
+    pulls = np.bincount(offer[cells.stratum], cells.sums.pulls.mean(axis=1), len(offers))
+    return np.asarray(common_offers(pulls, cells.arms)[offer])
+
+
+def common_offers(pulls: Floats, arms: int) -> Bools:
+    """Of the offers that have had these pulls, those that have enough for levels of their own."""
+    rank = np.argsort(-pulls, kind="stable").argsort()
+    is_frequent = pulls >= max(_FEWEST_OFFER_PULLS, _LEAST_OFFER_SHARE * pulls.sum())
+    return np.asarray(is_frequent & (rank < most_offers(arms)))
+
+
+def most_offers(arms: int) -> int:
+    return min(_MOST_OFFERS, _MOST_OFFER_ENTRIES // arms)
+
+
+def _epochs(evidence: Evidence, pulls: Floats, strata: int) -> Ints:
+    """Each period's."""
+    cells = evidence.table.cells
+    age = evidence.rules.step(pulls[::-1].cumsum()[::-1]) // _STEPS_PER_EPOCH
+    is_first = (np.diff(cells.period_steps) != 0) | (np.diff(age) != 0)
+    epoch = np.r_[0, (is_first & (pulls[1:] > 0) & (pulls.cumsum()[:-1] > 0)).cumsum()]
+    return np.asarray(epoch // (int(epoch[-1]) * strata * cells.arms // _MOST_ENTRIES + 1))
+
+
+def _distinct(first: Ints, second: Ints) -> tuple[tuple[Ints, Ints], Ints]:
+    """The distinct pairs in order, and each pair's position among them."""
+    size = int(second.max()) + 1
+    pairs, position = np.unique(first * size + second, return_inverse=True)
+    return np.divmod(pairs, size), position
