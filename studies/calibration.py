@@ -27,9 +27,9 @@ LATE = {"kind": "lognormal", "median": 500, "sigma": 1}
 REVENUE = {"kind": "beta", "a": 1.5, "b": 30, "chance": 0.05}
 
 
-def looks(world: Any, policy: str, seed: int, rounds: Sequence[int]) -> Iterator[Evidence]:
-    """One run's evidence at each of these rounds."""
-    simulator = Simulator(environment_of(world), policy, 1, seed, table=True)
+def looks(world: Any, policy: str, seed: int, rounds: Sequence[int], runs: int = 1) -> Iterator[Evidence]:
+    """The evidence at each of these rounds."""
+    simulator = Simulator(environment_of(world), policy, runs, seed, table=True)
     for _ in simulator.stretches(math.gcd(*rounds)):
         if simulator.round in rounds:
             yield simulator.evidence()

@@ -40,6 +40,10 @@ def highest(scores: Floats, among: Bools | None = None) -> Bools:
     return tied if among is None else tied & among
 
 
+def sums_by(group: Ints, values: Floats | Bools, groups: int = 0) -> Floats:
+    return np.bincount(group, values, groups).astype(float, copy=False)
+
+
 class Grouping:
     """Adds up rows by the group that each belongs to."""
 
@@ -49,7 +53,7 @@ class Grouping:
     def sum(self, values: Floats) -> Floats:
         """From (rows, runs) to (groups, runs)."""
         if values.shape[1] == 1:
-            return np.bincount(self.group, values[:, 0], self.groups)[:, None].astype(float, copy=False)
+            return sums_by(self.group, values[:, 0], self.groups)[:, None]
         return np.asarray(self._matrix @ values)
 
     @cached_property

@@ -35,7 +35,7 @@ def test_delays_follow_their_distribution(delay, median):
 def test_funnels_beta_rewards_losses_and_delays_of_zeros():
     revenue = {"kind": "beta", "a": 1, "b": 3, "chance": 0.2}
     arm = one_arm({"kind": "fixed", "rounds": 9}, long=revenue, zero_delay={"kind": "fixed", "rounds": 2}, lost=0.1)
-    short, long, delay = draw(arm | {"link": "funnel"})
+    short, long, delay, *_ = draw(arm | {"link": "funnel"})
     assert (short.mean(), long.mean(), np.isinf(delay).mean()) == pytest.approx((0.5, 0.05, 0.1), rel=0.04)
     assert not long[short == 0].any()
     assert (set(delay[long > 0]), set(delay[long == 0])) == ({9, np.inf}, {2, np.inf})

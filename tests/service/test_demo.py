@@ -24,12 +24,14 @@ async def test_the_demo_shows_context_slots_and_a_change_of_leader(api, clock):
                 await api.learn()
         return await api.stats(shoppers.ADS)
 
+    def best(stats, field):
+        return max(stats["arms"], key=lambda arm: stats["arms"][arm][field])
+
     before, after = await stats_at(shoppers.SOLD_OUT_SECONDS), await stats_at(shoppers.SOLD_OUT_SECONDS + 45)
     segments = {it["when"].get("device"): it["best_arm"] for it in before["context"]["segments"]}
     assert (segments["phone"], segments["desktop"]) == ("20% off today", "Free returns, always")
-    # Each ad goes to its own visitors, so which is best for all together stays a close call. The fall is not one.
+    assert [best(it, "probability_best") for it in (before, after)] == ["Free returns, always", "20% off today"]
     leader, sold_out = (it["arms"]["Free returns, always"] for it in (before, after))
     assert sold_out["current"]["long"]["estimate"] < leader["current"]["long"]["estimate"] / 2
-    assert sold_out["probability_best"] < max(it["probability_best"] for it in after["arms"].values())
     assert before["holdout"]["lift"]["lower"] > 0 and "arm_changed" in [it["code"] for it in after["warnings"]]
     assert (await api.stats(shoppers.CAROUSEL))["slots"][-1]["upper"] < 0.6

@@ -168,5 +168,5 @@ async def test_unanswered_pulls_give_their_space_back_and_totals_stay(api, clock
         clock.advance(30)
     clock.advance(1200)
     await api.worker.tick()
-    assert await api.buckets() == ["export", "head", "journal", "rosters", "totals"]
+    assert await api.buckets() == ["entries", "export", "head", "rosters", "totals"]
     assert ((await api.stats())["pulls"], (await api.stats())["pending"]) == (1500, 0)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Grouping, Ints, ratio
+from ..arrays import Floats, Grouping, Ints, ratio, sums_by
 from .entries import ALL_ARMS, MIXED_OFFERS, Events, Pulls
 
 _AGE_PER_SPAN = 4  # merged cohorts span at most a quarter of their age
@@ -100,7 +100,7 @@ class Cells:
 
     def period_pulls(self) -> Floats:
         """Of all runs together."""
-        return np.bincount(self.period, self.sums.pulls.sum(axis=1), len(self.periods))
+        return sums_by(self.period, self.sums.pulls.sum(axis=1), len(self.periods))
 
     def mean_times(self) -> Floats:
         first, last, summed = self.times

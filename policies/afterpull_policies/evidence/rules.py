@@ -73,7 +73,7 @@ class Rules:
     @cached_property
     def delay_edges(self) -> Floats:
         """The upper edge of each delay bin. The first bin is for no delay at all."""
-        return self.window * _DELAY_EDGES
+        return np.asarray(self.window * _DELAY_EDGES)
 
     def delay_bin(self, delay: float | Floats) -> Ints:
         return np.asarray(self.delay_edges[:-1].searchsorted(delay))

@@ -78,4 +78,4 @@ class Table:
 
 
 def _cohorts(pulls: Pulls, rules: Rules) -> Ints:
-    return np.floor(pulls.time / rules.cohort_width).astype(np.int64)
+    return np.asarray(np.floor(pulls.time / rules.cohort_width), np.int64)

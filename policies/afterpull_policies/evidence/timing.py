@@ -53,9 +53,7 @@ class Timing:
         occurred, is_uploaded = pulls.time + events.delay, events.lag > rules.prompt_lag
         np.maximum.at(self.watermarks.prompt, pulls.run, occurred * ~is_uploaded)
         if is_uploaded.any():
-            self._add_uploads(
-                *(it[is_uploaded] for it in (pulls.run, pulls.arm, events.pulls, occurred, events.lag)), rules
-            )
+            self._add_uploads(pulls, events, np.flatnonzero(is_uploaded), rules)
 
     def absorb(self, other: "Timing", arm: Ints) -> None:
         """As `Cells.absorb`."""
@@ -71,7 +69,9 @@ class Timing:
             self.delay_sums = spread(self.delay_sums, old, len(self.bins))
         return position
 
-    def _add_uploads(self, run: Ints, arm: Ints, count: Floats, occurred: Floats, lag: Floats, rules: Rules) -> None:
+    def _add_uploads(self, pulls: Pulls, events: Events, rows: Ints, rules: Rules) -> None:
+        run, arm, count, lag = pulls.run[rows], pulls.arm[rows], events.pulls[rows], events.lag[rows]
+        occurred = pulls.time[rows] + events.delay[rows]
         marks, posted, runs = self.watermarks, occurred + lag, self.uploads.shape[1]
         moment = (posted // rules.prompt_lag).astype(np.int64)
         is_new = moment > marks.upload_time[run] // rules.prompt_lag

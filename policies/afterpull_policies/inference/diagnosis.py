@@ -31,7 +31,7 @@ def has_lost_visitors(kept: Floats) -> Bools:
 
 
 def misleading_arm(summary: Summary) -> tuple[int, int] | None:
-    """In the first run: the arm with the best short reward, and one that is clearly behind it there yet ahead in the long."""
+    """In the first run: the arm with the best short reward, and one clearly behind it there yet ahead in the long."""
     rates, contenders = summary.posterior.present.rates, summary.posterior.evidence.live_arms
     short, long = (summary.of_own(it, summary.as_seen(it, rates[it])).widened(_CLEARLY) for it in REWARDS)
     favourite = int(short.lower[0, :contenders].argmax())

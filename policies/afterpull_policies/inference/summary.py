@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, ratio
+from ..arrays import Bools, Floats, ratio
 from ..evidence.evidence import Evidence
 from ..evidence.signals import LONG, REWARDS, SHORT
 from ..model.beliefs import Beliefs
@@ -91,10 +91,10 @@ class Summary:
         variance = rates.level_variance + rates.shared_variance + (audience.variance_of(signal) if audience else 0)
         if self.posterior.evidence.rules.silence_is_zero:
             variance = variance + exposure.delay.shared_variance
-        return Band.of(rates.sample).times(np.ones(1), variance)
+        return Band.of(Sample(rates.mean, rates.size / exposure.moments.design_effect())).times(np.ones(1), variance)
 
     def of_own(self, signal: int, seen: Band) -> Band:
-        """With what is unknown of the arm alone: it may be slower, it may have refunds, or it may have lost visitors."""
+        """With what is unknown of the arm alone: it may be slower, have refunds, or have lost visitors."""
         posterior, draws = self.posterior, self._worth.by_signal[signal]
         exposure, is_zero = posterior.exposures[signal], posterior.evidence.rules.silence_is_zero
         least, most = if_pending_earn(exposure, 0, is_zero), if_pending_earn(exposure, 1, is_zero)
@@ -139,7 +139,7 @@ def if_pending_earn(exposure: Exposure, reward: float, silence_is_zero: bool) ->
     return Sample(ratio(moments.amount + reward * exposure.pending, size).clip(0, 1), size)
 
 
-def rewards_are_alike(exposure: Exposure) -> np.ndarray:
+def rewards_are_alike(exposure: Exposure) -> Bools:
     """While an arm's posted rewards are all the same, others may just be slower."""
     return np.asarray((exposure.pending > 0.5) & exposure.moments.are_alike)
 

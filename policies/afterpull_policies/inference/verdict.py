@@ -141,7 +141,7 @@ class _Contest:
         pulls, events = self._sums(signal)
         amount = events.weighted_amount * share
         if not posterior.evidence.rules.silence_is_zero:
-            # The rewards that have come may not be like those to come. That can count against the leader, never for it.
+            # The rewards to come may be unlike those so far. That can count against the leader, never for it.
             plain, is_alike = ratio(exposure.moments.amount, exposure.moments.pulls), rewards_are_alike(exposure)
             least, most = (
                 np.where(is_alike, if_pending_earn(exposure, it, False).mean, exposure.plain.mean) for it in (0, 1)

@@ -19,7 +19,7 @@ class Beliefs:
     own_draws: Floats  # (runs, arms, draws) of the objective, as well as it is known for the arm's own visitors
     observed: Floats  # how many pulls' worth of evidence each arm has
     slot_draws: Floats | None = None  # (runs, slots, draws) of the effects of the slots that have been seen
-    audience_errors: Floats | None = None  # factors, for what is not known of the visitors that an arm seldom got
+    audience_errors: Floats | None = None  # factors: an arm may have met few users, or only some kinds of visitor
 
     @cached_property
     def draws(self) -> Floats:

@@ -14,7 +14,7 @@ from scipy.ndimage import maximum_filter1d
 from ..arrays import TINY, Floats, Ints, ratio, total
 from ..evidence.signals import LONG, SHORT
 from .design import Design
-from .level import Levels
+from .level import Levels, at_usual_levels
 from .regression import Counts, Fit, Rates, regress
 
 _CHANGES_PER_LIFE = 0.15  # the prior for each kind, of an arm with all the traffic; each that is found raises it
@@ -62,16 +62,17 @@ class _Scores(NamedTuple):
 
     won: Floats
     lost: Floats
-    expected: Floats
-    level_events: Floats  # these three have one row
-    level_expected: Floats
-    level_error: Floats  # in events
+    events: Floats
+    usual: Floats  # the events expected, were the level steady
+    usual_error: Floats  # one row: what all rows' sum of that may be wrong by
 
 
-def find_changes(fits: Mapping[int, Fit], design: Design, level_priors: Mapping[int, Floats]) -> Present:
+def find_changes(
+    fits: Mapping[int, Fit], design: Design, level_priors: Mapping[int, Floats], design_effects: Mapping[int, Floats]
+) -> Present:
     runs, arms = len(fits[LONG].effect), design.arms
     levels = {signal: Levels.of(fit, design) for signal, fit in fits.items()}
-    short, long = (_scores(fits[it], levels[it], design) for it in KINDS)
+    short, long = (_scores(fits[it], design, design_effects[it]) for it in KINDS)
     scores = _Scores(*(np.stack(pair, axis=1) for pair in zip(_combined(short, long), long, strict=True)))
     found = scores.won.shape[2] - arms
     rates = {signal: fit.rates(arms) for signal, fit in fits.items()}
@@ -94,9 +95,11 @@ def find_changes(fits: Mapping[int, Fit], design: Design, level_priors: Mapping[
     sure = np.flatnonzero(np.exp(by_comparison.clip(-50, 50)).sum(axis=(1, 2, 3)) > _ACCEPTED_ODDS)
     if len(sure) and found < _MOST_CHANGES:
         kind, row, boundary = np.unravel_index(odds[sure].reshape(len(sure), -1).argmax(axis=1), odds.shape[1:])
-        priors = {signal: it[sure] for signal, it in level_priors.items()}
+        priors, effects = (
+            {signal: it[sure] for signal, it in by_signal.items()} for by_signal in (level_priors, design_effects)
+        )
         refits = {signal: _split(fit, sure, row, boundary + 1, design, priors[signal]) for signal, fit in fits.items()}
-        _put(present, sure, find_changes(refits, design, priors))
+        _put(present, sure, find_changes(refits, design, priors, effects))
         is_latest = (row < arms) & (present.accepted.epoch[sure, row % arms] <= boundary)
         latest = boundary + 1, size[sure, kind, row, boundary], np.take(KINDS, kind)
         for field, values in zip(present.accepted, latest, strict=True):
@@ -104,19 +107,22 @@ def find_changes(fits: Mapping[int, Fit], design: Design, level_priors: Mapping[
     return present
 
 
-def _scores(fit: Fit, levels: Levels, design: Design) -> _Scores:
-    events = fit.counts.events
+def _scores(fit: Fit, design: Design, design_effect: Floats) -> _Scores:
+    events, usual = fit.counts.events, at_usual_levels(fit, design)
     share = ratio(fit.expected, fit.expected.sum(axis=1, keepdims=True))
     from_itself, predicted = events * share, events.sum(axis=1, keepdims=True) * share
-    by_block = events - from_itself, predicted - from_itself, predicted
-    return _Scores(
-        *(design.by_epoch(it).astype(np.float32) for it in by_block), *(it.astype(np.float32) for it in levels)
-    )
+    # Users come and go, so where a few of them make an arm's pulls, or its rivals', its rate moves more.
+    by_arm = total(events[:, : design.arms])
+    typical = ratio(design_effect[:, None] @ by_arm, by_arm.sum(axis=1, keepdims=True)).clip(1)
+    weight = 1 / np.maximum(np.pad(design_effect, [(0, 0), (0, events.shape[1] - design.arms)])[..., None], typical)
+    by_row = [it * weight for it in (events - from_itself, predicted - from_itself, events, usual)]
+    error = by_row[-1].sum(axis=1, keepdims=True) * fit.counts.shared_error
+    return _Scores(*(design.by_epoch(it).astype(np.float32) for it in (*by_row, error)))
 
 
 def _combined(short: _Scores, long: _Scores) -> _Scores:
     """Every long reward may also be a short one, so together they count for less than their sum."""
-    events = [total(it.level_events) for it in (short, long)]
+    events = [it.events.sum(axis=(1, 2), keepdims=True) for it in (short, long)]
     weight = (sum(events) + 1) / (sum(events) + 2 * np.minimum(*events) + 1)
     return _Scores(*(weight * (first + second) for first, second in zip(short, long, strict=True)))
 
@@ -124,7 +130,7 @@ def _combined(short: _Scores, long: _Scores) -> _Scores:
 def _weigh(
     scores: _Scores, design: Design, per_life: float, variance: Floats
 ) -> tuple[Floats, Floats, Floats, Floats, Floats]:
-    """For each hypothesis: its log odds, those by comparisons alone, the change's size as seen, and as in `Suspected`."""
+    """Each hypothesis's log odds, those by comparisons alone, and the change's size: as seen, and as `Suspected`."""
     (won_before, won_after), (lost_before, lost_after) = map(_either_side, (scores.won, scores.lost))
     before, after = (won_before + lost_before) / 2 + 1e-6, (won_after + lost_after) / 2 + 1e-6
     old_share = before / (before + after)
@@ -134,14 +140,13 @@ def _weigh(
     size -= np.log((lost_after + _SMOOTHING) * (won_before + _SMOOTHING))
 
     life = ((design.epoch_shares[:-1] + design.epoch_shares[1:]) / 2).astype(np.float32) + 1e-20
-    share = _nearby(scores.expected)[1] / (_nearby(scores.level_events)[1] + 1e-6)
-    # An arm that is shown more wears out sooner. A row that has no pulls on one side has nothing to change.
-    was_shown = _either_side(scores.expected)[0] > 0
+    jump, precision, share = _level_jumps(scores)
+    # An arm that is shown more wears out sooner. A row that had no pulls before a boundary had nothing to change.
+    was_shown = _either_side(scores.usual)[0] > 0
     log_prior = np.log(per_life * life * (_ANY_ARM / design.arms + share) * was_shown + 1e-30)
     by_comparison = log_prior + _log_bayes_factor(score, information, variance)
 
     # An arm with all the traffic has no rival to be measured against. Its change shows only as a jump in the level.
-    jump, precision = _level_jumps(scores)
     of_level = np.log(_LEVEL_JUMPS_PER_LIFE * life) + _log_bayes_factor(jump * precision, precision, variance)
     of_level = maximum_filter1d(of_level, 2 * _WINDOW + 1) if of_level.size else of_level
     level_jumped, level_stayed = -np.logaddexp(0, -of_level), -np.logaddexp(0, of_level)
@@ -154,16 +159,16 @@ def _weigh(
     return np.maximum(with_level, without_level), by_comparison, size, old_share * mean, old_share * np.sqrt(variance)
 
 
-def _level_jumps(scores: _Scores) -> tuple[Floats, Floats]:
-    """At each boundary, the logarithm of the level just after it over that just before, and its precision."""
-    (seen_before, seen_after), (due_before, due_after) = map(_nearby, (scores.level_events, scores.level_expected))
-    rate = (seen_before + seen_after + _SMOOTHING) / (due_before + due_after + _SMOOTHING)
-    jump = np.log((seen_after + _SMOOTHING) * (due_before * rate + _SMOOTHING))
-    jump -= np.log((seen_before + _SMOOTHING) * (due_after * rate + _SMOOTHING))
-    error = _nearby(scores.level_error)[1] / (due_after + 1e-6)
-    noise = 1 / (due_before * rate + 1e-6) + 1 / (due_after * rate + 1e-6) + error**2
+def _level_jumps(scores: _Scores) -> tuple[Floats, Floats, Floats]:
+    """At each boundary: the jump in the rows' own log rates, pooled, its precision, and each row's share in it."""
+    (seen_before, seen_after), (due_before, due_after) = map(_nearby, (scores.events, scores.usual))
+    later = due_after / (due_before + due_after + 1e-9)
+    won, lost = seen_after * (1 - later), seen_before * later
+    information = (won + lost).sum(axis=2, keepdims=True) / 2 + 1e-6
+    jump = (won - lost).sum(axis=2, keepdims=True) / information
+    noise = 1 / information + (_nearby(scores.usual_error)[1] / (due_after.sum(axis=2, keepdims=True) + 1e-6)) ** 2
     wobble = np.median(jump**2 / _MEDIAN_SQUARE - noise, axis=-1, keepdims=True) if jump.size else 0
-    return jump, 1 / (noise + np.maximum(wobble, _LEAST_WOBBLE))
+    return jump, 1 / (noise + np.maximum(wobble, _LEAST_WOBBLE)), (won + lost) / (2 * information)
 
 
 def _log_bayes_factor(score: Floats, information: Floats, variance: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """The share of a signal's events that have arrived, by period: the chain ladder. It assumes no shape.
 
-    events of an arm, period and delay ~ Poisson(pulls that are old enough × arm's rate × period's level × delay's share)
+    events by arm, period and delay ~ Poisson(pulls that are old enough × arm's rate × period's level × delay's share)
 
 All arms share one curve of delays, unless an arm's events come sooner or later than that curve predicts.
 """
@@ -55,7 +55,7 @@ class Delay:
     @property
     def exposed(self) -> Floats:
         """(runs, 1, bins): the pulls that are old enough to have shown each delay."""
-        return self._exposed.sum(axis=1, keepdims=True)
+        return np.asarray(self._exposed.sum(axis=1, keepdims=True))
 
     @cached_property
     def shared_error(self) -> Floats:
@@ -66,11 +66,11 @@ class Delay:
         soonest, latest = (self.shared_curve @ it.mT for it in self._extreme_reaches)
         arrived, events = np.maximum(self._shared_arrived, TINY), self.events.sum(axis=1, keepdims=True)
         variance = (soonest - latest) ** 2 / 12 + arrived * np.maximum(1 - arrived, 0) / (events + 1)
-        return np.minimum(np.sqrt(variance) / arrived, 1)
+        return np.asarray(np.minimum(np.sqrt(variance) / arrived, 1))
 
     @cached_property
     def shared_variance(self) -> Floats:
-        """(runs, 1): of the logarithm of all arms' rates, from the long delays that few pulls are old enough to show."""
+        """(runs, 1): of the logarithm of all arms' rates, from the long delays that few pulls have had time to show."""
         exposed = np.maximum(self.exposed, TINY)
         inflation = total(self.shared_curve * exposed) * total(self.shared_curve / exposed)
         return np.asarray((np.maximum(inflation - 1, 0) / (self.events.sum(axis=1, keepdims=True) + 1))[..., 0])
@@ -80,7 +80,7 @@ class Delay:
 
         Its pulls may lie earlier or later in the period than the others', and a curve of its own rests on few events.
         """
-        passing = sum(self.shared_curve @ np.sqrt(it * (1 - it)).mT for it in self._extreme_reaches) / 2
+        passing = self.shared_curve @ np.mean([np.sqrt(it * (1 - it)) for it in self._extreme_reaches], axis=0).mT
         timing = _UNEVEN_TIMING * np.minimum(ratio(passing, self._shared_arrived), 1) ** 2
         to_come, exposure = np.maximum(1 - self.arrived, 0), self.triangle.pulls * self.arrived
         usually_to_come = ratio(total(exposure * to_come), total(exposure)) + _NEARLY_ALL

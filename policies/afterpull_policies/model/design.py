@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Grouping, Ints
+from ..arrays import Bools, Floats, Grouping, Ints, sums_by, total
 from ..evidence.cells import Cells
 from ..evidence.entries import MIXED_OFFERS
 from ..evidence.evidence import Evidence
@@ -45,7 +45,7 @@ class Design:
     @cached_property
     def epoch_shares(self) -> Floats:
         """Of all pulls."""
-        pulls = np.bincount(self.period_epoch, self.pulls.sum(axis=(0, 1)))
+        pulls = sums_by(self.period_epoch, self.pulls.sum(axis=(0, 1)))
         return np.asarray(pulls / max(pulls.sum(), 1))
 
     @property
@@ -71,7 +71,7 @@ class Design:
     def stratum_totals(self, by_block: Floats) -> Floats:
         """For values shaped (runs, 1, blocks): the sum over each block's whole stratum."""
         if len(self.stratum_offers) == 1:
-            return by_block.sum(axis=-1, keepdims=True)
+            return total(by_block)
         sums = Grouping(self.block_stratum, len(self.stratum_offers)).sum(by_block[:, 0].T)
         return sums[self.block_stratum].T[:, None]
 
@@ -83,7 +83,7 @@ def _is_common(cells: Cells) -> Bools:
     offers, offer = np.unique(cells.stratum_offers, return_inverse=True)
     if offers[-1] <= MIXED_OFFERS:
         return np.ones(len(offer), bool)
-    pulls = np.bincount(offer[cells.stratum], cells.sums.pulls.mean(axis=1), len(offers))
+    pulls = sums_by(offer[cells.stratum], cells.sums.pulls.mean(axis=1), len(offers))
     return np.asarray(common_offers(pulls, cells.arms)[offer])
 
 

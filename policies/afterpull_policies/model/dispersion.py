@@ -50,15 +50,27 @@ class Moments(NamedTuple):
         return (spread + prior * pooled) / (binary + prior)
 
     def design_effect(self, versus: Ints | None = None) -> Floats:
-        """How much less pulls tell when a few users make most of them. It is at least 1.
-
-        Users are hashed into clusters, which are independent even where one user's pulls are not. This is the variance
-        of each arm's mean as the clusters show it, over what independent pulls would give. With `versus`, it is that
-        of the difference from each run's arm in there.
-        """
+        """How much less pulls tell when a few users make most of them. It is at least 1."""
         if self.clusters is None:
             return np.ones_like(self.pulls)
-        (cluster_pulls, cluster_amount), mean = self.clusters, ratio(self.amount, self.pulls)
+        excess, whole = self._variances(self.clusters, versus)
+        return np.asarray(1 + np.where(whole > TINY, ratio(excess, whole), 0))
+
+    def variance_between_users(self) -> Floats:
+        """What that adds to the variance of the logarithm of each arm's mean over the busiest arm's."""
+        if self.clusters is None:
+            return np.zeros_like(self.pulls)
+        excess, _ = self._variances(self.clusters, versus=self.pulls.argmax(axis=-1))
+        pooled = ratio(total(self.amount), total(self.pulls))
+        return np.log1p(ratio(excess, np.maximum(ratio(self.amount, self.pulls), pooled) ** 2))
+
+    def _variances(self, clusters: Floats, versus: Ints | None) -> tuple[Floats, Floats]:
+        """Of each arm's mean: what users add, and what independent pulls would give.
+
+        Users are hashed into clusters, which are independent even where one user's pulls are not. With `versus`, the
+        variances are those of the difference from each run's arm in there.
+        """
+        (cluster_pulls, cluster_amount), mean = clusters, ratio(self.amount, self.pulls)
         per_pull = np.maximum(ratio(self.square, self.pulls) - mean**2, 0) / np.maximum(self.pulls, 1) ** 2
         remainder = np.maximum(self.pulls - cluster_pulls, np.maximum(_LEAST_REMAINDER * self.pulls, 1))
         influence = (cluster_amount - mean * cluster_pulls) / remainder  # how far the mean moves without the cluster
@@ -70,5 +82,4 @@ class Moments(NamedTuple):
         variance = (influence**2).sum(axis=0)
         # Where one or two clusters make up the variance, it is itself little known.
         freedom = np.maximum(ratio(variance**2, (influence**4).sum(axis=0)), 1)
-        excess = np.maximum(variance - if_independent, 0) * (1 + _STUDENT / freedom) ** 2
-        return np.asarray(1 + np.where(whole > TINY, ratio(excess, whole), 0))
+        return np.maximum(variance - if_independent, 0) * (1 + _STUDENT / freedom) ** 2, whole

@@ -108,7 +108,7 @@ class Exposure:
         seen, due = (it.sum(axis=1, keepdims=True) + _LEVEL_EVENTS * typical for it in (self.amount, expected))
         expected *= seen / due
         rate = ratio(expected, self._design.pulls if self._is_zero else self.by_period)
-        dispersion = np.maximum(1 - rate, LEAST_VARIANCE) * (moments.dispersion() * moments.design_effect())[..., None]
+        dispersion = np.maximum(1 - rate, LEAST_VARIANCE) * moments.dispersion()[..., None]
         return 1 / (dispersion * (self.delay.overdispersion(expected / typical) if self._is_zero else self._inflation))
 
     def _by_age(self) -> _Exposed:

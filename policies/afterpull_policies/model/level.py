@@ -16,6 +16,14 @@ _PACE_PRIOR = np.log([0.5, 0.15, 0.15, 0.1, 0.06, 0.04])[:, None, None]
 _VAGUE = 0.5  # events
 
 
+def at_usual_levels(fit: Fit, design: Design) -> Floats:
+    """The events expected at each stratum's usual level, so that a burst of poorer visitors is no fall."""
+    events, expected = fit.counts.events.sum(axis=1, keepdims=True), fit.effect.mT @ fit.counts.exposure
+    mean_level = ratio(total(events), total(expected))
+    seen, due = (design.stratum_totals(it) + _USUAL_EVENTS for it in (events, expected * mean_level))
+    return fit.counts.exposure * fit.effect * (mean_level * seen / due)
+
+
 class Level(NamedTuple):
     """Each has the shape (runs, 1)."""
 
@@ -27,14 +35,15 @@ class Levels(NamedTuple):
     """All arms' events by epoch. Each has the shape (runs, 1, epochs)."""
 
     events: Floats
-    expected: Floats  # at each stratum's usual level, so that a burst of poorer visitors is no fall
+    expected: Floats  # at the usual levels
     error: Floats  # the standard error of that
 
     @classmethod
     def of(cls, fit: Fit, design: Design) -> "Levels":
-        events, expected = fit.counts.events.sum(axis=1, keepdims=True), fit.effect.mT @ fit.counts.exposure
-        expected = expected * ratio(total(events), total(expected))
-        expected *= (design.stratum_totals(events) + _USUAL_EVENTS) / (design.stratum_totals(expected) + _USUAL_EVENTS)
+        events, expected = (
+            fit.counts.events.sum(axis=1, keepdims=True),
+            at_usual_levels(fit, design).sum(axis=1, keepdims=True),
+        )
         return cls(*map(design.by_epoch, (events, expected, expected * fit.counts.shared_error)))
 
     @property

@@ -40,7 +40,7 @@ class Draws(NamedTuple):
     pooled: Floats  # (runs, 1)
     relative: Floats  # (runs, arms, draws): to the pooled rate
     censored: Floats  # (runs, arms): the probability
-    feedback: Floats | None  # (runs, arms, draws): what this signal's evidence adds to the draws of the one before
+    feedback: Floats | float  # (runs, arms, draws): what this signal's evidence adds to the draws of the one before
 
 
 class _Arms(NamedTuple):
@@ -111,7 +111,7 @@ def draw_rates(rates: Rates, slower: Floats, earlier: Floats | None, count: int,
     if (is_censored := luck > 1 - censored).any():
         np.maximum(surprise, by_draw(np.where(is_censored, 0, -np.inf)), out=surprise)
     draws += by_draw((inherited + deviation) * per_surprise) * surprise
-    feedback = None
+    feedback: Floats | float = 0.0
     if earlier is not None:
         surprise *= by_draw(slope * arms.earlier_variance * per_surprise * centre[..., None])
         feedback = surprise.reshape(earlier.shape)
@@ -142,7 +142,7 @@ def _summarise(rates: Rates, slower: Floats, earlier: Floats | None) -> tuple[Fl
 
 def _fit(arms: _Arms) -> _Lines:
     """Robust weighted least squares under each hypothesis, by EM, weighed by Laplace's approximation."""
-    slope, exception, censored = _SLOPE, np.full_like(arms.seen, arms.exception_rate), np.zeros(1)
+    slope, exception, censored = _SLOPE, np.full_like(arms.seen, arms.exception_rate), np.zeros_like(arms.seen)
     scale = _scale(arms, _SLOPE)
     deviation = _DEVIATION**2 * scale
     for _ in range(_MOST_ITERATIONS):

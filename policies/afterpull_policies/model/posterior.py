@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, ratio, total
+from ..arrays import Bools, Floats, ratio, total
 from ..evidence.entries import NO_SLOT
 from ..evidence.evidence import Evidence
 from ..evidence.signals import LONG, REWARDS, SHORT
@@ -50,7 +50,8 @@ class Posterior:
             for signal, it in counts.items()
         }
         self.fits = {signal: regress(it, priors[signal]) for signal, it in counts.items()}
-        self.present = find_changes(self.fits, design, priors)
+        design_effects = {signal: it.moments.design_effect() for signal, it in self.exposures.items()}
+        self.present = find_changes(self.fits, design, priors, design_effects)
         self.refunds = Refunds.of(evidence, design, self.exposures[LONG])
         self.kept = kept_share(evidence, design)
 
@@ -104,16 +105,15 @@ class Posterior:
         if slots := self.slots:
             noise = rng.standard_normal((slots.variance.shape[1], count))
             slot_draws = (slots.log_factor[..., None] + np.sqrt(slots.variance)[..., None] * noise)[:, NO_SLOT + 1 :]
+        variance = np.maximum(short.moments.variance_between_users(), long.moments.variance_between_users())
         if evidence.audience:
-            variance = np.where(
-                long.has_events, evidence.audience.variance_of(LONG), evidence.audience.variance_of(SHORT)
-            )
-            audience_errors = np.exp(
-                _single(np.sqrt(variance[live])) * rng.standard_normal(draws.shape[1:], np.float32)
-            )
+            variance = variance + np.where(long.has_events, *map(evidence.audience.variance_of, (LONG, SHORT)))
+        if variance.any():
+            noise = rng.standard_normal(draws.shape[1:], np.float32)
+            audience_errors = np.exp(_single(np.sqrt(variance[live])) * noise)
         return Beliefs(draws, observed, slot_draws, audience_errors)
 
-    def _is_never_reported(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def _is_never_reported(self, count: int, rng: np.random.Generator) -> Bools:
         """(runs, 1, draws): those in which no long reward will ever come, so that the short one is all there is."""
         short, long = self.exposures.values()
         clicks = short.amount.sum(axis=1) / short.moments.typical
@@ -127,7 +127,7 @@ class Posterior:
 
 def _unrefunded(refunds: Refunds, count: int, rng: np.random.Generator) -> Floats:
     draws = draw_rates(refunds.rates, np.zeros_like(refunds.tail.slower), None, count, rng)
-    likely, most = (np.log(it)[..., None] for it in (refunds.tail.factor, refunds.tail.most))
+    likely, most = np.log(refunds.tail.factor[..., None]), np.log(refunds.tail.most[..., None])
     tail = np.exp(np.maximum(likely + (most - likely) / 2 * rng.standard_normal(count), 0).clip(max=20))
     has_refunds = total(refunds.rates.mean)[..., None] > 0
     return np.asarray(1 - np.clip(draws.relative * (draws.pooled[..., None] * tail * has_refunds), 0, 1))
@@ -144,7 +144,7 @@ def _apply_changes(suspected: Suspected, long: Floats, short: Floats | None, rng
     # Shifting each run by its number lets one search serve them all.
     flat = (ends + 2 * np.arange(runs)[:, None]).ravel().searchsorted(spots[draw] + 2 * run, side="right")
     change = np.unravel_index(flat, suspected.probability.shape)
-    factor = np.exp(suspected.mean[change] + suspected.deviation[change] * rng.standard_normal(count)[draw])
+    factor = np.exp(suspected.mean[change] + suspected.deviation[change] * rng.standard_normal(count).take(draw))
     _, kind, arm, _ = change
     long[run, arm, draw] *= factor
     if short is not None:

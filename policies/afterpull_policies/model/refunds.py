@@ -44,4 +44,8 @@ class Refunds(NamedTuple):
         size = (by_period / delay.overdispersion(by_period * share[..., None])).sum(axis=-1)
         error = ratio((by_period * delay.shared_error).sum(axis=(1, 2))[:, None], total(exposure))
         rates = Rates(share, size, np.zeros((*share.shape, 1)), error**2 + delay.shared_variance)
-        return cls(rates, Tail.of(delay, may_be_late=False))
+        tail, room = (
+            Tail.of(delay, may_be_late=False),
+            1 / rates.sample.interval()[0].max(axis=-1, keepdims=True).clip(1e-9),
+        )
+        return cls(rates, tail._replace(factor=np.minimum(tail.factor, room), most=np.minimum(tail.most, room)))

@@ -57,12 +57,11 @@ class Fit(NamedTuple):
     def rates(self, arms: int) -> Rates:
         """Of the first rows."""
         events, exposure, traffic, shared_error = self.counts
-        of_level = traffic * self.level
-        mean_level = ratio(total(of_level), total(traffic))
+        mean_level = ratio(total(traffic * self.level), total(traffic))
         met = exposure[:, :arms] * self.level
         at_mean_level = ratio(total(met), mean_level)[..., 0]
         mean = np.clip(ratio(events[:, :arms].sum(axis=-1), at_mean_level), 0, 1)
-        of_level = ratio(of_level, total(of_level))
+        of_level = ratio(traffic * self.level, mean_level * total(traffic))
         contrasts = (of_level - ratio(met, total(met))) * (total(met) > 0)
         size = at_mean_level * np.maximum(1 - mean, LEAST_VARIANCE)
         return Rates(mean, size, self._root(contrasts), total(of_level * shared_error)[:, 0] ** 2)

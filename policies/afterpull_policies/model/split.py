@@ -18,7 +18,7 @@ _TIGHTEST_AT = 10.0  # voids
 
 
 def kept_share(evidence: Evidence, design: Design) -> Floats:
-    """(runs, arms): the share of its pulls that an arm keeps, over the others'. It is 1 unless that is shown to be less."""
+    """(runs, arms): the share of its pulls that an arm keeps, over the others'. It is 1 unless shown to be less."""
     cells = design.cells
     if VOID not in cells.event_sums:
         return np.ones((design.runs, design.arms))

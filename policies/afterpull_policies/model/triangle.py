@@ -40,7 +40,7 @@ class Triangle(NamedTuple):
             time=time,
             width=np.maximum(2 * np.minimum(time - first, last - time), _INSTANT),
             is_final=evidence.closed_periods() & (horizon <= evidence.rules.window),
-            is_used=pulls.any(axis=(0, 1)),
+            is_used=pulls.sum(axis=(0, 1)) > 1e-9,
             horizon=horizon,
         )
 
@@ -66,4 +66,4 @@ class Triangle(NamedTuple):
         reached[:, self.is_final] = 1
         oldest = reached[:, self.is_used.argmax(), None] + TINY
         reached[:, self.is_used.argmax()] += TINY
-        return np.minimum(reached / oldest, 1)
+        return np.asarray(np.minimum(reached / oldest, 1))

@@ -97,8 +97,8 @@ class Ledger:
         cell, time = (batch.arms * runs + np.arange(runs)).ravel(), batch.time.repeat(runs)
         self._add(cell, SERVE_TERMS)
         if self._table:
-            by_row = (it[:, None] for it in (batch.time, step, batch.offer, batch.slot))
-            self._table.add_pulls(Pulls(*by_row, batch.arms, np.arange(runs), 1 / batch.propensities), self._rules)  # type: ignore[call-arg]
+            keys = batch.time[:, None], step[:, None], batch.offer[:, None], batch.slot[:, None]
+            self._table.add_pulls(Pulls(*keys, batch.arms, np.arange(runs), 1 / batch.propensities), self._rules)
         signals = {signal: [it.ravel() for it in parts] for signal, *parts in batch.signals()}
         for signal, (amount, due, delay) in signals.items():
             posted, (other, other_due, _) = _posted(amount), signals[LONG if signal == SHORT else SHORT]

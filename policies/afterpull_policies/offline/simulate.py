@@ -145,7 +145,8 @@ class Simulator:
         draw, offer = Draw(np.empty(shape, np.int64), np.empty(shape)), np.empty(count, np.int64)
         if eligible is not None and self._runs == 1 and self._chooser.mixes_offers and not self._has_slates:
             offer[:] = [offer_of(subset.tobytes()) for subset in eligible]
-            return Draw(*(it.reshape(shape) for it in self._chooser.draw(count, Decision(eligible)))), offer
+            arms, propensities = self._chooser.draw(count, Decision(eligible))
+            return Draw(arms.reshape(shape), propensities.reshape(shape)), offer
         subsets, of_round = (
             ([None], np.zeros(count)) if eligible is None else np.unique(eligible, axis=0, return_inverse=True)
         )

@@ -51,7 +51,7 @@ class Analysis:
 
     @cached_property
     def lift(self) -> Lift | None:
-        return self.sides and Lift.of(self.sides)
+        return Lift.of(self.sides) if self.sides else None
 
     def label(self, signal: int) -> str:
         """What the experiment's owner calls it."""

@@ -70,18 +70,19 @@ def _of_setup(analysis: Analysis) -> Iterator[Caution]:
 
 
 def _of_split(analysis: Analysis) -> Iterator[Caution]:
-    advice = (
-        "If the visitors that it loses would not have bought, it looks better than it is. Find out why they are lost."
-    )
+    def message(who: str, kept: float, withheld: str) -> str:
+        return (
+            f"{who} has {1 - kept:.0%} fewer pulls than the split calls for, because more of them are voided, so "
+            f"there is no {withheld}. If the visitors that it loses would not have bought, it looks better than it is."
+        )
+
     kept = analysis.posterior.kept[0, : len(analysis.experiment.live)]
     for arm in np.flatnonzero(diagnosis.has_lost_visitors(kept))[:_ARMS_NAMED].tolist():
         name = analysis.names[arm]
-        message = f"{quoted(name)} has {1 - kept[arm]:.0%} fewer pulls than its propensities call for, because more of them are voided, so there is no verdict. {advice}"
-        yield {"code": "uneven_split", "message": message, "arm": name}
+        yield {"code": "uneven_split", "message": message(quoted(name), kept[arm], "verdict"), "arm": name}
     if analysis.lift and diagnosis.has_lost_visitors(sides := analysis.lift.kept[0]).any():
         side = ("control", "treated")[sides.argmin()]
-        message = f"The {side} side of the holdout has {1 - sides.min():.0%} fewer pulls than its share calls for, because more of them are voided, so there is no lift. {advice}"
-        yield {"code": "uneven_split", "message": message}
+        yield {"code": "uneven_split", "message": message(f"The holdout's {side} side", sides.min(), "lift")}
 
 
 def _of_capping(analysis: Analysis) -> Iterator[Caution]:
@@ -118,8 +119,8 @@ def _of_stopped_rewards(analysis: Analysis) -> Iterator[Caution]:
         since = analysis.time_text(float(exposure.delay.reporting.latest[0]))
         yield {
             "code": "rewards_stopped",
-            "message": f"No arm has had any {analysis.label(signal)} since about {since}, which is too long for chance. "
-            "Check the system that reports rewards. Raise grace_seconds to keep pulls open until it is mended.",
+            "message": f"No arm has had any {analysis.label(signal)} since about {since}, which is too long for "
+            "chance. Check the system that reports rewards. Raise grace_seconds to keep pulls open until it is mended.",
             "since": since,
         }
 

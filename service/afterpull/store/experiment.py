@@ -191,7 +191,7 @@ class Experiment(Stored):
     @cached_property
     def live_then_removed(self) -> Ints:
         """The columns that the model is fitted to: removed arms are still evidence."""
-        return np.r_[self.live, np.setdiff1d(self.arm_columns, self.live)]
+        return np.concatenate([self.live, np.setdiff1d(self.arm_columns, self.live)])
 
     @cached_property
     def position_of(self) -> dict[str, int]:

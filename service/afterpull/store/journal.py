@@ -113,7 +113,7 @@ def folding(table: Table, found: dict[str, Cells]) -> Change:
 
 
 def with_sides(entries: np.ndarray) -> np.ndarray:
-    """Each again for its side of the holdout. Who is held out does not depend on the policy, so they need no weights."""
+    """Each again for its side of the holdout. The policy has no say in who is held out, so those need no weights."""
     sided = entries[entries["side"] != NO_SIDE]
     sided["arm"], sided["weight"] = sided["side"], 1
     return np.concatenate([entries, sided]) if len(sided) else entries

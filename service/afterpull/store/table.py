@@ -46,7 +46,7 @@ def decode_table(stored: bytes | None, columns: int) -> Table:
 def _sparse(name: str, sums: Floats) -> dict[str, Any]:
     """Only the places at which some field is not 0."""
     places = np.nonzero(sums.any(axis=0))
-    return {f"{name}_at": np.array(places, np.int32), name: sums[:, *places]}
+    return {f"{name}_at": np.array(places, np.int32), name: np.array([field[places] for field in sums])}
 
 
 def _dense(arrays: dict[str, Any], name: str, *shape: int) -> Floats:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Bools, Floats, Ints, ratio
+from ...arrays import Bools, Floats, Ints, ratio, sums_by
 from ...evidence.audience import Audience
 from ...evidence.contexts import ContextTable
 from ...evidence.evidence import Evidence
@@ -148,7 +148,7 @@ def _offsets(posterior: Posterior, signal: int) -> Floats:
 def _has_rare_offer(table: ContextTable, visitors: Floats, arms: int) -> Bools:
     numbers: dict[bytes, int] = {}
     offer = np.array([numbers.setdefault(it, len(numbers)) for it in table.offers], np.intp)
-    return ~common_offers(np.bincount(offer, visitors), arms)[offer]
+    return ~common_offers(sums_by(offer, visitors), arms)[offer]
 
 
 def _warm_start(
@@ -219,7 +219,7 @@ def _audience(
     by_offer = np.exp(of_offer[pulls["context"][is_mixed]])
     by_offer /= max(by_offer.sum(), 1e-9) / max(len(by_offer), 1)
     everyone = np.tensordot(visitors @ columns / max(visitors.sum(), 1), surface.noise, 1)
-    mixed_share = ratio(*(np.bincount(pulls["arm"], it, shape[1]) for it in (is_mixed, np.ones(len(pulls)))))
+    mixed_share = ratio(*(sums_by(pulls["arm"], it, shape[1]) for it in (is_mixed, np.ones(len(pulls)))))
     variance = everyone.var(axis=-1) + offer_variance * mixed_share**2
     return _by_step(by_context, pulls, shape), _by_step(by_offer, pulls[is_mixed], shape), variance
 
