@@ -22,6 +22,7 @@ from afterpull_policies.inference.verdict import judge
 from afterpull_policies.model.posterior import Posterior
 from afterpull_policies.offline.ledger import Batch, Ledger
 
+from .calibration import all_rates, contest, looks, share_within_window
 from .markdown import print_table
 from .parallel import in_parallel
 
@@ -125,6 +126,28 @@ CASES = {
 }
 
 
+def retrieval(rounds: int = 40_000) -> dict[str, Any]:
+    """The first ad is 1.5 times the second on every query, but is mostly offered on poor ones, among 18 others."""
+    rng, rates = np.random.default_rng(0), [0.09, 0.06, *np.linspace(0.02, 0.05, 18)]
+    queries = []
+    for is_poor in [True, False] * 1_000:
+        pair = [arm for arm, chance in enumerate((0.9, 0.1) if is_poor else (0.1, 0.9)) if rng.random() < chance]
+        offer = [*pair, *(2 + rng.choice(18, 5, replace=False))]
+        queries.append({"eligible": list(map(str, offer)), **all_rates(0.25 if is_poor else 1, len(rates))})
+    world = contest(rates, rounds=rounds, contexts=queries)
+    return world | {"arms": [arm | {"short": 3 * arm["long"]} for arm in world["arms"]]}
+
+
+def in_retrieval(seed: int) -> tuple[float, ...]:
+    """The first ad's share where just the two are offered, and the coverage of all ads' long intervals at three ages."""
+    scenario, covered = environment_of(retrieval()), []
+    truth = scenario.long_means * share_within_window(scenario) * (1 + 0.25) / 2
+    for evidence in looks(scenario, "thompson", seed, [2_000, 10_000, 40_000]):
+        summary = Summary(Posterior(evidence))
+        covered.append(np.mean((summary.lifetime.long.lower <= truth) & (truth <= summary.lifetime.long.upper)))
+    return np.mean(summary.beliefs.draws[0, 0] > summary.beliefs.draws[0, 1]), *covered
+
+
 def looks_at(case: Case, runs: int, seed: int = 0) -> Iterator[Evidence]:
     world, arms, rng = case.world, len(case.arms), np.random.default_rng([seed, 1])
     rules = Rules(
@@ -200,3 +223,8 @@ if __name__ == "__main__":
     columns = ["traffic", "short", "long", "short now", "long now", *(f"false {it}" for it in found[0].false)]
     shares = ([*it.coverage.min(axis=0), *it.false.values()] for it in found)
     print_table(columns, ([name, *(f"{it:.0%}" for it in row)] for name, row in zip(names, shares, strict=True)))
+    if not sys.argv[1:]:
+        share, *covered = np.mean(in_parallel(in_retrieval, range(20)), axis=0)
+        print(
+            f"Retrieval: the better ad gets {share:.0%}, and intervals hold in {', '.join(f'{it:.0%}' for it in covered)}."
+        )

@@ -8,6 +8,8 @@ from ..arrays import Bools, Floats, Ints
 from .cells import Cells
 from .signals import REWARDS
 
+_MISFIT = 0.2  # the share by which a modelled difference between audiences may be wrong
+
 
 class Audience(NamedTuple):
     """How much better each arm did with the visitors that it got than it would have with all of them."""
@@ -24,6 +26,11 @@ class Audience(NamedTuple):
 
     def variance_of(self, signal: int) -> Floats:
         return np.asarray(self.variance[list(REWARDS).index(signal)])
+
+    def variance_over_time(self) -> Floats:
+        """(arms,): of the logarithm of an arm's audience at one time over that at another."""
+        moved = np.ptp(np.log(self.by_context * self.by_offer), axis=1)
+        return np.asarray((self.variance + (_MISFIT * moved) ** 2).max(axis=0))
 
     def of_arms(self, arms: Ints) -> "Audience":
         """An arm that is newer than the estimate has had an average audience."""

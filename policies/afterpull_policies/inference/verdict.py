@@ -189,7 +189,7 @@ class _Contest:
         )
         variances, weights = weight**2 * (mine.noise + means.noise) * per_pull, parts.by_arm.sum(weight)
         pooled = ratio(parts.by_arm.sum(weight * difference), weights)
-        # One step that is far out, as when rates jump under a policy that plays arms in long runs, must not decide alone.
+        # One far-out step, as when rates jump under a policy that plays arms in long runs, must not decide alone.
         residuals = weight * (difference - pooled[parts.arm])
         outlying = parts.by_arm.sum(np.maximum(residuals - _FAR_OUT * np.sqrt(variances) - unit[parts.arm], 0))
         variance = np.maximum(parts.by_arm.sum(variances), parts.by_arm.sum(residuals**2) / _ORDINARY_SCATTER)

@@ -11,6 +11,7 @@ from ..arrays import Bools, Floats, total
 from ..evidence.evidence import Evidence
 
 _SMALLEST = 1e-30
+_TEMPERING = 0.7  # of an arm's spread, once contexts are used: visitors who differ already try arms that differ
 _OFFERED_ARMS_AT_ONCE = 200  # their draws fit in the processor's cache
 
 
@@ -39,7 +40,8 @@ class Beliefs:
 
     @cached_property
     def _log_draws(self) -> Floats:
-        return np.log(np.maximum(self.own_draws, _SMALLEST))
+        mean = self.own_draws.mean(axis=-1, keepdims=True)
+        return np.asarray(np.log(np.maximum(mean + _TEMPERING * (self.own_draws - mean), _SMALLEST)))
 
 
 RewardModel: TypeAlias = Callable[[Evidence, np.random.Generator], Beliefs]

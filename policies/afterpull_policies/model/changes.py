@@ -57,6 +57,16 @@ class Present(NamedTuple):
     accepted: Accepted
 
 
+class Noise(NamedTuple):
+    """What moves an arm's rate, beyond chance, although the arm is the same."""
+
+    design_effects: dict[int, Floats]  # by signal
+    audience_variance: Floats  # (arms,)
+
+    def of_runs(self, runs: Ints) -> "Noise":
+        return self._replace(design_effects={signal: it[runs] for signal, it in self.design_effects.items()})
+
+
 class _Scores(NamedTuple):
     """Each row against the others, by epoch. `won` and `lost` are Mantel and Haenszel's sums."""
 
@@ -67,19 +77,19 @@ class _Scores(NamedTuple):
     usual_error: Floats  # one row: what all rows' sum of that may be wrong by
 
 
-def find_changes(
-    fits: Mapping[int, Fit], design: Design, level_priors: Mapping[int, Floats], design_effects: Mapping[int, Floats]
-) -> Present:
+def find_changes(fits: Mapping[int, Fit], design: Design, level_priors: Mapping[int, Floats], noise: Noise) -> Present:
     runs, arms = len(fits[LONG].effect), design.arms
     levels = {signal: Levels.of(fit, design) for signal, fit in fits.items()}
-    short, long = (_scores(fits[it], design, design_effects[it]) for it in KINDS)
+    short, long = (_scores(fits[it], design, noise.design_effects[it]) for it in KINDS)
     scores = _Scores(*(np.stack(pair, axis=1) for pair in zip(_combined(short, long), long, strict=True)))
     found = scores.won.shape[2] - arms
     rates = {signal: fit.rates(arms) for signal, fit in fits.items()}
     short_rate, long_rate = (rates[it].mean.mean(axis=-1) for it in KINDS)
     highest_rate = np.stack([np.maximum(short_rate, long_rate), long_rate], axis=1).clip(max=_HIGHEST_RATE)
     variance = ((_CHANGE_DEVIATION * (1 - highest_rate)) ** 2).astype(np.float32)[..., None, None]
-    log_odds, by_comparison, size, mean, deviation = _weigh(scores, design, (1 + found) * _CHANGES_PER_LIFE, variance)
+    log_odds, by_comparison, size, mean, deviation = _weigh(
+        scores, design, (1 + found) * _CHANGES_PER_LIFE, variance, noise
+    )
 
     highest = log_odds.max(axis=(1, 2, 3), keepdims=True, initial=0)
     odds = np.exp(np.maximum(log_odds - highest, -50))
@@ -95,11 +105,9 @@ def find_changes(
     sure = np.flatnonzero(np.exp(by_comparison.clip(-50, 50)).sum(axis=(1, 2, 3)) > _ACCEPTED_ODDS)
     if len(sure) and found < _MOST_CHANGES:
         kind, row, boundary = np.unravel_index(odds[sure].reshape(len(sure), -1).argmax(axis=1), odds.shape[1:])
-        priors, effects = (
-            {signal: it[sure] for signal, it in by_signal.items()} for by_signal in (level_priors, design_effects)
-        )
+        priors = {signal: it[sure] for signal, it in level_priors.items()}
         refits = {signal: _split(fit, sure, row, boundary + 1, design, priors[signal]) for signal, fit in fits.items()}
-        _put(present, sure, find_changes(refits, design, priors, effects))
+        _put(present, sure, find_changes(refits, design, priors, noise.of_runs(sure)))
         is_latest = (row < arms) & (present.accepted.epoch[sure, row % arms] <= boundary)
         latest = boundary + 1, size[sure, kind, row, boundary], np.take(KINDS, kind)
         for field, values in zip(present.accepted, latest, strict=True):
@@ -128,7 +136,7 @@ def _combined(short: _Scores, long: _Scores) -> _Scores:
 
 
 def _weigh(
-    scores: _Scores, design: Design, per_life: float, variance: Floats
+    scores: _Scores, design: Design, per_life: float, variance: Floats, noise: Noise
 ) -> tuple[Floats, Floats, Floats, Floats, Floats]:
     """Each hypothesis's log odds, those by comparisons alone, and the change's size: as seen, and as `Suspected`."""
     (won_before, won_after), (lost_before, lost_after) = map(_either_side, (scores.won, scores.lost))
@@ -136,6 +144,9 @@ def _weigh(
     old_share = before / (before + after)
     score = (won_after - lost_after) * old_share - (won_before - lost_before) * (1 - old_share)
     information = after * old_share
+    if noise.audience_variance.any():
+        of_row = np.pad(noise.audience_variance, (0, information.shape[2] - design.arms), "maximum")[:, None]
+        score, information = (it / (1 + information * of_row) for it in (score, information))
     size = np.log((won_after + _SMOOTHING) * (lost_before + _SMOOTHING))
     size -= np.log((lost_after + _SMOOTHING) * (won_before + _SMOOTHING))
 

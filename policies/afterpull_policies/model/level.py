@@ -21,7 +21,7 @@ def at_usual_levels(fit: Fit, design: Design) -> Floats:
     events, expected = fit.counts.events.sum(axis=1, keepdims=True), fit.effect.mT @ fit.counts.exposure
     mean_level = ratio(total(events), total(expected))
     seen, due = (design.stratum_totals(it) + _USUAL_EVENTS for it in (events, expected * mean_level))
-    return fit.counts.exposure * fit.effect * (mean_level * seen / due)
+    return np.asarray(fit.counts.exposure * fit.effect * (mean_level * seen / due))
 
 
 class Level(NamedTuple):

@@ -10,7 +10,7 @@ from ..evidence.entries import NO_SLOT
 from ..evidence.evidence import Evidence
 from ..evidence.signals import LONG, REWARDS, SHORT
 from .beliefs import Beliefs
-from .changes import KINDS, Suspected, find_changes
+from .changes import KINDS, Noise, Suspected, find_changes
 from .design import Design
 from .exposure import Exposure
 from .link import LINES, Draws, draw_rates
@@ -51,7 +51,8 @@ class Posterior:
         }
         self.fits = {signal: regress(it, priors[signal]) for signal, it in counts.items()}
         design_effects = {signal: it.moments.design_effect() for signal, it in self.exposures.items()}
-        self.present = find_changes(self.fits, design, priors, design_effects)
+        noise = Noise(design_effects, audience.variance_over_time() if audience else np.zeros(design.arms))
+        self.present = find_changes(self.fits, design, priors, noise)
         self.refunds = Refunds.of(evidence, design, self.exposures[LONG])
         self.kept = kept_share(evidence, design)
 
@@ -109,8 +110,9 @@ class Posterior:
         if evidence.audience:
             variance = variance + np.where(long.has_events, *map(evidence.audience.variance_of, (LONG, SHORT)))
         if variance.any():
-            noise = rng.standard_normal(draws.shape[1:], np.float32)
-            audience_errors = np.exp(_single(np.sqrt(variance[live])) * noise)
+            audience_errors = np.exp(
+                _single(np.sqrt(variance[live])) * rng.standard_normal(draws.shape[1:], np.float32)
+            )
         return Beliefs(draws, observed, slot_draws, audience_errors)
 
     def _is_never_reported(self, count: int, rng: np.random.Generator) -> Bools:
@@ -139,12 +141,12 @@ def _apply_changes(suspected: Suspected, long: Floats, short: Floats | None, rng
     if not suspected.probability.size:
         return
     ends = suspected.probability.reshape(runs, -1).cumsum(axis=-1, dtype=float)
-    spots = (rng.permutation(count) + rng.random()) / count
+    spots, noise = (rng.permutation(count) + rng.random()) / count, rng.standard_normal(size=(count,))
     run, draw = np.nonzero(spots < ends[:, -1:])
     # Shifting each run by its number lets one search serve them all.
     flat = (ends + 2 * np.arange(runs)[:, None]).ravel().searchsorted(spots[draw] + 2 * run, side="right")
     change = np.unravel_index(flat, suspected.probability.shape)
-    factor = np.exp(suspected.mean[change] + suspected.deviation[change] * rng.standard_normal(count).take(draw))
+    factor = np.exp(suspected.mean[change] + suspected.deviation[change] * noise[draw])
     _, kind, arm, _ = change
     long[run, arm, draw] *= factor
     if short is not None:

@@ -53,7 +53,7 @@ class Tail(NamedTuple):
 def _age_seen(delay: Delay) -> Floats:
     """A few early pulls, made to try the service out, say nothing of long delays."""
     triangle = delay.triangle
-    pulls = triangle.pulls.sum(axis=1).cumsum(axis=-1)
+    pulls = (triangle.pulls.sum(axis=1) * (triangle.time <= delay.until[:, None])).cumsum(axis=-1)
     needed = pulls[:, -1:] * np.minimum(ratio(np.array(_WITNESS_EVENTS), total(delay.events[..., 0])), _WITNESS_SHARE)
     period = ((pulls >= needed) & triangle.is_used).argmax(axis=-1)
     age = np.where(triangle.is_final[period], np.inf, delay.until - triangle.time[period])

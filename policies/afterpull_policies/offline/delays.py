@@ -84,4 +84,4 @@ class DelayTable:
         for number, distribution in enumerate(self._distinct[1:], start=1):
             here = numbers == number
             delay[here] = distribution.draw(int(here.sum()), rng)
-        return np.floor(delay)
+        return np.asarray(np.floor(delay))

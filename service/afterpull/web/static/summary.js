@@ -19,6 +19,7 @@ const Summary = (() => {
       capping_changes_leader: "The cap decides the leader",
       many_capped: "Many rewards are capped",
       busy_unit: "One user makes too many selects",
+      uneven_split: "Visitors are lost unevenly",
       many_eligible_sets: "Arms are hard to compare",
       bad_feature: "A feature is of no use",
       fitting_failed: "Personalising is out of date",
