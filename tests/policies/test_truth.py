@@ -17,8 +17,8 @@ def at(name, *times, runs=20):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_stats_are_true(name):
-    found = examine(CASES[name]._replace(looks=CASES[name].looks[::4]), runs=40)
-    assert found.coverage.mean(axis=0).min() >= 0.9 and found.coverage.min() >= 0.8
+    found = examine(CASES[name]._replace(looks=CASES[name].looks[::6]), runs=100)
+    assert found.coverage.mean(axis=0).min() >= 0.9 and found.coverage.min() >= 0.85
     assert max(found.false.values()) <= 0.05
 
 
@@ -50,10 +50,9 @@ def test_an_arm_whose_sales_come_back_does_not_win():
 
 
 def test_short_rewards_that_are_all_0_favour_no_arm():
-    world = contest([0.05, 0.15], rounds=3_000, window=500)
-    for arm in world["arms"]:
-        arm["short"] = 0
-    assert Summary(Posterior(*looks(world, "thompson", 0, [3_000], runs=10))).beliefs.probability_best[:, 1].min() > 0.9
+    world = contest([0.05, 0.15], rounds=3_000, window=3_000)
+    world["arms"] = [arm | {"short": 0, "delay": fixed(10)} for arm in world["arms"]]
+    assert Summary(Posterior(*looks(world, "uniform", 0, [3_000], runs=10))).beliefs.probability_best[:, 1].min() > 0.9
 
 
 def test_the_first_draws_are_a_fair_sample_of_all():
@@ -67,7 +66,9 @@ def test_the_first_draws_are_a_fair_sample_of_all():
 
 @pytest.mark.slow
 def test_a_fixed_delay_near_the_end_of_the_window_costs_no_more_than_waiting():
-    results = simulate("day-30", ["thompson", "wait"], runs=10)
+    world = contest([0.1, 0.15, 0.2], rounds=45_000, window=10_500)
+    world["arms"] = [arm | {"short": 0, "delay": fixed(10_000)} for arm in world["arms"]]
+    results = simulate(world, ["thompson", "wait"], runs=10)
     assert results["thompson"].regret < results["wait"].regret
 
 

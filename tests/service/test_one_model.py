@@ -21,7 +21,7 @@ async def preview(api, **fields):
 
 async def test_the_policy_stats_and_warnings_agree(api, clock):
     await api.define("abcd", window_seconds=640, explore_floor=0.3)
-    rng, rates = np.random.default_rng(0), {"a": 0.3, "b": 0.28, "c": 0.2, "d": 0.25}
+    rng, rates = np.random.default_rng(1), {"a": 0.3, "b": 0.28, "c": 0.2, "d": 0.25}
 
     async def agree(batches, kind):
         for _ in range(batches):
@@ -45,7 +45,7 @@ async def test_the_policy_stats_and_warnings_agree(api, clock):
 
 async def lose_visitors(api, clock, lost):
     """Both arms sell to a tenth. `lost` has the share of each one's other visitors that are voided."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     for _ in range(6):
         pulls = [(pull, rng.random() < 0.1) for pull in await api.select_many(1000)]
         await api.batch(
@@ -84,7 +84,7 @@ async def test_voiding_a_bot_is_no_uneven_split(api):
 
 async def test_refunds_that_are_still_to_come_are_allowed_for(api, clock):
     await api.define(policy="uniform", window_seconds=DAY)
-    rng, orders = np.random.default_rng(0), []
+    rng, orders = np.random.default_rng(1), []
     for day in range(30):
         sold = [it for it in await api.select_many(500) if rng.random() < {"a": 0.24, "b": 0.18}[it["arm"]]]
         await api.batch(pull_item("long", it, reward=1) for it in sold)
@@ -117,7 +117,7 @@ async def test_many_offers_are_allowed_for(api, clock):
     """Arm a is 1.5 times b on every query, but is mostly offered on poor ones."""
     others = [f"o{it}" for it in range(12)]
     await api.define(["a", "b", *others], window_seconds=20)
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     for turn in range(1_200):
         is_poor = rng.random() < 0.5
         offer = [

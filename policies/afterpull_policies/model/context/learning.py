@@ -221,7 +221,9 @@ def _audience(
     everyone = np.tensordot(visitors @ columns / max(visitors.sum(), 1), surface.noise, 1)
     mixed_share = ratio(*(sums_by(pulls["arm"], it, shape[1]) for it in (is_mixed, np.ones(len(pulls)))))
     variance = everyone.var(axis=-1) + offer_variance * mixed_share**2
-    return _by_step(by_context, pulls, shape), _by_step(by_offer, pulls[is_mixed], shape), variance
+    by_step = _by_step(by_context, pulls, shape)
+    by_step[: pulls["step"].min(initial=shape[0])] = 1  # before the first example there was no context
+    return by_step, _by_step(by_offer, pulls[is_mixed], shape), variance
 
 
 def _by_step(factor: Floats, pulls: np.ndarray, shape: tuple[int, int]) -> Floats:
@@ -229,6 +231,4 @@ def _by_step(factor: Floats, pulls: np.ndarray, shape: tuple[int, int]) -> Float
     place = np.ravel_multi_index((pulls["step"], pulls["arm"]), shape)
     sums, counts = (np.bincount(place, it, np.prod(shape)).reshape(shape) for it in (factor, np.ones(len(place))))
     overall = (sums.sum(axis=0) + 1) / (counts.sum(axis=0) + 1)
-    by_step = (sums + _AUDIENCE_PULLS * overall) / (counts + _AUDIENCE_PULLS)
-    # Before the first example there was no context, so every arm's audience was the average one.
-    return np.where(counts.sum(axis=1, keepdims=True).cumsum(axis=0) > 0, by_step, 1)
+    return np.asarray((sums + _AUDIENCE_PULLS * overall) / (counts + _AUDIENCE_PULLS))
