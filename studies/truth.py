@@ -139,7 +139,7 @@ def retrieval(rounds: int = 40_000) -> dict[str, Any]:
 
 
 def in_retrieval(seed: int) -> tuple[float, ...]:
-    """The first ad's share where just the two are offered, and the coverage of all ads' long intervals at three ages."""
+    """The first ad's share where just the two are offered, and how often long intervals hold at three ages."""
     scenario, covered = environment_of(retrieval()), []
     truth = scenario.long_means * share_within_window(scenario) * (1 + 0.25) / 2
     for evidence in looks(scenario, "thompson", seed, [2_000, 10_000, 40_000]):
@@ -225,6 +225,5 @@ if __name__ == "__main__":
     print_table(columns, ([name, *(f"{it:.0%}" for it in row)] for name, row in zip(names, shares, strict=True)))
     if not sys.argv[1:]:
         share, *covered = np.mean(in_parallel(in_retrieval, range(20)), axis=0)
-        print(
-            f"Retrieval: the better ad gets {share:.0%}, and intervals hold in {', '.join(f'{it:.0%}' for it in covered)}."
-        )
+        held = ", ".join(f"{it:.0%}" for it in covered)
+        print(f"Retrieval: the better ad gets {share:.0%}, and intervals hold in {held}.")

@@ -18,6 +18,7 @@ from afterpull.store.keys import LAST, space_of
 from afterpull.worker.worker import Worker
 from afterpull_policies.evidence.evidence import Evidence
 from afterpull_policies.evidence.rules import Rules
+from afterpull_policies.evidence.signals import LONG, REFUND, SHORT
 from afterpull_policies.evidence.totals import Totals
 
 one_store = pytest.mark.parametrize("connect", ["sqlite"], indirect=True)
@@ -168,6 +169,20 @@ def assert_same_table(first, second):
         np.testing.assert_allclose(first.cells.of(signal), second.cells.of(signal), atol=1e-9)
         for field in ("bins", "delay_sums", "watermarks", "uploads"):
             np.testing.assert_allclose(getattr(first.timing(signal), field), getattr(second.timing(signal), field))
+
+
+def assert_table_matches_totals(evidence):
+    totals, table = evidence.totals, evidence.table
+
+    def by_arm(by_cell):
+        return np.bincount(table.cells.arm, by_cell[:, 0], table.cells.arms)[None]
+
+    (short, long, refunds), pulls = map(table.cells.of, (SHORT, LONG, REFUND)), table.cells.sums.pulls
+    wanted = totals.pulls, totals.short_count, totals.short_sum, totals.long_count, totals.long_sum
+    by_cell = pulls, short.pulls, short.amount, long.pulls, long.amount - refunds.amount
+    np.testing.assert_allclose(list(map(by_arm, by_cell)), wanted, atol=1e-6)
+    short, long, refunds = (table.timing(it).delay_sums.sum(axis=1) for it in (SHORT, LONG, REFUND))
+    np.testing.assert_allclose([*short[:2], long[0], long[1] - refunds[1]], wanted[1:], atol=1e-6)
 
 
 def afterpull(*arguments, **options):

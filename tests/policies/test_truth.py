@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from afterpull.offline import simulate
+from afterpull_policies.evidence.signals import LONG, REFUND
 from afterpull_policies.inference.summary import Summary
+from afterpull_policies.inference.verdict import judge
 from afterpull_policies.model.posterior import Posterior
 from studies.calibration import contest, looks
 from studies.truth import CASES, DAY, HOUR, MINUTE, examine, fixed, looks_at, retrieval
@@ -77,3 +79,15 @@ def test_an_ad_is_not_blamed_for_the_poor_queries_that_retrieve_it():
     (evidence,) = looks(retrieval(), "thompson", 0, [40_000])
     draws = Posterior(evidence).beliefs(np.random.default_rng(0)).draws[0]
     assert np.mean(draws[0] > draws[1]) > 0.8
+
+
+def test_refunds_that_an_earlier_format_took_off_the_sums_are_allowed_for():
+    case = CASES["refunds"]._replace(looks=np.array([40 * DAY, 50 * DAY]))
+    evidence = looks_at(case, runs=10)
+    table = next(evidence).table
+    table.cells.writable(LONG)[1::2] -= table.cells.event_sums.pop(REFUND)[1::2]  # the amounts
+    table.timings.pop(REFUND)
+    table.refunds_since = 40 * DAY
+    summary = Summary(posterior := Posterior(next(evidence)))
+    assert summary.current.long.value.mean(axis=0) == pytest.approx([0.036, 0.045], rel=0.06)
+    assert not posterior.present.accepted.epoch.any() and (judge(posterior).leader == 1).all()

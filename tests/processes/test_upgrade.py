@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -15,7 +16,7 @@ from afterpull.store.interface import HEAD
 from afterpull.store.keys import EXPERIMENT, space_of
 from afterpull.store.urls import store_at
 from loadtest import servers
-from tests.harness import afterpull
+from tests.harness import afterpull, assert_table_matches_totals, running_worker
 
 pytestmark = pytest.mark.slow
 
@@ -27,6 +28,11 @@ UNITS = [f"user{number}" for number in range(40)]
 @pytest.fixture(params=["sqlite", "redis"])
 def store(request, tmp_path):
     return request.getfixturevalue("redis_server").url if request.param == "redis" else f"sqlite:///{tmp_path}/a.db"
+
+
+@pytest.fixture(params=[1, 2], ids=["format 1", "format 2"])
+def released(request, release_of):
+    return release_of(request.param)
 
 
 def serving(folder, store, env=None):
@@ -108,7 +114,7 @@ def test_an_old_worker_that_goes_on_running_corrupts_nothing(released, store, tm
             with serving(tmp_path, store) as new, Client(new.url, timeout=30) as client:
                 rewarded = sum(shopper.result(60) for shopper in shoppers)
                 assert httpx.delete(f"{old.url}/experiments/ads").is_server_error
-                stale.put_experiment("late", ["a"])  # in format 1, after the store was marked
+                stale.put_experiment("late", ["a"])  # in its own format, after the store was marked
 
                 arm, rows = client.stats("ads")["arms"]["a"], client.pulls("ads", limit=10_000)["pulls"]
                 assert arm["long_count"] == sum(row["long"] == 1 for row in rows) == rewarded > 0
@@ -129,10 +135,10 @@ def test_an_upgrade_resumes_after_sigkill(released, redis_server, tmp_path):
         store = store_at(redis_server.url, 5)
         heads = [await store.read(space_of(name), {HEAD: [EXPERIMENT]}) for name in names]
         await store.close()
-        return sum(b'"upgrading":false' in head[HEAD][EXPERIMENT] for head in heads)
+        return sum(b'"format":3,"upgrading":false' in head[HEAD][EXPERIMENT] for head in heads)
 
     with serving(tmp_path, redis_server.url) as doomed:
-        while not redis_server.client.keys("*:periods"):
+        while not redis_server.client.keys("*:table"):
             assert doomed.process.poll() is None
         doomed.signal(signal.SIGKILL)
     assert 0 < asyncio.run(upgraded()) < len(names)
@@ -141,3 +147,31 @@ def test_an_upgrade_resumes_after_sigkill(released, redis_server, tmp_path):
         for name in names:
             history = client._http.get(f"/experiments/{name}/history").json()
             assert (sum(history["pulls"]["a"]), client.stats(name)["arms"]["a"]["long_count"]) == (3, 1)
+
+
+def test_the_evidence_of_format_2_carries_over_from_every_shard(release_of, store, tmp_path):
+    rng, rates = np.random.default_rng(0), {"phone": {"a": 0.4, "b": 0.1}, "laptop": {"a": 0.1, "b": 0.3}}
+    with serving(tmp_path, store, release_of(2)) as old, Client(old.url, timeout=30) as client:
+        client.put_experiment("ads", ["a", "b"], shards=3, holdout={"arm": "b", "share": 0.2}, explore_floor=0.3)
+        for turn in range(160):  # enough for the journals to be folded, and to fill again
+            device = ("phone", "laptop")[turn % 2]
+            pulls = client.select_batch("ads", 100, context={"device": device}, unit=str(turn))
+            sold = [it for it in pulls if rng.random() < rates[device][it.arm]]
+            client.feedback_batch(Feedback(kind, it.pull_id, 1) for it in sold for kind in ("short", "long"))
+        while not (before := client.stats("ads"))["context"]:
+            time.sleep(0.2)
+    with serving(tmp_path, store) as new, Client(new.url, timeout=30) as client:
+        after = client.stats("ads")
+        assert after["context"]["features"][0]["name"] == "device" and after["warnings"] == []
+        for name, arm in after["arms"].items():
+            assert [arm[field] for field in COUNTED] == [before["arms"][name][field] for field in COUNTED]
+            assert arm["short"]["estimate"] == pytest.approx(before["arms"][name]["short"]["estimate"], rel=0.1)
+        client.long(sold[0].pull_id, 0, revision=1)
+        client.void(next(it for it in pulls if it not in sold).pull_id)
+
+    async def evidence():
+        async with running_worker(store_at(store, 5)) as api:
+            snapshot = await api.worker.snapshot("ads")
+            return snapshot.evidence(np.arange(len(snapshot.experiment.columns)))
+
+    assert_table_matches_totals(asyncio.run(evidence()))

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.harness import Clock, ok, refusal, running_worker
+from tests.harness import Clock, assert_table_matches_totals, ok, refusal, running_worker
 
 WINDOW, GRACE, RETENTION, STICKY = 60, 30, 180, 20
 
@@ -164,10 +164,7 @@ async def play(connect, name, unreported, steps):
             wanted = expected([it for it in model.pulls if it.answer["arm"] == arm and not it.void], unreported)
             assert {key: shown[key] for key in wanted} == wanted
         assert stats["unattributed"] == len(model.strays)
-        evidence = snapshot.evidence(snapshot.experiment.live)
-        for name_of_sum in ("pulls", "short_count", "short_sum", "long_count", "long_sum"):
-            by_period = getattr(evidence.periods.sums, name_of_sum).sum(axis=0)
-            assert by_period == pytest.approx(getattr(evidence.totals, name_of_sum))
+        assert_table_matches_totals(snapshot.of_arms)
         await one.delete(f"/experiments/{name}")
 
 

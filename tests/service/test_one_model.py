@@ -151,3 +151,37 @@ async def test_memory_follows_the_data(api, clock):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 150e6
+
+
+@pytest.mark.slow
+async def test_eligible_sets_stay_apart_through_many_changes_of_arms(api, clock):
+    rng = np.random.default_rng(1)
+    await api.define(["a", "b", "c"], policy="uniform", window_seconds=20)
+    for turn in range(70):
+        await api.change(arms=["a", "b", "c", f"new{turn}"])
+        for eligible, base in ((["a", "c"], 0.08), (["b", "c"], 0.4)):
+            await api.play(
+                1,
+                100,
+                lambda arm, base=base: 1 if rng.random() < base * (1.5 if arm == "a" else 1) else None,
+                eligible=eligible,
+            )
+        clock.advance(5)
+    stats = await api.stats()
+    assert (
+        stats["arms"]["a"]["lower"] < 0.36 < stats["arms"]["a"]["upper"]
+        and stats["arms"]["a"]["probability_best"] > 0.9
+    )
+    assert "arm_changed" not in codes(stats)
+
+
+async def test_a_side_that_loses_its_visitors_is_noticed_among_many_offers(api):
+    rng, others = np.random.default_rng(1), [f"o{it}" for it in range(20)]
+    await api.define(["a", *others], policy="uniform", holdout={"arm": "a", "share": 0.5})
+    pulls = [
+        it
+        for _ in range(200)
+        for it in await api.select_many(4, eligible=["a", *rng.choice(others, 5, replace=False).tolist()])
+    ]
+    await api.batch(pull_item("void", it) for it in pulls if not it["holdout"] and rng.random() < 0.4)
+    assert "uneven_split" in codes(await api.stats())

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from afterpull.experiments import backup
-from tests.harness import ok, one_store
+from tests.harness import assert_table_matches_totals, ok, one_store
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("version", [1, 2])]
 
@@ -32,6 +32,7 @@ async def is_whole(api, version):
         assert [pull["pull_id"] for pull in await api.slate(2, unit="regular")] == expected["slate"]
         assert ok(await api.order("regular", "order-3"))["pull_id"] == expected["slate"][1]
         assert ok(await api.order("early", "order-1", 0, revision=2))["pull_id"] == expected["ordered"]
+    assert_table_matches_totals((await api.worker.snapshot("ads")).of_arms)
 
 
 async def test_a_backup_restores(api, tmp_path, version):

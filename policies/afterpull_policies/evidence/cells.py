@@ -15,8 +15,7 @@ from ..arrays import Floats, Grouping, Ints, ratio, sums_by
 from .entries import ALL_ARMS, MIXED_OFFERS, Events, Pulls
 
 _AGE_PER_SPAN = 4  # merged cohorts span at most a quarter of their age
-_OFFERS_PER_STEP = 64
-_CELLS_PER_STEP = 4_096  # offers × arms
+_FEWEST_OFFERS, _MOST_OFFERS, _CELLS_PER_STEP = 8, 64, 4_096  # the last is offers × arms
 _COHORT_BITS, _SLOT_BITS, _STRATUM_BITS, _ARM_BITS = 40, 8, 24, 16
 
 
@@ -194,11 +193,16 @@ class Cells:
         count = Counter((known >> 32).tolist())
         wanted, position = np.unique(step << 32 | offer, return_inverse=True)
         is_admitted = np.isin(wanted, known) | (wanted & _ones(32) <= MIXED_OFFERS)
-        most = min(_OFFERS_PER_STEP, _CELLS_PER_STEP // self.arms)
+        most = offers_per_step(self.arms)
+        count.update(dict.fromkeys((known[known & _ones(32) == MIXED_OFFERS] >> 32).tolist(), most))  # full for good
         for new, its_step in zip(np.flatnonzero(~is_admitted), (wanted[~is_admitted] >> 32).tolist(), strict=True):
             is_admitted[new] = count[its_step] < most
             count[its_step] += 1
         return np.where(is_admitted[position].reshape(offer.shape), offer, MIXED_OFFERS)
+
+
+def offers_per_step(arms: int) -> int:
+    return min(max(_CELLS_PER_STEP // arms, _FEWEST_OFFERS), _MOST_OFFERS)
 
 
 def extended(known: Ints, wanted: Ints) -> tuple[Ints, Ints, Ints]:

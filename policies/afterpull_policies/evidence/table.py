@@ -19,6 +19,8 @@ class Table:
     # By signal: the count and the amount, over the pulls that name a unit. Shaped (2, clusters, runs, arms).
     clusters: dict[int, Floats] = field(default_factory=dict)
 
+    refunds_since: float = 0.0  # earlier ones are no signal: format 2 took them off the long rewards
+
     @classmethod
     def empty(cls, runs: int, arms: int) -> "Table":
         return cls(Cells.empty(runs, arms))
@@ -47,6 +49,7 @@ class Table:
     def absorb(self, other: "Table", arm_of: Ints | None = None) -> None:
         """Add the sums of other pulls. `arm_of` gives each of their arms its number here, or -1 to leave it out."""
         arm_of = np.arange(other.cells.arms) if arm_of is None else arm_of
+        self.refunds_since = max(self.refunds_since, other.refunds_since)
         self.cells.merge(other.cells.merged_at)
         self.cells.absorb(other.cells, arm_of)
         for signal, timing in other.timings.items():

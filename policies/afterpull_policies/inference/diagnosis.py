@@ -85,7 +85,7 @@ def leader_without_cap(summary: Summary) -> tuple[int, int] | None:
 
 
 def offers_are_mixed(posterior: Posterior) -> bool:
-    """Most pulls had one of too many different sets of eligible arms for each to get a level of its own."""
+    """Most pulls had one of too many different sets of eligible arms for the verdict to compare arms within each."""
     cells = posterior.design.cells
     pulls = cells.sums.pulls.sum(axis=1)
     return bool(pulls[cells.stratum_offers[cells.stratum] == MIXED_OFFERS].sum() > _MIXED_SHARE * pulls.sum())

@@ -1,7 +1,7 @@
 """The posterior as intervals, whatever policy gathered the evidence. All values are on the [0, 1] scale.
 
 An interval rests on the arm's own rewards. The link between arms, which steers the traffic, could be wrong for any one
-arm, so it moves no interval.
+arm, so it can widen an interval but never narrows one.
 """
 
 from dataclasses import replace

@@ -161,11 +161,10 @@ class _Contest:
         return np.maximum(self._lead(signal, final), self._lead(signal, extreme))
 
     def _sums(self, signal: int, counted: Bools | bool = True) -> tuple[PullSums, EventSums]:
-        pulls, events = (
-            [self._parts.of_cells.sum(it * counted) for it in sums]
-            for sums in (self._cells.sums, self._cells.of(signal))
-        )
-        return PullSums(*pulls), EventSums(*events)
+        events, adding = self._cells.of(signal), self._parts.of_cells
+        events = events._replace(weighted_amount=events.weighted_amount / self._posterior.in_sums(signal))
+        pulls = PullSums(*(adding.sum(it * counted) for it in self._cells.sums))
+        return pulls, EventSums(*(adding.sum(it * counted) for it in events))
 
     def _lead(self, signal: int, means: _Means) -> Floats:
         """The lower end of a Mantel-Haenszel difference between the leader and each arm.

@@ -67,6 +67,16 @@ class Noise(NamedTuple):
         return self._replace(design_effects={signal: it[runs] for signal, it in self.design_effects.items()})
 
 
+class _Hypotheses(NamedTuple):
+    """Each has the shape (runs, kinds, rows, boundaries)."""
+
+    log_odds: Floats
+    log_odds_by_comparison: Floats  # without the level's jumps
+    log_factor: Floats  # as it was seen
+    mean: Floats  # these two as in `Suspected`
+    deviation: Floats
+
+
 class _Scores(NamedTuple):
     """Each row against the others, by epoch. `won` and `lost` are Mantel and Haenszel's sums."""
 
@@ -87,29 +97,27 @@ def find_changes(fits: Mapping[int, Fit], design: Design, level_priors: Mapping[
     short_rate, long_rate = (rates[it].mean.mean(axis=-1) for it in KINDS)
     highest_rate = np.stack([np.maximum(short_rate, long_rate), long_rate], axis=1).clip(max=_HIGHEST_RATE)
     variance = ((_CHANGE_DEVIATION * (1 - highest_rate)) ** 2).astype(np.float32)[..., None, None]
-    log_odds, by_comparison, size, mean, deviation = _weigh(
-        scores, design, (1 + found) * _CHANGES_PER_LIFE, variance, noise
-    )
+    hypotheses = _weigh(scores, design, (1 + found) * _CHANGES_PER_LIFE, variance, noise)
 
-    highest = log_odds.max(axis=(1, 2, 3), keepdims=True, initial=0)
-    odds = np.exp(np.maximum(log_odds - highest, -50))
+    highest = hypotheses.log_odds.max(axis=(1, 2, 3), keepdims=True, initial=0)
+    odds = np.exp(np.maximum(hypotheses.log_odds - highest, -50))
     probability = odds / (odds.sum(axis=(1, 2, 3), keepdims=True) + np.exp(-highest))
     none = np.zeros((runs, arms), np.int64)
     present = Present(
         rates,
         levels,
-        Suspected(*(it[:, :, :arms] for it in (probability, mean, deviation))),
+        Suspected(*(it[:, :, :arms] for it in (probability, hypotheses.mean, hypotheses.deviation))),
         Accepted(none, none * 0.0, none.copy()),
     )
     # Only comparisons can show a change. The level's jumps just help to tell whose it was.
-    sure = np.flatnonzero(np.exp(by_comparison.clip(-50, 50)).sum(axis=(1, 2, 3)) > _ACCEPTED_ODDS)
+    sure = np.flatnonzero(np.exp(hypotheses.log_odds_by_comparison.clip(-50, 50)).sum(axis=(1, 2, 3)) > _ACCEPTED_ODDS)
     if len(sure) and found < _MOST_CHANGES:
         kind, row, boundary = np.unravel_index(odds[sure].reshape(len(sure), -1).argmax(axis=1), odds.shape[1:])
         priors = {signal: it[sure] for signal, it in level_priors.items()}
         refits = {signal: _split(fit, sure, row, boundary + 1, design, priors[signal]) for signal, fit in fits.items()}
         _put(present, sure, find_changes(refits, design, priors, noise.of_runs(sure)))
         is_latest = (row < arms) & (present.accepted.epoch[sure, row % arms] <= boundary)
-        latest = boundary + 1, size[sure, kind, row, boundary], np.take(KINDS, kind)
+        latest = boundary + 1, hypotheses.log_factor[sure, kind, row, boundary], np.take(KINDS, kind)
         for field, values in zip(present.accepted, latest, strict=True):
             field[sure[is_latest], row[is_latest]] = values[is_latest]
     return present
@@ -135,10 +143,8 @@ def _combined(short: _Scores, long: _Scores) -> _Scores:
     return _Scores(*(weight * (first + second) for first, second in zip(short, long, strict=True)))
 
 
-def _weigh(
-    scores: _Scores, design: Design, per_life: float, variance: Floats, noise: Noise
-) -> tuple[Floats, Floats, Floats, Floats, Floats]:
-    """Each hypothesis's log odds, those by comparisons alone, and the change's size: as seen, and as `Suspected`."""
+def _weigh(scores: _Scores, design: Design, per_life: float, variance: Floats, noise: Noise) -> _Hypotheses:
+    """`per_life` and `variance` are the prior, for the number of changes and for their logarithms."""
     (won_before, won_after), (lost_before, lost_after) = map(_either_side, (scores.won, scores.lost))
     before, after = (won_before + lost_before) / 2 + 1e-6, (won_after + lost_after) / 2 + 1e-6
     old_share = before / (before + after)
@@ -165,9 +171,14 @@ def _weigh(
     with_level = log_prior + _log_bayes_factor(joint_score, joint_information, variance) + level_stayed
     without_level = by_comparison + level_jumped
     is_joint = with_level > without_level
-    variance = 1 / (np.where(is_joint, joint_information, information) + 1 / variance)
-    mean = np.where(is_joint, joint_score, score) * variance
-    return np.maximum(with_level, without_level), by_comparison, size, old_share * mean, old_share * np.sqrt(variance)
+    known = np.where(is_joint, joint_information, information) + 1 / variance
+    return _Hypotheses(
+        log_odds=np.maximum(with_level, without_level),
+        log_odds_by_comparison=by_comparison,
+        log_factor=size,
+        mean=old_share * np.where(is_joint, joint_score, score) / known,
+        deviation=old_share / np.sqrt(known),
+    )
 
 
 def _level_jumps(scores: _Scores) -> tuple[Floats, Floats, Floats]:

@@ -14,7 +14,7 @@ from ..arrays import TINY, Bools, Floats, ratio, total
 from .reporting import Reporting
 from .triangle import Triangle
 
-_LEVEL_EVENTS = 20.0  # a prior: a period with fewer expected events is mostly taken to have the usual level
+LEVEL_EVENTS = 20.0  # a prior: a period with fewer expected events is mostly taken to have the usual level
 _TOLERANCE, _OWN_TOLERANCE, _MOST_ITERATIONS = 0.005, 0.25, 20
 _OWN_CURVES, _OWN_CURVES_WEIGHT = 0.05, 4.0  # a prior for the share of arms that have one, and its weight in arms
 _SHIFT_VARIANCE = 0.5  # of an own curve's mean log delay, relative to the variance of one event's
@@ -113,7 +113,7 @@ def _chain_ladder(triangle: Triangle, reach: Floats) -> tuple[Floats, Floats, Fl
         curve = _shares(ratio(by_delay, final @ reach))
         arrived, before = curve @ reach.mT, arrived
         usual = ratio(by_arm, pulls @ (arrived * level).mT + 1e-3).mT @ pulls
-        level = (by_period + _LEVEL_EVENTS) / (usual * arrived + _LEVEL_EVENTS)
+        level = (by_period + LEVEL_EVENTS) / (usual * arrived + LEVEL_EVENTS)
         final = usual * level
         if np.abs(arrived - before).max() < _TOLERANCE:
             break

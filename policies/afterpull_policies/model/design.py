@@ -8,15 +8,15 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Grouping, Ints, sums_by, total
+from ..arrays import Bools, Floats, Grouping, Ints, ratio, sums_by, total
 from ..evidence.cells import Cells
-from ..evidence.entries import MIXED_OFFERS
+from ..evidence.entries import ALL_ARMS, MIXED_OFFERS
 from ..evidence.evidence import Evidence
 
 _STEPS_PER_EPOCH = 2  # counted back from now, so each epoch has about a quarter of the pulls that have followed it
-_MOST_ENTRIES = 400_000  # blocks × arms
-_MOST_OFFERS, _MOST_OFFER_ENTRIES = 64, 4_096  # the second is offers × arms
-_FEWEST_OFFER_PULLS, _LEAST_OFFER_SHARE = 10, 0.002
+_MOST_ENTRIES = 500_000  # blocks × arms
+FEWEST_OFFER_PULLS = 10
+_LEVEL_PRIOR, _STRATA_WITH_PRIOR = 2.0, 3  # events for a stratum: its level is within a factor of about two
 
 
 class Design:
@@ -30,7 +30,7 @@ class Design:
 
         offers = np.where(_is_common(cells), cells.stratum_offers, MIXED_OFFERS)
         (self.stratum_offers, self.stratum_slots), stratum = _distinct(offers, cells.stratum_slots)
-        self.period_epoch = _epochs(evidence, self.pulls.sum(axis=(0, 1)) / self.runs, len(self.stratum_offers))
+        self.period_epoch = _epochs(evidence, self.pulls.sum(axis=(0, 1)) / self.runs, stratum[cells.stratum])
         (self.block_epoch, self.block_stratum), self.cell_block = _distinct(
             self.period_epoch[cells.period], stratum[cells.stratum]
         )
@@ -75,36 +75,40 @@ class Design:
         sums = Grouping(self.block_stratum, len(self.stratum_offers)).sum(by_block[:, 0].T)
         return sums[self.block_stratum].T[:, None]
 
+    def level_priors(self, traffic: Floats) -> Floats:
+        """The weight of each block's prior, in events. It alone links arms that have strata to themselves.
+
+        Many strata together must not outweigh the comparisons within them, so the others share a fixed weight.
+        """
+        shown = np.unique(self.block_stratum[self.cell_block] * self.arms + self.cells.arm) // self.arms
+        is_alone = np.bincount(shown)[self.block_stratum] == 1
+        weight = np.where(is_alone, 1, min(_STRATA_WITH_PRIOR / len(self.stratum_offers), 1))
+        return np.asarray(_LEVEL_PRIOR * weight * ratio(traffic, self.stratum_totals(traffic)) + 1e-9)
+
     def _by_arm(self, sums: Floats) -> Floats:
         return np.ascontiguousarray(sums.T).reshape(self.runs, self.arms, -1)
 
 
 def _is_common(cells: Cells) -> Bools:
+    """The strata whose offer has enough pulls for levels of its own, as far as there is room."""
     offers, offer = np.unique(cells.stratum_offers, return_inverse=True)
-    if offers[-1] <= MIXED_OFFERS:
-        return np.ones(len(offer), bool)
     pulls = sums_by(offer[cells.stratum], cells.sums.pulls.mean(axis=1), len(offers))
-    return np.asarray(common_offers(pulls, cells.arms)[offer])
+    order = np.argsort(-pulls, kind="stable")
+    has_room = (np.bincount(offer)[order].cumsum() * cells.arms <= _MOST_ENTRIES)[order.argsort()]
+    return np.asarray((((pulls >= FEWEST_OFFER_PULLS) & has_room) | (offers == ALL_ARMS))[offer])
 
 
-def common_offers(pulls: Floats, arms: int) -> Bools:
-    """Of the offers that have had these pulls, those that have enough for levels of their own."""
-    rank = np.argsort(-pulls, kind="stable").argsort()
-    is_frequent = pulls >= max(_FEWEST_OFFER_PULLS, _LEAST_OFFER_SHARE * pulls.sum())
-    return np.asarray(is_frequent & (rank < most_offers(arms)))
-
-
-def most_offers(arms: int) -> int:
-    return min(_MOST_OFFERS, _MOST_OFFER_ENTRIES // arms)
-
-
-def _epochs(evidence: Evidence, pulls: Floats, strata: int) -> Ints:
-    """Each period's."""
+def _epochs(evidence: Evidence, pulls: Floats, stratum: Ints) -> Ints:
+    """Each period's, given its pulls and each cell's stratum. Epochs are longer where blocks would be too many."""
     cells = evidence.table.cells
     age = evidence.rules.step(pulls[::-1].cumsum()[::-1]) // _STEPS_PER_EPOCH
     is_first = (np.diff(cells.period_steps) != 0) | (np.diff(age) != 0)
     epoch = np.r_[0, (is_first & (pulls[1:] > 0) & (pulls.cumsum()[:-1] > 0)).cumsum()]
-    return np.asarray(epoch // (int(epoch[-1]) * strata * cells.arms // _MOST_ENTRIES + 1))
+    while epoch[-1] and cells.arms * len(cells.keys) > _MOST_ENTRIES:
+        if len(_distinct(epoch[cells.period], stratum)[0][0]) * cells.arms <= _MOST_ENTRIES:
+            break
+        epoch = epoch[-1] // 2 - (epoch[-1] - epoch) // 2
+    return np.asarray(epoch)
 
 
 def _distinct(first: Ints, second: Ints) -> tuple[tuple[Ints, Ints], Ints]:

@@ -10,7 +10,7 @@ from ..arrays import TINY, Floats, ratio, total
 from ..evidence.evidence import Evidence
 from ..evidence.signals import LONG
 from ..evidence.timing import DelaySums
-from .delay import Delay
+from .delay import LEVEL_EVENTS, Delay
 from .design import Design
 from .dispersion import Moments
 from .regression import Counts
@@ -19,7 +19,6 @@ from .sample import LEAST_VARIANCE, Sample
 from .tail import Tail
 from .triangle import Triangle
 
-_LEVEL_EVENTS = 20.0
 _ANSWERED_PULLS = 100.0  # a prior: an arm is answered as often as the others, until this many pulls say otherwise
 _DEPENDENCE = 9.0  # a squared z-score: past three sigmas, a reward's delay is taken to depend on its size
 
@@ -86,10 +85,10 @@ class Exposure:
         """As `Delay.shared_error`."""
         return self.delay.shared_error if self._is_zero else np.zeros_like(self.by_period[:, :1])
 
-    def counts(self, audience: Floats | float) -> Counts:
-        """`audience` is how much better each cell's visitors were than the average one."""
+    def counts(self, offset: Floats | float) -> Counts:
+        """`offset` is a factor on each cell's exposure that the rest of the model knows."""
         design = self._design
-        weight, exposure = design.by_cell(self._weight), self.by_cell * audience
+        weight, exposure = design.by_cell(self._weight), self.by_cell * offset
         by_period = self.by_period.sum(axis=1, keepdims=True)
         error, whole = (
             np.add.reduceat(it, design.epoch_starts, -1) for it in (by_period * self.shared_error, by_period)
@@ -105,7 +104,7 @@ class Exposure:
     def _weight(self) -> Floats:
         typical, moments = self.moments.typical[..., None], self.moments
         expected = self.by_period * ratio(moments.amount[..., None], total(self.by_period))
-        seen, due = (it.sum(axis=1, keepdims=True) + _LEVEL_EVENTS * typical for it in (self.amount, expected))
+        seen, due = (it.sum(axis=1, keepdims=True) + LEVEL_EVENTS * typical for it in (self.amount, expected))
         expected *= seen / due
         rate = ratio(expected, self._design.pulls if self._is_zero else self.by_period)
         dispersion = np.maximum(1 - rate, LEAST_VARIANCE) * moments.dispersion()[..., None]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Bools, Floats, ratio, total
+from ..arrays import Bools, Floats, total
 from ..evidence.entries import NO_SLOT
 from ..evidence.evidence import Evidence
 from ..evidence.signals import LONG, REWARDS, SHORT
@@ -15,7 +15,7 @@ from .design import Design
 from .exposure import Exposure
 from .link import LINES, Draws, draw_rates
 from .refunds import Refunds
-from .regression import LEVEL_PRIOR, Rates, regress
+from .regression import Rates, regress
 from .slots import SlotEffects
 from .split import kept_share
 
@@ -38,23 +38,24 @@ class Posterior:
         self.evidence = evidence
         design = self.design = Design(evidence)
         self.exposures = {signal: Exposure(evidence, design, signal) for signal in REWARDS}
-        audience = evidence.audience
+        self.refunds = Refunds.of(evidence, design, self.exposures[LONG])
+        audience, is_mixed = evidence.audience, design.is_mixed[design.cell_block]
         counts = {
             signal: it.counts(
-                audience.by_cell(signal, design.cells, design.is_mixed[design.cell_block]) if audience else 1.0
+                self.in_sums(signal) * (audience.by_cell(signal, design.cells, is_mixed) if audience else 1)
             )
             for signal, it in self.exposures.items()
         }
-        priors = {
-            signal: LEVEL_PRIOR * ratio(it.traffic, design.stratum_totals(it.traffic)) + 1e-9
-            for signal, it in counts.items()
-        }
+        priors = {signal: design.level_priors(it.traffic) for signal, it in counts.items()}
         self.fits = {signal: regress(it, priors[signal]) for signal, it in counts.items()}
         design_effects = {signal: it.moments.design_effect() for signal, it in self.exposures.items()}
         noise = Noise(design_effects, audience.variance_over_time() if audience else np.zeros(design.arms))
         self.present = find_changes(self.fits, design, priors, noise)
-        self.refunds = Refunds.of(evidence, design, self.exposures[LONG])
         self.kept = kept_share(evidence, design)
+
+    def in_sums(self, signal: int) -> Floats | float:
+        """By cell, as `Refunds.in_sums`."""
+        return self.design.by_cell(self.refunds.in_sums) if self.refunds and signal == LONG else 1.0
 
     @cached_property
     def lifetime(self) -> dict[int, Rates]:

@@ -15,7 +15,6 @@ from ..arrays import TINY, Floats, ratio, total
 from .sample import LEAST_VARIANCE, Sample
 
 EFFECT_PRIOR = 0.1  # events
-LEVEL_PRIOR = 2.0  # events for each stratum: its level is within a factor of about two, which alone links lone arms
 _TOLERANCE, _MOST_ITERATIONS = 0.05, 30  # in standard errors
 _LONGEST_STEP = 1.5
 

@@ -23,6 +23,7 @@ class Triangle(NamedTuple):
     is_final: Bools  # no more events can come
     is_used: Bools  # it has pulls
     horizon: float  # the longest delay that is allowed
+    since: float = 0.0  # events before this time were not recorded
 
     @classmethod
     def of(
@@ -66,4 +67,8 @@ class Triangle(NamedTuple):
         reached[:, self.is_final] = 1
         oldest = reached[:, self.is_used.argmax(), None] + TINY
         reached[:, self.is_used.argmax()] += TINY
-        return np.asarray(np.minimum(reached / oldest, 1))
+        reached = np.minimum(reached / oldest, 1)
+        return np.asarray(np.maximum(reached - self.unrecorded(place), _INSTANT) if self.since else reached)
+
+    def unrecorded(self, place: float | None = None) -> Floats:
+        return self.older(np.array([self.since]), place) * bool(self.since)

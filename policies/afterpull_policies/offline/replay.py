@@ -9,10 +9,10 @@ from ..arrays import Floats, Ints, total
 from ..decide.chooser import Chooser
 from ..decide.decision import Decision
 from ..decide.policy import State
+from ..evidence.cells import offers_per_step
 from ..evidence.contexts import NO_FEATURES, Request, offer_bytes
 from ..evidence.entries import ALL_ARMS, MIXED_OFFERS, NO_SLOT
 from ..evidence.rules import COHORTS_PER_WINDOW, STEP_SCALE_PER_ARM, Rules
-from ..model.design import most_offers
 from .baselines import OFFLINE_POLICIES
 from .environment import Rewards
 from .estimators import Estimate, curve_ends
@@ -84,7 +84,7 @@ class _Player:
         )
         self._ledger = Ledger(self._rules, 1, arms, end=log.time[-1] * self._pace, table=chosen.reads_table)
         self._chooser = Chooser(chosen, State.initial(1, arms), np.random.default_rng(seed))
-        has_many_offers = log.subset is not None and log.subset.max() >= most_offers(arms)
+        has_many_offers = log.subset is not None and log.subset.max() >= offers_per_step(arms)
         self._learner = Learner(seed) if (log.contexts or has_many_offers) and chosen.reads_context else None
         # Rejection sampling. The policy gets all the rows of an arm that the log has, but never more than it would
         # have pulled itself: it keeps a row with its own probability of that arm over the log's.

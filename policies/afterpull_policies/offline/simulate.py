@@ -11,12 +11,12 @@ from ..arrays import Bools, Floats, Ints
 from ..decide.chooser import Chooser, Draw
 from ..decide.decision import Decision
 from ..decide.policy import State
+from ..evidence.cells import offers_per_step
 from ..evidence.contexts import NO_FEATURES, Context, Request, encode_context, offer_bytes
 from ..evidence.entries import NO_SLOT, offer_of
 from ..evidence.evidence import Evidence
 from ..evidence.rules import STEP_SCALE_PER_ARM, Rules
 from ..model.context.model import ContextModel
-from ..model.design import most_offers
 from .baselines import BASELINES, OFFLINE_POLICIES
 from .description import Description
 from .environment import Environment, Rewards, Visits, changing
@@ -210,7 +210,7 @@ def learns_contexts(environment: Environment, policy: str) -> bool:
         return False
     visits = changing(environment).visits(0, min(environment.rounds, _ROUNDS_PER_TALLY), np.random.default_rng(0))
     offers = 0 if visits.eligible is None else len(np.unique(visits.eligible, axis=0))
-    return visits.contexts is not None or offers > most_offers(len(environment.arm_names))
+    return visits.contexts is not None or offers > offers_per_step(len(environment.arm_names))
 
 
 def _batches(environment: Environment, policy: str, runs: int) -> list[tuple[int, int]]:

@@ -43,7 +43,7 @@ class NewExamples:
             b"%s\t%d:%s" % (after.context, after.roster, hexlify(after.eligible)) if after.eligible else after.context
         )
         context = self._positions.setdefault(line, len(self._positions))
-        pull = (after.block_slot, after.step, after.arm, draw, self._experiment.age(after.time_ms))
+        pull = (after.stratum_slot, after.step, after.arm, draw, self._experiment.age(after.time_ms))
         for count, amounts, others in ((-1, old, new), (1, new, old)):
             self._rows += [(kind, count, *pull, it, context) for kind, it in amounts.items() if others.get(kind) != it]
 

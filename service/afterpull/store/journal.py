@@ -65,7 +65,7 @@ def difference(experiment: Experiment, before: Record, after: Record) -> list[by
 def _entry(experiment: Experiment, record: Record, event: Event) -> bytes:
     is_timed = record.step != UNTIMED_STEP
     return _ENTRY.pack(
-        record.block_slot,
+        record.stratum_slot,
         record.unit[-1] % CLUSTERS if record.unit else CLUSTERS,
         record.step,
         record.arm,
@@ -94,14 +94,15 @@ def entry_count(journal: Cells) -> int:
 
 def read_table(experiment: Experiment, shards: Sequence[dict[str, Cells]], now_ms: int) -> Table:
     """Of all columns, from the `WANTED` buckets of each shard."""
-    tables = (decode_table(found[TABLE].get(TABLE_SUMS), len(experiment.columns)) for found in shards)
-    table = next(tables)
-    table.merge(experiment.age(now_ms), experiment.rules)
-    for other in tables:
-        table.absorb(other)
-    if entries := b"".join(cell for found in shards for cell in found[JOURNAL].values()):
-        _add(table, np.frombuffer(entries, _ENTRIES), experiment.rules)
-    return table
+    tables = []
+    for found in shards:
+        table = decode_table(found[TABLE].get(TABLE_SUMS), len(experiment.columns))
+        table.merge(experiment.age(now_ms), experiment.rules)
+        _add(table, np.frombuffer(b"".join(found[JOURNAL].values()), _ENTRIES), experiment.rules)
+        tables.append(table)
+        if len(tables) > 1:
+            tables[0].absorb(tables.pop())
+    return tables[0]
 
 
 def folding(table: Table, found: dict[str, Cells]) -> Change:
@@ -113,9 +114,9 @@ def folding(table: Table, found: dict[str, Cells]) -> Change:
 
 
 def with_sides(entries: np.ndarray) -> np.ndarray:
-    """Each again for its side of the holdout. The policy has no say in who is held out, so those need no weights."""
+    """Each again for its side of the holdout. Who is held out depends on neither the policy nor the offer."""
     sided = entries[entries["side"] != NO_SIDE]
-    sided["arm"], sided["weight"] = sided["side"], 1
+    sided["arm"], sided["weight"], sided["offer"] = sided["side"], 1, ALL_ARMS
     return np.concatenate([entries, sided]) if len(sided) else entries
 
 

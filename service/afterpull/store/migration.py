@@ -37,13 +37,21 @@ _OLD_ENTRIES = np.dtype(
 )
 
 
-class _Rows(NamedTuple):
-    """Sums as format 2 had them, in any order."""
+class _Sums(NamedTuple):
+    """As format 2 had them, with an entry for each of some rows."""
 
-    keys: Ints  # (5, rows): step, cohort, offer, slot and column
-    spans: Floats  # (2, rows): the times of the first and the last pull
-    # (12, rows): pulls, their times; count and amount of short and of long; weight, its squares; and weighted as before
-    sums: Floats
+    pulls: Floats
+    time: Floats
+    short_count: Floats
+    short_sum: Floats
+    long_count: Floats
+    long_sum: Floats
+    weight: Floats
+    weight_squares: Floats
+    short_weight: Floats
+    short_weighted: Floats
+    long_weight: Floats
+    long_weighted: Floats
 
 
 def migrating(experiment: Experiment, found: dict[str, Cells], now_ms: int) -> Change:
@@ -57,6 +65,7 @@ def migrating(experiment: Experiment, found: dict[str, Cells], now_ms: int) -> C
         _from_format1(table, experiment, found, totals, delays, now)
     else:
         _from_format2(table, experiment, found)
+        table.refunds_since = now
     _add_delays(table, experiment, totals, delays)
     table.timings[LONG].uploads[:, 0] = SumTable(_UPLOAD_FIELDS, (columns,), found[TOTALS]).values
     change = journal.folding(table, {TABLE: {}, JOURNAL: {}})
@@ -93,7 +102,7 @@ def _from_format1(
     time = spells.mean_times[spell]
     keys = np.broadcast_arrays(UNTIMED_STEP, time // experiment.rules.cohort_width, ALL_ARMS, NO_SLOT, column)
     table.merge(now, experiment.rules)
-    _add_rows(table, _Rows(np.array(keys, np.int64), np.array([time, time]), sums[:, spell, column]))
+    _add_rows(table, np.array(keys, np.int64), np.array([time, time]), _Sums(*sums[:, spell, column]))
     for timing in table.timings.values():
         timing.watermarks.prompt[:] = now
 
@@ -104,8 +113,10 @@ def _from_format2(table: Table, experiment: Experiment, found: dict[str, Cells])
     if stored := found[_PERIODS].get("table"):
         words, arrays = unpack(stored)
         (block, column), table.cells.merged_at = arrays["cells"], words["merged_at"]
+        step, cohort, offer, slot = arrays["keys"][:, block]
+        offer = np.where(np.isin(column, experiment.arm_columns), offer, ALL_ARMS)  # as `journal.with_sides`
         _add_rows(
-            table, _Rows(np.vstack([arrays["keys"][:, block], column]), arrays["spans"][:, block], arrays["sums"])
+            table, np.array([step, cohort, offer, slot, column]), arrays["spans"][:, block], _Sums(*arrays["sums"])
         )
         short.watermarks.prompt[:], long.watermarks = arrays["arrivals"][0], Watermarks(*arrays["arrivals"][1:])
         if "clusters" in arrays:
@@ -116,16 +127,17 @@ def _from_format2(table: Table, experiment: Experiment, found: dict[str, Cells])
     rewards = np.array(
         [it for name in REWARDS.values() for it in (~np.isnan(entries[name]), np.nan_to_num(entries[name]))]
     )
-    sums = entries["sign"] * np.array(
-        [np.ones(len(entries)), pulls.time, *rewards, pulls.weight, pulls.weight**2, *rewards * pulls.weight]
-    )
+    terms = [np.ones(len(entries)), pulls.time, *rewards, pulls.weight, pulls.weight**2, *rewards * pulls.weight]
+    sums = _Sums(*entries["sign"] * np.array(terms))
     keys = pulls.step, pulls.time // experiment.rules.cohort_width, pulls.offer, pulls.slot, pulls.arm
-    _add_rows(table, _Rows(np.array(keys, np.int64), np.array([pulls.time, pulls.time]), sums))
-    for field, terms in zip(clusters, sums[[0, 2, 3, 4, 5]], strict=True):
-        np.add.at(field[:, 0], (entries["cluster"], pulls.arm), terms)
+    _add_rows(table, np.array(keys, np.int64), np.array([pulls.time, pulls.time]), sums)
+    for field, term in zip(
+        clusters, (sums.pulls, sums.short_count, sums.short_sum, sums.long_count, sums.long_sum), strict=True
+    ):
+        np.add.at(field[:, 0], (entries["cluster"], pulls.arm), term)
     if clusters[:, :CLUSTERS].any():
-        pairs = {PULL: [0, 0], SHORT: [1, 2], LONG: [3, 4]}
-        table.clusters = {signal: clusters[fields, :CLUSTERS] for signal, fields in pairs.items()}
+        of_pulls, of_short, of_long = np.split(clusters[:, :CLUSTERS], [1, 3])
+        table.clusters = {PULL: of_pulls.repeat(2, axis=0), SHORT: of_short, LONG: of_long}
 
     is_prompt, is_uploaded = lag <= experiment.rules.prompt_lag, lag > experiment.rules.prompt_lag
     for mark, times in (
@@ -137,19 +149,18 @@ def _from_format2(table: Table, experiment: Experiment, found: dict[str, Cells])
         mark[:] = times.max(initial=mark[0])
 
 
-def _add_rows(table: Table, rows: _Rows) -> None:
-    cells, sums = table.cells, rows.sums
-    period, cell = cells.locate(*rows.keys)
-    for reducer, times, values in zip(
-        (np.minimum, np.maximum, np.add), cells.times, (*rows.spans, sums[1]), strict=True
-    ):
+def _add_rows(table: Table, keys: Ints, spans: Floats, sums: _Sums) -> None:
+    """`keys` has each row's step, cohort, offer, slot and column, and `spans` the times of its first and last pull."""
+    cells = table.cells
+    period, cell = cells.locate(*keys)
+    for reducer, times, values in zip((np.minimum, np.maximum, np.add), cells.times, (*spans, sums.time), strict=True):
         reducer.at(times, period, values)
-    for into, fields in (
-        (cells.pull_sums, [0, 6, 7]),
-        (cells.writable(SHORT), [2, 3, 8, 9]),
-        (cells.writable(LONG), [4, 5, 10, 11]),
+    for into, terms in (
+        (cells.pull_sums, (sums.pulls, sums.weight, sums.weight_squares)),
+        (cells.writable(SHORT), (sums.short_count, sums.short_sum, sums.short_weight, sums.short_weighted)),
+        (cells.writable(LONG), (sums.long_count, sums.long_sum, sums.long_weight, sums.long_weighted)),
     ):
-        np.add.at(into[..., 0].T, cell, sums[fields].T)
+        np.add.at(into[..., 0].T, cell, np.transpose(terms))
 
 
 def _add_delays(table: Table, experiment: Experiment, totals: Totals, delays: SumTable) -> None:

@@ -64,7 +64,7 @@ class Record(NamedTuple):
         return self.slate[0] if self.slate else None
 
     @property
-    def block_slot(self) -> int:
+    def stratum_slot(self) -> int:
         return NO_SLOT + 1 + self.slate[0] if self.slate else NO_SLOT
 
 

@@ -24,7 +24,13 @@ def encode_table(table: Table) -> bytes:
     for signal, sums in table.clusters.items():
         arrays |= _sparse(f"clusters{signal}", sums)
     return pack(
-        {"merged_at": cells.merged_at, "signals": list(table.timings), "clusters": list(table.clusters)}, arrays
+        {
+            "merged_at": cells.merged_at,
+            "refunds_since": table.refunds_since,
+            "signals": list(table.timings),
+            "clusters": list(table.clusters),
+        },
+        arrays,
     )
 
 
@@ -33,7 +39,7 @@ def decode_table(stored: bytes | None, columns: int) -> Table:
         return Table.empty(1, columns)
     words, arrays = unpack(stored)
     cells = Cells(columns, *(arrays[name] for name in ("periods", "times", "strata", "keys", "pulls")))
-    table, cells.merged_at = Table(cells), words["merged_at"]
+    table, cells.merged_at = Table(cells, refunds_since=words["refunds_since"]), words["merged_at"]
     for signal in words["signals"]:
         bins, marks = arrays[f"bins{signal}"], Watermarks(*arrays[f"marks{signal}"])
         cells.event_sums[signal] = _dense(arrays, f"events{signal}", len(cells.keys), 1)

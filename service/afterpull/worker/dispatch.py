@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from afterpull_policies.model.design import most_offers
+from afterpull_policies.evidence.cells import offers_per_step
 
 from ..commit.shards import Shards
 from ..experiments import define
@@ -73,8 +73,8 @@ class Dispatcher:
 
     async def _note_offer(self, experiment: Experiment, eligible: Sequence[str]) -> None:
         """Once offers are too many for each to have levels of its own, they are learned from examples."""
-        self._offers.add(hash(frozenset(eligible)))
-        if len(self._offers) > most_offers(len(experiment.column_of)):
+        self._offers.add(hash((experiment.roster, frozenset(eligible))))
+        if len(self._offers) > offers_per_step(len(experiment.column_of)):
             await self._mark(experiment, contextual=True)
             self._offers.clear()
 

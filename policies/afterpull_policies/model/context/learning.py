@@ -7,11 +7,12 @@ import numpy as np
 
 from ...arrays import Bools, Floats, Ints, ratio, sums_by
 from ...evidence.audience import Audience
+from ...evidence.cells import offers_per_step
 from ...evidence.contexts import ContextTable
 from ...evidence.evidence import Evidence
 from ...evidence.examples import Examples
 from ...evidence.signals import PULL, REWARDS
-from ..design import common_offers
+from ..design import FEWEST_OFFER_PULLS
 from ..posterior import Posterior
 from .model import DRAWS, ContextModel
 from .offers import OfferWeights, weigh_offers
@@ -146,9 +147,12 @@ def _offsets(posterior: Posterior, signal: int) -> Floats:
 
 
 def _has_rare_offer(table: ContextTable, visitors: Floats, arms: int) -> Bools:
+    """These requests stand for those in mixed blocks. If no offer is rare, changes of arms have mixed them all."""
     numbers: dict[bytes, int] = {}
     offer = np.array([numbers.setdefault(it, len(numbers)) for it in table.offers], np.intp)
-    return ~common_offers(sums_by(offer, visitors), arms)[offer]
+    pulls = sums_by(offer, visitors)
+    is_rare = (pulls < FEWEST_OFFER_PULLS) | (np.argsort(-pulls, kind="stable").argsort() >= offers_per_step(arms))
+    return np.asarray(is_rare[offer] if is_rare.any() else offer >= 0)
 
 
 def _warm_start(
