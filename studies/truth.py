@@ -204,7 +204,7 @@ def examine(case: Case, runs: int = EXPERIMENTS) -> Findings:
         ever |= [
             verdict.decided & ~is_winner[verdict.leader] & is_fair,
             diagnosis.notable_changes(posterior).epoch.any(axis=-1),
-            np.any([it.delay.has_stopped for it in posterior.exposures.values()], axis=0),
+            np.any([diagnosis.has_stopped(posterior, it) for it in posterior.exposures], axis=0),
             diagnosis.window_is_short(posterior),
         ]
         width = np.median((upper - lower) / np.where(means > 0, means, np.inf), axis=(1, 2))

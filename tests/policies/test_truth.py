@@ -91,3 +91,16 @@ def test_refunds_that_an_earlier_format_took_off_the_sums_are_allowed_for():
     summary = Summary(posterior := Posterior(next(evidence)))
     assert summary.current.long.value.mean(axis=0) == pytest.approx([0.036, 0.045], rel=0.06)
     assert not posterior.present.accepted.epoch.any() and (judge(posterior).leader == 1).all()
+
+
+@pytest.mark.slow
+def test_a_few_hundred_offers_are_allowed_for_at_every_age():
+    """There are too many for all to have levels of their own, and few enough that some could."""
+    rng, queries = np.random.default_rng(0), []
+    for is_poor in [True, False] * 500:
+        offer = rng.choice(range(1, 12), 3, replace=False)
+        offer[0] *= rng.random() > (0.8 if is_poor else 0.1)
+        queries.append({"eligible": list(map(str, offer)), "long": [0.15 if is_poor else 1] * 12})
+    world = contest([0.45] + [0.3] * 11, rounds=16_000, contexts=queries)
+    for evidence in looks(world, "thompson", 2, [4_000, 8_000, 12_000, 16_000]):
+        assert Summary(Posterior(evidence)).lifetime.long.upper[0, 0] > 0.2  # of 0.26, where the plain mean is 0.11

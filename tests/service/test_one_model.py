@@ -170,7 +170,7 @@ async def test_eligible_sets_stay_apart_through_many_changes_of_arms(api, clock)
     stats = await api.stats()
     assert (
         stats["arms"]["a"]["lower"] < 0.36 < stats["arms"]["a"]["upper"]
-        and stats["arms"]["a"]["probability_best"] > 0.9
+        and stats["arms"]["b"]["probability_best"] < 0.01
     )
     assert "arm_changed" not in codes(stats)
 
@@ -185,3 +185,15 @@ async def test_a_side_that_loses_its_visitors_is_noticed_among_many_offers(api):
     ]
     await api.batch(pull_item("void", it) for it in pulls if not it["holdout"] and rng.random() < 0.4)
     assert "uneven_split" in codes(await api.stats())
+
+
+async def test_batches_of_rewards_that_are_posted_a_little_sooner_or_later_are_no_stoppage(api, clock):
+    await api.define("a", window_seconds=20)
+    rng = np.random.default_rng(1)
+    for wait in rng.uniform(0.02, 0.6, 8):
+        pulls = await api.select_many(1000)
+        clock.advance(wait)
+        assert codes(await api.stats()) == []
+        await api.reward_all(pulls, lambda arm: 1 if rng.random() < 0.3 else None, "short")
+        clock.advance(3)
+        assert codes(await api.stats()) == []

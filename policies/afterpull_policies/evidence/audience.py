@@ -17,6 +17,7 @@ class Audience(NamedTuple):
     by_context: Floats  # (rewards, steps, arms)
     by_offer: Floats  # the same, among the pulls whose offer has no levels of its own
     variance: Floats  # (rewards, arms): of the logarithm of both together
+    common_offers: Ints | None = None  # the sets of arms that have levels of their own; None if all can
 
     def by_cell(self, signal: int, cells: Cells, is_mixed: Bools) -> Floats:
         """(cells, 1). Steps that are newer than the estimate are taken to be like its last."""
@@ -35,6 +36,7 @@ class Audience(NamedTuple):
     def of_arms(self, arms: Ints) -> "Audience":
         """An arm that is newer than the estimate has had an average audience."""
         known = arms < self.variance.shape[-1]
-        return Audience(
-            *(np.where(known, part[..., arms * known], none) for part, none in zip(self, (1, 1, 0), strict=True))
+        by_context, by_offer, variance = (
+            np.where(known, part[..., arms * known], none) for part, none in zip(self[:3], (1, 1, 0), strict=True)
         )
+        return Audience(by_context, by_offer, variance, self.common_offers)

@@ -191,12 +191,13 @@ class Cells:
         pairs = self.period_steps[self.period] << 32 | self.stratum_offers[self.stratum]
         known = np.unique(pairs)
         count = Counter((known >> 32).tolist())
-        wanted, position = np.unique(step << 32 | offer, return_inverse=True)
+        wanted, position, rows = np.unique(step << 32 | offer, return_inverse=True, return_counts=True)
         is_admitted = np.isin(wanted, known) | (wanted & _ones(32) <= MIXED_OFFERS)
         most = offers_per_step(self.arms)
         count.update(dict.fromkeys((known[known & _ones(32) == MIXED_OFFERS] >> 32).tolist(), most))  # full for good
-        for new, its_step in zip(np.flatnonzero(~is_admitted), (wanted[~is_admitted] >> 32).tolist(), strict=True):
-            is_admitted[new] = count[its_step] < most
+        new = np.flatnonzero(~is_admitted)[np.argsort(-rows[~is_admitted], kind="stable")]  # the commonest first
+        for pair, its_step in zip(new.tolist(), (wanted[new] >> 32).tolist(), strict=True):
+            is_admitted[pair] = count[its_step] < most
             count[its_step] += 1
         return np.where(is_admitted[position].reshape(offer.shape), offer, MIXED_OFFERS)
 

@@ -11,6 +11,7 @@ import orjson
 from scipy.sparse import csr_array
 
 from ..arrays import Bools, Floats, Ints
+from .entries import ALL_ARMS
 
 Value: TypeAlias = str | bool | int | float
 Context: TypeAlias = bytes
@@ -44,6 +45,7 @@ class Request(NamedTuple):
 
     context: Context
     offer: bytes = b""  # the eligible arms, as `ARM` numbers; empty if all were
+    offer_number: int = ALL_ARMS  # as the table of evidence has it
 
 
 class Feature(NamedTuple):
@@ -80,6 +82,7 @@ class ContextTable:
     labels: dict[str, dict[int, str | bool]] = field(default_factory=dict)  # the commonest levels, by their codes
     overflow: str | None = None  # a feature for which there was no room
     offers: list[bytes] = field(default_factory=list)
+    offer_numbers: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @property
     def size(self) -> int:
@@ -99,12 +102,14 @@ class ContextTable:
             row_of |= {key_of[request]: row for row, request in enumerate(new, len(self.keys))}
             self.keys = np.append(self.keys, [key_of[request] for request in new])
             self.offers += [request.offer for request in new]
+            self.offer_numbers = np.append(self.offer_numbers, [request.offer_number for request in new])
             self._append([orjson.loads(request.context) for request in new])
         return np.array([row_of[key_of[request]] for request in requests], np.intp)
 
     def keep(self, rows: Ints) -> None:
         """Drop all other rows, and what only they needed. Once the table is full, rare features make room."""
         values, self.offers = self.values[rows], [self.offers[row] for row in rows.tolist()]
+        self.offer_numbers = self.offer_numbers[rows]
         known = (~np.isnan(values)).sum(axis=0)
         used = np.flatnonzero(known > (1 if len(self.features) >= MOST_FEATURES else 0))
         self.keys, self.values, self.features = self.keys[rows], values[:, used], [self.features[at] for at in used]
@@ -131,4 +136,5 @@ class ContextTable:
 
 
 def _key(request: Request) -> int:
-    return int.from_bytes(hashlib.blake2b(b"".join(request), digest_size=8).digest(), signed=True)
+    number = b"%d" % request.offer_number if request.offer_number else b""
+    return int.from_bytes(hashlib.blake2b(request.context + number, digest_size=8).digest(), signed=True)

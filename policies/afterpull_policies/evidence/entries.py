@@ -41,5 +41,10 @@ def offer_of(arms: bytes, personalised: bool = False) -> int:
     return max(zlib.crc32(arms), MIXED_OFFERS + 1) & ~1 | personalised
 
 
+def set_of_arms(offer: Ints) -> Ints:
+    """The number of an offer's arms alone, whether or not contexts were used."""
+    return np.where(offer == offer_of(b"", personalised=True), ALL_ARMS, offer - is_personalised(offer))
+
+
 def is_personalised(offer: Ints) -> Bools:
     return np.asarray((offer % 2 == 1) & (offer != MIXED_OFFERS))

@@ -18,6 +18,7 @@ _SHARE_AT_THE_END = 0.025  # in each part of it
 _ANSWERED_SHARE = 0.85
 _MIXED_SHARE = 0.5
 _NOTABLE = 0.1  # the logarithm of the factor by which an arm changed
+_LEAST_PATIENCE = 1.0
 _KEPT_ENOUGH = 0.99
 
 
@@ -38,6 +39,11 @@ def misleading_arm(summary: Summary) -> tuple[int, int] | None:
     is_behind = short.arm(favourite).minus(short).lower > 0
     overtaking = (long.minus(long.arm(favourite)).lower * is_behind)[0, :contenders]
     return (favourite, int(overtaking.argmax())) if overtaking.max() > 0 else None
+
+
+def has_stopped(posterior: Posterior, signal: int) -> Bools:
+    """The model allows for a silence at once. A warning waits, since a batch of rewards may be just about to come."""
+    return posterior.exposures[signal].delay.has_been_silent(max(posterior.evidence.rules.prompt_lag, _LEAST_PATIENCE))
 
 
 def window_is_short(posterior: Posterior) -> Bools:

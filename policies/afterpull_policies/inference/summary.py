@@ -90,7 +90,7 @@ class Summary:
         exposure, audience = self.posterior.exposures[signal], self.posterior.evidence.audience
         variance = rates.level_variance + rates.shared_variance + (audience.variance_of(signal) if audience else 0)
         if self.posterior.evidence.rules.silence_is_zero:
-            variance = variance + exposure.delay.shared_variance
+            variance = variance + exposure.delay.shared_variance + exposure.delay.own_variance
         return Band.of(Sample(rates.mean, rates.size / exposure.moments.design_effect())).times(np.ones(1), variance)
 
     def of_own(self, signal: int, seen: Band) -> Band:

@@ -21,15 +21,17 @@ _SHIFT_VARIANCE = 0.5  # of an own curve's mean log delay, relative to the varia
 _BIN_VARIANCE = 0.01  # of a log delay within its bin
 _POOLED_EVENTS = 1.0  # an arm's own curve starts as this many events from the shared one
 _UNEVEN_TIMING = 0.1  # how far arms' pulls differ in time within a period, as a share of the most that they could
+_EXTREME_PLACES = (-0.5, 1.5)  # in a bin: a batch of events may all come a little sooner or later than the others
 _NEARLY_ALL = 0.02
-MISSED_EVENTS = 30.0  # if so many were due and none came, reporting has stopped
+_CHANCE = 3.0  # standard errors
+_MISSED_EVENTS = 30.0  # if so many were due and none came, reporting has stopped
 
 
 class Delay:
     """Unless they say otherwise, arrays by bin or by period have the shape (runs, arms or 1, those)."""
 
     def __init__(self, triangle: Triangle, reporting: Reporting, has_stopped: Bools) -> None:
-        self.triangle, self.reporting, self.has_stopped = triangle, reporting, has_stopped
+        self.triangle, self.reporting = triangle, reporting
         self.streams = reporting.streams(has_stopped)
         self.events: Floats = total(triangle.by_delay)  # (runs, arms, 1)
         self.any_events: Bools = self.events.sum(axis=1, keepdims=True) > 0
@@ -38,6 +40,7 @@ class Delay:
         self.own: Floats = _has_own_curve(triangle, self._reach, self.shared_curve, self._shared_arrived)
         self._exposed = (triangle.pulls * level) @ self._reach
         own_curve, self._own_inflation = _own_curve(triangle, self._exposed, self.shared_curve)
+        self._own_exposure = ratio(*(total(self._exposed * it) + 1 for it in (own_curve, self.shared_curve)))
         self.curve: Floats = self.shared_curve + self.own * (own_curve - self.shared_curve)
         self.arrived: Floats = np.where(self.any_events, self.curve @ self._reach.mT, triangle.is_final)
 
@@ -45,7 +48,7 @@ class Delay:
     def fit(cls, triangle: Triangle, reporting: Reporting) -> "Delay":
         """If all arms' events stop at once, it is the reporting that has stopped: until those pulls close."""
         delay = cls(triangle, reporting, np.zeros(len(triangle.pulls), bool))
-        has_stopped = delay._missed() > MISSED_EVENTS
+        has_stopped = delay.has_been_silent(patience=0)
         return cls(triangle, reporting, has_stopped) if has_stopped.any() else delay
 
     @property
@@ -65,7 +68,7 @@ class Delay:
         """
         soonest, latest = (self.shared_curve @ it.mT for it in self._extreme_reaches)
         arrived, events = np.maximum(self._shared_arrived, TINY), self.events.sum(axis=1, keepdims=True)
-        variance = (soonest - latest) ** 2 / 12 + arrived * np.maximum(1 - arrived, 0) / (events + 1)
+        variance = (soonest - latest) ** 2 / 16 + arrived * np.maximum(1 - arrived, 0) / (events + 1)
         return np.asarray(np.minimum(np.sqrt(variance) / arrived, 1))
 
     @cached_property
@@ -74,6 +77,11 @@ class Delay:
         exposed = np.maximum(self.exposed, TINY)
         inflation = total(self.shared_curve * exposed) * total(self.shared_curve / exposed)
         return np.asarray((np.maximum(inflation - 1, 0) / (self.events.sum(axis=1, keepdims=True) + 1))[..., 0])
+
+    @property
+    def own_variance(self) -> Floats:
+        """(runs, arms): of the logarithm of an arm's rate, from not knowing whether its curve is its own."""
+        return np.asarray((self.own * (1 - self.own) * np.log(self._own_exposure) ** 2)[..., 0])
 
     def overdispersion(self, expected: Floats) -> Floats:
         """How much more the events of each arm and period vary for the errors in `arrived` that are the arm's own.
@@ -89,18 +97,23 @@ class Delay:
 
     @cached_property
     def _extreme_reaches(self) -> list[Floats]:
-        return [self.triangle.reach(self.streams, place) for place in (0, 1)]
+        return [self.triangle.reach(self.streams, place) for place in _EXTREME_PLACES]
 
-    def _missed(self) -> Floats:
-        """(runs,): the fewest events that were due since the latest one."""
+    def has_been_silent(self, patience: float) -> Bools:
+        """(runs,): whether many more events were due, that long ago, than had come. Each period's are counted apart.
+
+        A period that has had its events misses none, even if they came sooner than the curve says.
+        """
         missed, runs = np.zeros(len(self.curve)), np.flatnonzero(self.reporting.is_quiet)
         if len(runs):
             before, by_now = (
-                total((self.triangle.pulls[runs] @ self.triangle.older(until[runs], place)) * self.curve[runs])
-                for until, place in ((self.reporting.latest, 0), (self.reporting.due_by, 1))
+                self.triangle.pulls[runs] * (self.curve[runs] @ self.triangle.older(until[runs], place).mT)
+                for until, place in ((self.reporting.latest, 0), (self.reporting.due_by - patience, 1))
             )
-            missed[runs] = (self.events[runs] * (by_now - before) / np.maximum(before, 1)).sum(axis=(1, 2))
-        return missed
+            rate, seen = self.events[runs] / np.maximum(total(before), 1), self.triangle.by_period[runs].sum(axis=1)
+            lacking = (rate * by_now).sum(axis=1) - seen - _CHANCE * np.sqrt(seen)
+            missed[runs] = np.minimum((rate * (by_now - before)).sum(axis=1), np.maximum(lacking, 0)).sum(axis=-1)
+        return missed > _MISSED_EVENTS
 
 
 def _chain_ladder(triangle: Triangle, reach: Floats) -> tuple[Floats, Floats, Floats]:

@@ -9,7 +9,7 @@ from ..arrays import TINY, Floats, ratio, total
 from .delay import Delay
 
 _WITNESS_EVENTS, _WITNESS_SHARE = 20.0, 0.25  # an age is seen once pulls worth these events, or this share, have it
-_LAST, _EARLIER, _QUIET = 0.5, 3.0, 4.0  # stretches of age, in doublings
+_VERY_LAST, _LAST, _EARLIER, _QUIET = 0.125, 0.5, 3.0, 4.0  # stretches of age, in doublings
 _SMALL_SHARE = 0.02  # per doubling; below it, a rise is noise
 _LIKELY_GROWTH, _LEAST_GROWTH, _STEADY_GROWTH = 0.5, 0.7, 2.0  # of the share, from one doubling of age to the next
 _ANY_DELAY = 0.015  # the chance that an arm which is slower has a delay unlike any that has been seen
@@ -41,9 +41,10 @@ class Tail(NamedTuple):
         # One more event could have come by chance, unless there has long been none.
         one_event = _LAST / (total(events)[:, 0] * (1 - 2**-_LAST) / 2 + 1) * np.minimum(beyond(events, _QUIET), 1)
         generous = share * (1 + 2 / np.sqrt(count + TINY)).clip(max=3) + one_event
+        latest = np.minimum(share / _LAST, 2 * beyond(delay.shared_curve, _VERY_LAST) / _VERY_LAST)  # 0 after a spike
         least_growth = _STEADY_GROWTH if may_be_late else _LEAST_GROWTH
         return cls(
-            factor=1 + share / _LAST * _sum_of_growth(np.minimum(growth, _LIKELY_GROWTH), doublings),
+            factor=1 + latest * _sum_of_growth(np.minimum(growth, _LIKELY_GROWTH), doublings),
             most=1 + generous / _LAST * _sum_of_growth(np.maximum(growth, least_growth), doublings),
             slower=_slower(delay, age, may_be_late) * (doublings > 0),
             age=age,

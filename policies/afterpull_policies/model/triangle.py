@@ -51,7 +51,7 @@ class Triangle(NamedTuple):
         A bin's delays are taken to be spread evenly, or else to be all at `place`: 0 is its start, and 1 its end.
         """
         spread = self.upper - self.lower
-        delay = self.lower + spread * (0.5 if place is None else place)
+        delay = np.maximum(self.lower + spread * (0.5 if place is None else place), 0)
         width = self.width[:, None] + (spread if place is None else 0)
         share = (until[:, None] - self.time + _INSTANT / 2)[..., None] - delay
         share /= width

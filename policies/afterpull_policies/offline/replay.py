@@ -11,7 +11,7 @@ from ..decide.decision import Decision
 from ..decide.policy import State
 from ..evidence.cells import offers_per_step
 from ..evidence.contexts import NO_FEATURES, Request, offer_bytes
-from ..evidence.entries import ALL_ARMS, MIXED_OFFERS, NO_SLOT
+from ..evidence.entries import ALL_ARMS, NO_SLOT
 from ..evidence.rules import COHORTS_PER_WINDOW, STEP_SCALE_PER_ARM, Rules
 from .baselines import OFFLINE_POLICIES
 from .environment import Rewards
@@ -23,6 +23,7 @@ from .off_policy import Evaluator
 
 _MOST_SHARED_ROWS = 256
 _LOOKS_PER_REFIT = 2
+_FIRST_OFFER = 4  # subsets get even numbers from here on, as `offer_of` would give them
 
 
 @dataclass(frozen=True)
@@ -119,19 +120,21 @@ class _Player:
         due = log.time.searchsorted(time[:, None] + delay, side="right") * 1.0
         posted = Rewards(log.short[rows, None], log.long[rows, None], delay * self._pace).as_posted(self._rules)
         posted = posted._replace(long=np.where(due < len(log), posted.long, np.nan))
-        offer = np.full(len(rows), ALL_ARMS) if log.subset is None else MIXED_OFFERS + 1 + log.subset[rows]
+        offer = np.full(len(rows), ALL_ARMS) if log.subset is None else _FIRST_OFFER + 2 * log.subset[rows]
         arms, slot = log.arm[rows, None], log.slots[rows].astype(np.int64)
         step = self._ledger.record(
             batch := Batch(arms, chances[:, None], posted, due, 0 * due, time * self._pace, offer, slot)
         )
         if self._learner:
-            self._learner.record(batch, step, list(map(self._request, rows.tolist())))
+            self._learner.record(batch, step, list(map(self._request, rows.tolist(), offer.tolist())))
 
-    def _request(self, row: int) -> Request:
+    def _request(self, row: int, offer: int) -> Request:
         log = self._log
         eligible = None if log.subset is None else log.eligible(int(log.subset[row]))
         return Request(
-            log.contexts[row] if log.contexts else NO_FEATURES, b"" if eligible is None else offer_bytes(eligible)
+            log.contexts[row] if log.contexts else NO_FEATURES,
+            b"" if eligible is None else offer_bytes(eligible),
+            offer,
         )
 
     def probabilities(self, rows: slice) -> Floats:

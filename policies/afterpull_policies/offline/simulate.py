@@ -13,7 +13,7 @@ from ..decide.decision import Decision
 from ..decide.policy import State
 from ..evidence.cells import offers_per_step
 from ..evidence.contexts import NO_FEATURES, Context, Request, encode_context, offer_bytes
-from ..evidence.entries import NO_SLOT, offer_of
+from ..evidence.entries import NO_SLOT, offer_of, set_of_arms
 from ..evidence.evidence import Evidence
 from ..evidence.rules import STEP_SCALE_PER_ARM, Rules
 from ..model.context.model import ContextModel
@@ -134,7 +134,7 @@ class Simulator:
         )
         if self._learner:
             offers = [b""] * count if visits.eligible is None else list(map(offer_bytes, visits.eligible))
-            requests = map(Request, contexts or [NO_FEATURES] * count, offers)
+            requests = map(Request, contexts or [NO_FEATURES] * count, offers, set_of_arms(offer).tolist())
             self._learner.record(batch, step, [request for request in requests for _ in range(slots)])
         self.round += count
         return Stretch(first, arms, propensities, posted, visits)

@@ -114,7 +114,7 @@ def _of_busy_unit(analysis: Analysis) -> Iterator[Caution]:
 
 def _of_stopped_rewards(analysis: Analysis) -> Iterator[Caution]:
     for signal, exposure in analysis.posterior.exposures.items():
-        if not exposure.delay.has_stopped[0]:
+        if not diagnosis.has_stopped(analysis.posterior, signal)[0]:
             continue
         since = analysis.time_text(float(exposure.delay.reporting.latest[0]))
         yield {

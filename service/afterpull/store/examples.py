@@ -17,6 +17,7 @@ from afterpull_policies.evidence.signals import LONG, PULL, SHORT
 from .archive import pack, unpack
 from .experiment import Experiment
 from .interface import Cells, Change
+from .journal import offer_number
 from .keys import EXAMPLES, LEARNER, NEW_EXAMPLES, Address
 from .record import Record
 from .roster import decode_roster, eligible_columns
@@ -28,7 +29,7 @@ _DRAW_BYTES = 6
 class NewExamples:
     """Those of one commit. They become one cell: their count, their rows, and their requests, a line each.
 
-    A line is a context, and where there are eligible arms a tab, the roster, a colon and those arms in hex.
+    A line is a context, and where the offer has a number, a tab and NUMBER:ROSTER:ELIGIBLE, the last in hex.
     """
 
     def __init__(self, experiment: Experiment) -> None:
@@ -39,9 +40,9 @@ class NewExamples:
     def note(self, address: Address, before: Record | None, after: Record) -> None:
         old, new = self._amounts(before) if before else {}, self._amounts(after)
         draw = int.from_bytes(base64.urlsafe_b64decode(address.secret)[:_DRAW_BYTES]) / 256**_DRAW_BYTES
-        line = (
-            b"%s\t%d:%s" % (after.context, after.roster, hexlify(after.eligible)) if after.eligible else after.context
-        )
+        line = after.context
+        if number := offer_number(after._replace(personalised=False)):
+            line += b"\t%d:%d:%s" % (number, after.roster, hexlify(after.eligible))
         context = self._positions.setdefault(line, len(self._positions))
         pull = (after.stratum_slot, after.step, after.arm, draw, self._experiment.age(after.time_ms))
         for count, amounts, others in ((-1, old, new), (1, new, old)):
@@ -76,9 +77,11 @@ def add_journal(examples: Examples, journal: Cells, rosters: Cells) -> None:
 
     def request_in(line: bytes) -> Request:
         context, _, offer = line.partition(b"\t")
-        roster, _, eligible = offer.partition(b":")
-        offered = eligible_columns(unhexlify(eligible), columns[roster]) if roster in columns else np.zeros(0)
-        return Request(context, np.sort(offered).astype(ARM).tobytes())
+        number, roster, eligible = (offer or b"0::").split(b":")
+        offered = (
+            eligible_columns(unhexlify(eligible), columns[roster]) if eligible and roster in columns else np.zeros(0)
+        )
+        return Request(context, np.sort(offered).astype(ARM).tobytes(), int(number))
 
     examples.add(np.concatenate(parts), list(map(request_in, lines)))
 
@@ -93,8 +96,9 @@ def encode_examples(examples: Examples) -> bytes:
         "overflow": table.overflow,
     }
     arrays = {"rows": examples.rows, "thresholds": examples.thresholds, "keys": table.keys, "values": table.values.T}
-    if any(table.offers):
+    if table.offer_numbers.any():
         arrays |= {
+            "offer_numbers": table.offer_numbers,
             "offers": np.frombuffer(b"".join(table.offers), np.uint8),
             "offer_ends": np.cumsum(list(map(len, table.offers))),
         }
@@ -106,10 +110,10 @@ def decode_examples(stored: bytes | None) -> Examples:
         return Examples()
     words, arrays = unpack(stored)
     labels = {name: {code_of(level): level for level in levels} for name, levels in words["labels"].items()}
-    offers = [b""] * len(arrays["keys"])
+    offers, numbers = [b""] * len(arrays["keys"]), arrays.get("offer_numbers", np.zeros_like(arrays["keys"]))
     if "offers" in arrays:
         joined = arrays["offers"].tobytes()
         offers = [joined[start:end] for start, end in pairwise([0, *arrays["offer_ends"].tolist()])]
     features = [Feature(*it) for it in words["features"]]
-    table = ContextTable(arrays["keys"], features, arrays["values"].T, labels, words["overflow"], offers)
+    table = ContextTable(arrays["keys"], features, arrays["values"].T, labels, words["overflow"], offers, numbers)
     return Examples(arrays["rows"], table, arrays["thresholds"], words["seen"])

@@ -70,14 +70,14 @@ def _entry(experiment: Experiment, record: Record, event: Event) -> bytes:
         record.step,
         record.arm,
         record.side,
-        _offer(record) if is_timed else ALL_ARMS,
+        offer_number(record) if is_timed else ALL_ARMS,
         experiment.age(record.time_ms),
         1 / record.propensity if is_timed else 1.0,
         *event,
     )
 
 
-def _offer(record: Record) -> int:
+def offer_number(record: Record) -> int:
     is_restricted = record.roster or record.eligible or record.pinned
     arms = b"%d:%d:%s" % (record.roster, record.pinned, record.eligible) if is_restricted else b""
     return offer_of(arms, record.personalised and not record.pinned)

@@ -37,8 +37,9 @@ def encode_published(published: Published) -> bytes:
     shared, own = zip(*model.variances, strict=True)
     arrays = {"draws": model.draws, "level": model.level, "weights": model.weights, "shared": shared, "own": own}
     arrays |= {"factor": model.audience.by_context, "variance": model.audience.variance}
-    if np.any(model.audience.by_offer != 1):
+    if model.audience.common_offers is not None:
         arrays |= {"offer_factor": model.audience.by_offer, "offer_weights": model.offer_weights}
+        arrays["common_offers"] = model.audience.common_offers
     return pack(words, arrays)
 
 
@@ -52,7 +53,9 @@ def decode_published(stored: bytes) -> Published:
         design=Design(scales, [Term(shape, tuple(features)) for shape, features in words["terms"]]),
         draws=arrays["draws"],
         level=arrays["level"],
-        audience=Audience(factor, arrays.get("offer_factor", np.ones_like(factor)), arrays["variance"]),
+        audience=Audience(
+            factor, arrays.get("offer_factor", np.ones_like(factor)), arrays["variance"], arrays.get("common_offers")
+        ),
         flaws=[Flaw(*flaw) for flaw in words["flaws"]],
         weights=arrays["weights"],
         variances=list(map(Variances, arrays["shared"], arrays["own"])),

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Bools, Floats, Ints, ratio, sums_by
+from ...arrays import Floats, Ints, ratio, sums_by
 from ...evidence.audience import Audience
 from ...evidence.cells import offers_per_step
 from ...evidence.contexts import ContextTable
 from ...evidence.evidence import Evidence
 from ...evidence.examples import Examples
 from ...evidence.signals import PULL, REWARDS
-from ..design import FEWEST_OFFER_PULLS
 from ..posterior import Posterior
 from .model import DRAWS, ContextModel
 from .offers import OfferWeights, weigh_offers
@@ -24,6 +23,7 @@ _GROWTH_PER_FIT = 0.05
 _FEWEST_NEW, _MOST_NEW = 100, 20_000  # examples between fits
 _STEPS, _STEPS_AFRESH = 2, 5
 _AUDIENCE_PULLS = 5.0  # a step with fewer of an arm's pulls than this mostly takes the arm's overall audience
+_COMMON_SHARE = 0.05
 _LARGEST_LOG = 4.0
 
 
@@ -96,7 +96,8 @@ def learn(examples: Examples, evidence: Evidence, previous: ContextModel | None)
     short, long = (it.plain.mean.sum() for it in posterior.exposures.values())
     of_short = ratio(evidence.rules.kappa * short, evidence.rules.kappa * short + long) if long else 1.0
     objective = _Surface(*(of_short * it + (1 - of_short) * other for it, other in zip(*surfaces, strict=True)))
-    is_mixed = _has_rare_offer(table, visitors, arms)
+    common = _common_offers(table, visitors, arms)
+    is_mixed = ~np.isin(table.offer_numbers, table.offer_numbers if common is None else common)
     audiences = [
         _audience(surface, columns, visitors, pulls, np.where(is_mixed, offered @ it.mean, np.nan), it.variance)
         for surface, it in zip(surfaces, offers, strict=True)
@@ -106,7 +107,7 @@ def learn(examples: Examples, evidence: Evidence, previous: ContextModel | None)
         design=design,
         draws=(objective.own[..., None] + objective.noise).astype(np.float16),
         level=objective.shared,
-        audience=Audience(*map(np.array, zip(*audiences, strict=True))),
+        audience=Audience(*map(np.array, zip(*audiences, strict=True)))._replace(common_offers=common),
         flaws=flaws,
         weights=weights,
         variances=variances,
@@ -146,13 +147,11 @@ def _offsets(posterior: Posterior, signal: int) -> Floats:
     return np.asarray(offset * posterior.exposures[signal].delay.arrived[0] if is_zero else offset)
 
 
-def _has_rare_offer(table: ContextTable, visitors: Floats, arms: int) -> Bools:
-    """These requests stand for those in mixed blocks. If no offer is rare, changes of arms have mixed them all."""
-    numbers: dict[bytes, int] = {}
-    offer = np.array([numbers.setdefault(it, len(numbers)) for it in table.offers], np.intp)
-    pulls = sums_by(offer, visitors)
-    is_rare = (pulls < FEWEST_OFFER_PULLS) | (np.argsort(-pulls, kind="stable").argsort() >= offers_per_step(arms))
-    return np.asarray(is_rare[offer] if is_rare.any() else offer >= 0)
+def _common_offers(table: ContextTable, visitors: Floats, arms: int) -> Ints | None:
+    """Once sets of arms are too many to tell apart, only the commonest keep levels of their own."""
+    numbers, offer = np.unique(table.offer_numbers, return_inverse=True)
+    is_common = sums_by(offer, visitors) >= _COMMON_SHARE * visitors.sum()
+    return numbers[is_common] if len(numbers) > offers_per_step(arms) else None
 
 
 def _warm_start(
