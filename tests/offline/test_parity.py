@@ -16,9 +16,7 @@ ROUNDS, WINDOW = 400, 128
 
 
 @one_store
-@pytest.mark.parametrize(
-    "policy", [it if it in ("thompson", "ucb") else pytest.param(it, marks=pytest.mark.slow) for it in POLICIES]
-)
+@pytest.mark.parametrize("policy", [it if it == "ucb" else pytest.param(it, marks=pytest.mark.slow) for it in POLICIES])
 @pytest.mark.parametrize("unreported", ["ignore", "zero"])
 async def test_same_evidence_and_decisions(api, clock, policy, unreported):
     delay = {"kind": "geometric", "mean": 15}

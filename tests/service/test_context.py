@@ -71,7 +71,7 @@ async def test_contexts_do_not_widen_the_holdouts_lift(api, clock):
 @one_store
 async def test_each_visitor_gets_their_arm_and_stats_say_why(api, clock):
     await api.define()
-    await train(api, clock, rounds=9)
+    await train(api, clock, rounds=12)
     assert await personalises(api)
     assert (await preview(api, {"device": "watch", "age": 31})).keys() == {"a", "b"}
     assert await preview(api, PHONE, eligible=["b"]) == {"b": 1}

@@ -54,7 +54,7 @@ class Summary:
     @cached_property
     def lifetime(self) -> Estimates:
         """As if every arm had met the same conditions: the experiment's average ones."""
-        return self._estimates(
+        return self.estimates(
             {signal: self.as_seen(signal, rates) for signal, rates in self.posterior.lifetime.items()}
         )
 
@@ -75,7 +75,7 @@ class Summary:
         for signal, level in levels.items():
             variance = level.variance + of_change[:, np.less_equal(KINDS, signal)].sum(axis=1)
             bands[signal] = self.as_seen(signal, present.rates[signal]).times(level.factor, variance)
-        return self._estimates(bands)
+        return self.estimates(bands)
 
     @property
     def long_per_short(self) -> float | None:
@@ -91,7 +91,9 @@ class Summary:
         variance = rates.level_variance + rates.shared_variance + (audience.variance_of(signal) if audience else 0)
         if self.posterior.evidence.rules.silence_is_zero:
             variance = variance + exposure.delay.shared_variance + exposure.delay.own_variance
-        return Band.of(Sample(rates.mean, rates.size / exposure.moments.design_effect())).times(np.ones(1), variance)
+        return Band.of(Sample(rates.sample.mean, rates.size / exposure.moments.design_effect())).times(
+            np.ones(1), variance
+        )
 
     def of_own(self, signal: int, seen: Band) -> Band:
         """With what is unknown of the arm alone: it may be slower, have refunds, or have lost visitors."""
@@ -120,7 +122,8 @@ class Summary:
             long.relative.mean(axis=-1) * np.where(has_long, long.pooled, np.minimum(long.pooled, short.pooled))
         )
 
-    def _estimates(self, seen: dict[int, Band]) -> Estimates:
+    def estimates(self, seen: dict[int, Band]) -> Estimates:
+        """With all that is still to come."""
         bands = []
         for signal, exposure in self.posterior.exposures.items():
             band = self.of_own(signal, seen[signal])
@@ -158,15 +161,16 @@ class Lift(NamedTuple):
 
     @classmethod
     def of(cls, sides: Evidence) -> "Lift":
-        """The sides split every kind of traffic in one fixed ratio, so they have the same audience.
+        """The sides split every kind of traffic in one fixed ratio, so their plain means are under like conditions.
 
         They also share what is still to come, which scales their difference and cannot turn it round.
         """
         summary = Summary(posterior := Posterior(replace(sides, audience=None)))
+        seen = {signal: summary.as_seen(signal, posterior.plain(signal)) for signal in REWARDS}
         differences = []
         for signal in REWARDS:
             band, tail = (
-                summary.of_own(signal, summary.as_seen(signal, posterior.lifetime[signal])),
+                summary.of_own(signal, seen[signal]),
                 posterior.exposures[signal].tail,
             )
             value, lower, upper = band.arm(1).minus(band.arm(0))
@@ -175,4 +179,4 @@ class Lift(NamedTuple):
                 Band(*(it.clip(-1, 1) for it in (np.clip(value * tail.factor, lower, upper), lower, upper)))
             )
         short, long = differences
-        return cls(summary.lifetime.objective, long.plus(sides.rules.kappa, short), posterior.kept)
+        return cls(summary.estimates(seen).objective, long.plus(sides.rules.kappa, short), posterior.kept)

@@ -35,7 +35,7 @@ class Verdict(NamedTuple):
 
 def judge(posterior: Posterior) -> Verdict:
     """The leader at its worst must beat each other arm at its best, since the latest change in either."""
-    short, long = (it.sample.interval()[0] for it in posterior.present.rates.values())
+    short, long = (it.sample.interval()[0] * np.maximum(it.mean, 1) for it in posterior.present.rates.values())
     contenders = posterior.evidence.live_arms
     unrefunded = 1 - posterior.refunds.rates.mean if posterior.refunds else 1
     leader = (long * unrefunded + posterior.evidence.rules.kappa * short)[:, :contenders].argmax(axis=-1)

@@ -110,8 +110,9 @@ class Delay:
                 self.triangle.pulls[runs] * (self.curve[runs] @ self.triangle.older(until[runs], place).mT)
                 for until, place in ((self.reporting.latest, 0), (self.reporting.due_by - patience, 1))
             )
-            rate, seen = self.events[runs] / np.maximum(total(before), 1), self.triangle.by_period[runs].sum(axis=1)
-            lacking = (rate * by_now).sum(axis=1) - seen - _CHANCE * np.sqrt(seen)
+            rate, least_rate = (self.events[runs] / np.maximum(total(it), 1) for it in (before, by_now))
+            seen = self.triangle.by_period[runs].sum(axis=1)
+            lacking = (least_rate * by_now).sum(axis=1) - seen - _CHANCE * np.sqrt(seen)
             missed[runs] = np.minimum((rate * (by_now - before)).sum(axis=1), np.maximum(lacking, 0)).sum(axis=-1)
         return missed > _MISSED_EVENTS
 

@@ -20,6 +20,7 @@ from .tail import Tail
 from .triangle import Triangle
 
 _ANSWERED_PULLS = 100.0  # a prior: an arm is answered as often as the others, until this many pulls say otherwise
+_OVERDUE_DOUBT = 2.5
 _DEPENDENCE = 9.0  # a squared z-score: past three sigmas, a reward's delay is taken to depend on its size
 
 
@@ -150,14 +151,16 @@ class Exposure:
         return _Exposed(by_cell, design.by_period(by_cell), 1 + dependent * (inflation - 1))
 
     def _inflation_if_alike(self) -> Floats | float:
-        """While no arm has had two different rewards, each mean is known only to within the share that is overdue."""
+        """While no arm has had two different rewards, each mean is in doubt as far as others are overdue."""
         is_alike = self.moments.are_alike.all(axis=-1, keepdims=True) & self.has_events
         if not is_alike.any():
             return 1.0
         posted = total(self.posted)
-        overdue = np.maximum(1 - ratio(posted, total(self._design.pulls * self.delay.arrived)), 0)
+        overdue = np.maximum(
+            total(self._design.pulls * self.delay.arrived) / (posted + 1) - 1, 0
+        )  # for each one posted
         return np.asarray(
-            1 + is_alike[..., None] * posted * overdue**2 / (LEAST_VARIANCE * self.moments.dispersion()[..., None])
+            1 + is_alike[..., None] * posted * _OVERDUE_DOUBT * overdue**2 / self.moments.dispersion()[..., None]
         )
 
     def _dependence(self) -> Floats:

@@ -30,6 +30,7 @@ _SLOPE_VARIANCE = np.repeat([0.15, 1.0], len(_DEVIATIONS))[:, None] ** 2
 _EXCEPTIONS, _EXCEPTION_RATES = 0.5, (0.05, 0.2)  # a prior for their number, and the range of their share
 _EXCEPTION_DEVIATION = 0.7
 _LEAST_SCALE = 0.25**2
+_HIGHEST_MEAN = 2.0
 _NOTHING_YET = 20.0  # the most that silence favours a slower arm over one that earns next to nothing
 _TOLERANCE, _MOST_ITERATIONS = 0.05, 10
 
@@ -120,7 +121,7 @@ def draw_rates(rates: Rates, slower: Floats, earlier: Floats | None, count: int,
 
 def _summarise(rates: Rates, slower: Floats, earlier: Floats | None) -> tuple[Floats, _Arms, Floats]:
     """Also the pooled rate, and the earlier signal's relative rate among the pulls that it rests on."""
-    events = rates.mean * rates.size
+    events = rates.sample.mean * rates.size
     pooled = (total(events) + 0.5) / (total(rates.size) + 1)
     size = rates.size * (total(events) > 0)  # until some arm has had an event, nothing tells arms apart
     # One event's worth of the pooled rate keeps an arm without any uncertain, not hopeless.
@@ -136,7 +137,14 @@ def _summarise(rates: Rates, slower: Floats, earlier: Floats | None) -> tuple[Fl
         weight = size + 1 / pooled / size.shape[-1]
         centre = np.maximum(total(weight * mean) / total(weight), 0)
         mean, variance = (it * (centre > 0) for it in (mean / (centre + TINY), variance / (centre**2 + TINY)))
-    fields = mean, variance, rates.mean / pooled, noise, if_censored, np.maximum(1 - pooled, LEAST_VARIANCE)
+    fields = (
+        mean,
+        variance,
+        np.minimum(rates.mean, _HIGHEST_MEAN) / pooled,
+        noise,
+        if_censored,
+        np.maximum(1 - pooled, LEAST_VARIANCE),
+    )
     return pooled, _Arms(*(field[:, None] for field in fields)), centre
 
 

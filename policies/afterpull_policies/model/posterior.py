@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Bools, Floats, total
+from ..arrays import Bools, Floats, ratio, total
 from ..evidence.entries import NO_SLOT
 from ..evidence.evidence import Evidence
 from ..evidence.signals import LONG, REWARDS, SHORT
@@ -61,6 +61,14 @@ class Posterior:
     def lifetime(self) -> dict[int, Rates]:
         """With no regard to changes."""
         return {signal: fit.rates(self.design.arms) for signal, fit in self.fits.items()}
+
+    def plain(self, signal: int) -> Rates:
+        """With no regard to conditions either."""
+        exposure, rates = self.exposures[signal], self.lifetime[signal]
+        due = self.design.by_period(exposure.by_cell * self.in_sums(signal)).sum(axis=-1)
+        return Rates(
+            ratio(exposure.moments.amount, due), exposure.plain.size, 0 * rates.level_errors, rates.shared_variance
+        )
 
     @cached_property
     def slots(self) -> SlotEffects | None:

@@ -31,14 +31,14 @@ class Counts(NamedTuple):
 class Rates(NamedTuple):
     """Each arm's rate at the blocks' mean level."""
 
-    mean: Floats
+    mean: Floats  # it can pass 1, in an arm that did well at lower levels
     size: Floats  # as in `Sample`, were the levels known
     level_errors: Floats  # (runs, arms, any): a root of the covariance that the levels' errors add to the logarithms
     shared_variance: Floats  # (runs, 1): what the exposure's error adds to all logarithms alike
 
     @property
     def sample(self) -> Sample:
-        return Sample(self.mean, self.size)
+        return Sample(np.minimum(self.mean, 1), self.size)
 
     @property
     def level_variance(self) -> Floats:
@@ -59,7 +59,7 @@ class Fit(NamedTuple):
         mean_level = ratio(total(traffic * self.level), total(traffic))
         met = exposure[:, :arms] * self.level
         at_mean_level = ratio(total(met), mean_level)[..., 0]
-        mean = np.clip(ratio(events[:, :arms].sum(axis=-1), at_mean_level), 0, 1)
+        mean = ratio(events[:, :arms].sum(axis=-1), at_mean_level)
         of_level = ratio(traffic * self.level, mean_level * total(traffic))
         contrasts = (of_level - ratio(met, total(met))) * (total(met) > 0)
         size = at_mean_level * np.maximum(1 - mean, LEAST_VARIANCE)
