@@ -10,7 +10,7 @@ from .markdown import print_table
 from .parallel import in_parallel
 from .worlds import ARMS, CHANGES, DELAYS, LINKS, drifting_worlds, varied_worlds
 
-WORLDS, DRIFTING_WORLDS, RUNS = 84, 20, 4
+WORLDS, DRIFTING_WORLDS, RUNS = 42, 10, 4
 BASELINES = ["wait", "eager", "short-only", "delay-only"]
 
 

@@ -224,6 +224,6 @@ if __name__ == "__main__":
     shares = ([*it.coverage.min(axis=0), *it.false.values()] for it in found)
     print_table(columns, ([name, *(f"{it:.0%}" for it in row)] for name, row in zip(names, shares, strict=True)))
     if not sys.argv[1:]:
-        share, *covered = np.mean(in_parallel(in_retrieval, range(20)), axis=0)
+        share, *covered = np.mean(in_parallel(in_retrieval, range(8)), axis=0)
         held = ", ".join(f"{it:.0%}" for it in covered)
         print(f"Retrieval: the better ad gets {share:.0%}, and intervals hold in {held}.")

@@ -15,12 +15,13 @@ from ..arrays import TINY, Floats, Ints, ratio, total
 from ..evidence.signals import LONG, SHORT
 from .design import Design
 from .level import Levels, at_usual_levels
-from .regression import Counts, Fit, Rates, regress
+from .regression import EFFECT_PRIOR, Counts, Fit, Rates, regress
 
 _CHANGES_PER_LIFE = 0.15  # the prior for each kind, of an arm with all the traffic; each that is found raises it
 _ANY_ARM = np.array([0.25, 0.025], np.float32)[:, None, None]  # by kind, relative to that: of all arms, shown or not
 _LEVEL_JUMPS_PER_LIFE = 0.5
 _CHANGE_DEVIATION = 0.75  # of the log odds
+_WIDEST_GAP = 2.0
 _HIGHEST_RATE = 0.7
 _ACCEPTED_ODDS = 100.0
 _MOST_CHANGES = 8
@@ -97,7 +98,7 @@ def find_changes(fits: Mapping[int, Fit], design: Design, level_priors: Mapping[
     short_rate, long_rate = (rates[it].mean.mean(axis=-1) for it in KINDS)
     highest_rate = np.stack([np.maximum(short_rate, long_rate), long_rate], axis=1).clip(max=_HIGHEST_RATE)
     variance = ((_CHANGE_DEVIATION * (1 - highest_rate)) ** 2).astype(np.float32)[..., None, None]
-    hypotheses = _weigh(scores, design, (1 + found) * _CHANGES_PER_LIFE, variance, noise)
+    hypotheses = _weigh(scores, design, (1 + found) * _CHANGES_PER_LIFE, variance, _gaps(fits[LONG]), noise)
 
     highest = hypotheses.log_odds.max(axis=(1, 2, 3), keepdims=True, initial=0)
     odds = np.exp(np.maximum(hypotheses.log_odds - highest, -50))
@@ -136,6 +137,14 @@ def _scores(fit: Fit, design: Design, design_effect: Floats) -> _Scores:
     return _Scores(*(design.by_epoch(it).astype(np.float32) for it in (*by_row, error)))
 
 
+def _gaps(fit: Fit) -> Floats:
+    """(runs, 1, rows, 1): the logarithm of how far each row is behind the rows that earn the rewards."""
+    events = total(fit.counts.events) + 1
+    log_effect = np.log(fit.effect * events / (events - 1 + EFFECT_PRIOR))  # one more event, so that none is hopeless
+    ahead = (log_effect * events).sum(axis=1, keepdims=True) / events.sum(axis=1, keepdims=True)
+    return np.asarray((ahead - log_effect).clip(0, _WIDEST_GAP)[:, None], np.float32)
+
+
 def _combined(short: _Scores, long: _Scores) -> _Scores:
     """Every long reward may also be a short one, so together they count for less than their sum."""
     events = [it.events.sum(axis=(1, 2), keepdims=True) for it in (short, long)]
@@ -143,10 +152,17 @@ def _combined(short: _Scores, long: _Scores) -> _Scores:
     return _Scores(*(weight * (first + second) for first, second in zip(short, long, strict=True)))
 
 
-def _weigh(scores: _Scores, design: Design, per_life: float, variance: Floats, noise: Noise) -> _Hypotheses:
-    """`per_life` and `variance` are the prior, for the number of changes and for their logarithms."""
+def _weigh(
+    scores: _Scores, design: Design, per_life: float, level_variance: Floats, gap: Floats, noise: Noise
+) -> _Hypotheses:
+    """The prior is `per_life` for the number of changes, and `level_variance` for their logarithms."""
+    variance = level_variance + gap**2  # however far behind an arm is, a change may put it ahead
     (won_before, won_after), (lost_before, lost_after) = map(_either_side, (scores.won, scores.lost))
-    before, after = (won_before + lost_before) / 2 + 1e-6, (won_after + lost_after) / 2 + 1e-6
+    usual_before, usual_after = _either_side(scores.usual)
+    before, after = (
+        _information(won_before, lost_before, usual_before),
+        _information(won_after, lost_after, usual_after),
+    )
     old_share = before / (before + after)
     score = (won_after - lost_after) * old_share - (won_before - lost_before) * (1 - old_share)
     information = after * old_share
@@ -159,12 +175,11 @@ def _weigh(scores: _Scores, design: Design, per_life: float, variance: Floats, n
     life = ((design.epoch_shares[:-1] + design.epoch_shares[1:]) / 2).astype(np.float32) + 1e-20
     jump, precision, share = _level_jumps(scores)
     # An arm that is shown more wears out sooner. A row that had no pulls before a boundary had nothing to change.
-    was_shown = _either_side(scores.usual)[0] > 0
-    log_prior = np.log(per_life * life * (_ANY_ARM / design.arms + share) * was_shown + 1e-30)
+    log_prior = np.log(per_life * life * (_ANY_ARM / design.arms + share) * (usual_before > 0) + 1e-30)
     by_comparison = log_prior + _log_bayes_factor(score, information, variance)
 
     # An arm with all the traffic has no rival to be measured against. Its change shows only as a jump in the level.
-    of_level = np.log(_LEVEL_JUMPS_PER_LIFE * life) + _log_bayes_factor(jump * precision, precision, variance)
+    of_level = np.log(_LEVEL_JUMPS_PER_LIFE * life) + _log_bayes_factor(jump * precision, precision, level_variance)
     of_level = maximum_filter1d(of_level, 2 * _WINDOW + 1) if of_level.size else of_level
     level_jumped, level_stayed = -np.logaddexp(0, -of_level), -np.logaddexp(0, of_level)
     joint_score, joint_information = score + share * (jump * precision), information + share**2 * precision
@@ -179,6 +194,12 @@ def _weigh(scores: _Scores, design: Design, per_life: float, variance: Floats, n
         mean=old_share * np.where(is_joint, joint_score, score) / known,
         deviation=old_share / np.sqrt(known),
     )
+
+
+def _information(won: Floats, lost: Floats, usual: Floats) -> Floats:
+    """With Bernstein's term for skew, without which a rarely shown arm's few lucky pulls would count for too little."""
+    share = usual / (usual.sum(axis=2, keepdims=True) + 1e-9)
+    return np.asarray((won + lost) / 2 - (won - lost) * (1 - 2 * share) / 6 + 1e-6)
 
 
 def _level_jumps(scores: _Scores) -> tuple[Floats, Floats, Floats]:
