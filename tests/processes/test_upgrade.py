@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import httpx
 import numpy as np
@@ -114,7 +114,9 @@ def test_an_old_worker_that_goes_on_running_corrupts_nothing(released, store, tm
             with serving(tmp_path, store) as new, Client(new.url, timeout=30) as client:
                 rewarded = sum(shopper.result(60) for shopper in shoppers)
                 assert httpx.delete(f"{old.url}/experiments/ads").is_server_error
-                stale.put_experiment("late", ["a"])  # in its own format, after the store was marked
+                with suppress(UnavailableError):  # only format 1 does not notice that the store has been marked
+                    stale.put_experiment("late", ["a"])
+                client.put_experiment("late", ["a"])
 
                 arm, rows = client.stats("ads")["arms"]["a"], client.pulls("ads", limit=10_000)["pulls"]
                 assert arm["long_count"] == sum(row["long"] == 1 for row in rows) == rewarded > 0

@@ -12,6 +12,7 @@ from ..arrays import Bools, Floats, Ints
 from ..model.beliefs import Beliefs
 from ..model.context.model import DRAWS
 from .decision import Decision
+from .measuring import least_share
 
 _SLOTS_PER_NEW_ARM = 4
 _UNSEEN_SLOT = 100.0
@@ -65,7 +66,7 @@ def slates_of(
         seen = beliefs.slot_draws[:, decision.taken : decision.taken + slots, :DRAWS].mT
         slot_scores[..., : seen.shape[-1]] = seen
     positions = _rank(scores, slot_scores, None if unproven is None else unproven[offered])
-    return Slates(offered[positions], offered, np.full((1, 1), floor))
+    return Slates(offered[positions], offered, floor + (1 - floor) * np.minimum(least_share(beliefs) * len(offered), 1))
 
 
 def _rank(scores: Floats, slot_scores: Floats, unproven: Bools | None) -> Ints:

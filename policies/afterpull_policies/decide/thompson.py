@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from ..arrays import Bools, Floats
+from ..arrays import Bools, Floats, evenly, total
 from ..evidence.evidence import Evidence
 from ..model.beliefs import Beliefs, RewardModel, share_of_wins_among
 from ..model.posterior import Posterior
+from .measuring import least_share
 from .policy import Policy, State, refit_interval
 
 
@@ -16,7 +17,8 @@ def posterior_beliefs(evidence: Evidence, rng: np.random.Generator) -> Beliefs:
 class Thompson(Policy[Beliefs]):
     """Pull each arm with the share of the model's draws that it wins. That share is the exact propensity.
 
-    The default `model` is the one in docs/model.md. The rule is W. R. Thompson's (Biometrika, 1933).
+    No arm falls below `least_share`. The default `model` is the one in docs/model.md.
+    The rule is W. R. Thompson's (Biometrika, 1933).
 
     >>> from afterpull_policies.offline.example import favourite_arm
     >>> favourite_arm("thompson", means=[0.2, 0.8, 0.5])
@@ -32,7 +34,14 @@ class Thompson(Policy[Beliefs]):
         return self._model(evidence, rng)
 
     def probabilities(self, assessment: Beliefs, state: State, eligible: Bools | None) -> Floats:
-        return assessment.probability_best if eligible is None else share_of_wins_among(assessment.draws, eligible)
+        if eligible is None:
+            offered, wins = state.active, assessment.probability_best
+        else:
+            offered, wins = eligible, share_of_wins_among(assessment.draws, eligible)
+        if assessment.events is None:
+            return wins
+        shares: Floats = np.maximum(wins, np.minimum(least_share(assessment), evenly(offered)) * offered)
+        return shares / total(shares)
 
     def beliefs(self, assessment: Beliefs) -> Beliefs:
         return assessment

@@ -19,6 +19,7 @@ _OFFERED_ARMS_AT_ONCE = 200  # their draws fit in the processor's cache
 class Beliefs:
     own_draws: Floats  # (runs, arms, draws) of the objective, as well as it is known for the arm's own visitors
     observed: Floats  # how many pulls' worth of evidence each arm has
+    events: Floats | None = None  # (runs, 1): of the commoner reward, in all
     slot_draws: Floats | None = None  # (runs, slots, draws) of the effects of the slots that have been seen
     audience_errors: Floats | None = None  # factors: an arm may have met few users, or only some kinds of visitor
 

@@ -18,7 +18,7 @@ from .level import Levels, at_usual_levels
 from .regression import EFFECT_PRIOR, Counts, Fit, Rates, regress
 
 _CHANGES_PER_LIFE = 0.15  # the prior for each kind, of an arm with all the traffic; each that is found raises it
-_ANY_ARM = np.array([0.25, 0.025], np.float32)[:, None, None]  # by kind, relative to that: of all arms, shown or not
+_ANY_ARM = np.array([0.125, 0.025], np.float32)[:, None, None]  # by kind, relative to that: of all arms, shown or not
 _LEVEL_JUMPS_PER_LIFE = 0.5
 _CHANGE_DEVIATION = 0.75  # of the log odds
 _WIDEST_GAP = 2.0

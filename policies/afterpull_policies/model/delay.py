@@ -19,7 +19,7 @@ _TOLERANCE, _OWN_TOLERANCE, _MOST_ITERATIONS = 0.005, 0.25, 20
 _OWN_CURVES, _OWN_CURVES_WEIGHT = 0.05, 4.0  # a prior for the share of arms that have one, and its weight in arms
 _SHIFT_VARIANCE = 0.5  # of an own curve's mean log delay, relative to the variance of one event's
 _BIN_VARIANCE = 0.01  # of a log delay within its bin
-_POOLED_EVENTS = 1.0  # an arm's own curve starts as this many events from the shared one
+_POOLED_EVENTS = 0.5  # an arm's own curve starts as this many events from the shared one
 _UNEVEN_TIMING = 0.1  # how far arms' pulls differ in time within a period, as a share of the most that they could
 _EXTREME_PLACES = (-0.5, 1.5)  # in a bin: a batch of events may all come a little sooner or later than the others
 _NEARLY_ALL = 0.02
@@ -80,8 +80,10 @@ class Delay:
 
     @property
     def own_variance(self) -> Floats:
-        """(runs, arms): of the logarithm of an arm's rate, from not knowing whether its curve is its own."""
-        return np.asarray((self.own * (1 - self.own) * np.log(self._own_exposure) ** 2)[..., 0])
+        """(runs, arms): of the logarithm of an arm's rate, from a curve that may be its own, and from that one's bins."""
+        soonest, latest = (total((self.triangle.pulls @ it) * self.curve) for it in self._extreme_reaches)
+        of_bins = ratio(soonest - latest, 2 * (soonest + latest)) ** 2
+        return np.asarray((self.own * ((1 - self.own) * np.log(self._own_exposure) ** 2 + of_bins))[..., 0])
 
     def overdispersion(self, expected: Floats) -> Floats:
         """How much more the events of each arm and period vary for the errors in `arrived` that are the arm's own.

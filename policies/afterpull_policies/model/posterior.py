@@ -122,7 +122,8 @@ class Posterior:
             audience_errors = np.exp(
                 _single(np.sqrt(variance[live])) * rng.standard_normal(draws.shape[1:], np.float32)
             )
-        return Beliefs(draws, observed, slot_draws, audience_errors)
+        events = np.maximum(*(it.counts.events.sum(axis=(1, 2)) for it in self.fits.values()))[:, None]
+        return Beliefs(draws, observed, events, slot_draws, audience_errors)
 
     def _is_never_reported(self, count: int, rng: np.random.Generator) -> Bools:
         """(runs, 1, draws): those in which no long reward will ever come, so that the short one is all there is."""

@@ -63,7 +63,7 @@ class Fit(NamedTuple):
         of_level = ratio(traffic * self.level, mean_level * total(traffic))
         contrasts = (of_level - ratio(met, total(met))) * (total(met) > 0)
         size = at_mean_level * np.maximum(1 - mean, LEAST_VARIANCE)
-        return Rates(mean, size, self._root(contrasts), total(of_level * shared_error)[:, 0] ** 2)
+        return Rates(mean, size, self._root(contrasts), ratio(total(traffic * shared_error), total(traffic))[:, 0] ** 2)
 
     def _root(self, contrasts: Floats) -> Floats:
         """Of the covariance of these linear functions of the log levels."""
