@@ -34,7 +34,7 @@ MUTANTS = {
     ),
     "a request id's other spans are expected": ("serving/repeats.py", "draft.rely_on(cell)", "pass"),
     "a closing cohort is expected": ("commit/upkeep.py", "change.expect[cohort] = found[cohort]", "pass"),
-    "the table's version is expected": ("store/journal.py", "change.expect[PERIODS][_VERSION] =", "_ ="),
+    "the table's version is expected": ("store/journal.py", "change.expect[TABLE][TABLE_VERSION] =", "_ ="),
     "feedback obeys the fence": (
         "commit/group.py",
         " or self.experiment.cohort_of(record.time_ms) < self.fence",

@@ -24,10 +24,8 @@ class Band(NamedTuple):
 
     def product(self, other: "Band") -> "Band":
         """Of independent estimates that are not negative, and whose ends' relative distances add in squares."""
-        value, below = (
-            self.value * other.value,
-            np.hypot(1 - ratio(self.lower, self.value), 1 - ratio(other.lower, other.value)),
-        )
+        value = self.value * other.value
+        below = np.hypot(1 - ratio(self.lower, self.value), 1 - ratio(other.lower, other.value))
         above = np.hypot((self.upper - self.value) * other.upper, (other.upper - other.value) * self.value)
         return Band(value, np.maximum(value * (1 - below), self.lower * other.lower), value + above)
 

@@ -4,17 +4,15 @@ An interval rests on the arm's own rewards. The link between arms, which steers 
 arm, so it can widen an interval but never narrows one.
 """
 
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Bools, Floats, ratio
-from ..evidence.evidence import Evidence
-from ..evidence.signals import LONG, REWARDS, SHORT
+from ..evidence.signals import LONG, SHORT
 from ..model.beliefs import Beliefs
-from ..model.changes import KINDS
+from ..model.change_odds import KINDS
 from ..model.exposure import Exposure
 from ..model.level import Level
 from ..model.posterior import DRAWS, Posterior, Worth
@@ -152,31 +150,3 @@ def _unrefunded(refunds: Refunds) -> Band:
     has_refunds = refunds.rates.mean.sum(axis=-1, keepdims=True) > 0
     ends = share.value * refunds.tail.factor, share.upper * refunds.tail.most, share.lower
     return Band(*(1 - np.minimum(it, 1) * has_refunds for it in ends))
-
-
-class Lift(NamedTuple):
-    sides: Band  # the objectives of a holdout's control side and its treated side
-    difference: Band  # the second less the first
-    kept: Floats  # as `Posterior.kept`
-
-    @classmethod
-    def of(cls, sides: Evidence) -> "Lift":
-        """The sides split every kind of traffic in one fixed ratio, so their plain means are under like conditions.
-
-        They also share what is still to come, which scales their difference and cannot turn it round.
-        """
-        summary = Summary(posterior := Posterior(replace(sides, audience=None)))
-        seen = {signal: summary.as_seen(signal, posterior.plain(signal)) for signal in REWARDS}
-        differences = []
-        for signal in REWARDS:
-            band, tail = (
-                summary.of_own(signal, seen[signal]),
-                posterior.exposures[signal].tail,
-            )
-            value, lower, upper = band.arm(1).minus(band.arm(0))
-            lower, upper = np.minimum(lower, lower * tail.most), np.maximum(upper, upper * tail.most)
-            differences.append(
-                Band(*(it.clip(-1, 1) for it in (np.clip(value * tail.factor, lower, upper), lower, upper)))
-            )
-        short, long = differences
-        return cls(summary.estimates(seen).objective, long.plus(sides.rules.kappa, short), posterior.kept)

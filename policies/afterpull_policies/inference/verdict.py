@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Grouping, Ints, ratio
-from ..evidence.cells import Cells, EventSums, PullSums
-from ..evidence.entries import MIXED_OFFERS, is_personalised
+from ..arrays import Bools, Floats, Ints, ratio
+from ..evidence.cells import EventSums, PullSums
+from ..evidence.entries import MIXED_OFFERS
 from ..evidence.signals import LONG, SHORT
 from ..model.boundary import mixture_boundary
 from ..model.posterior import Posterior
+from .comparisons import Comparisons, Means
 from .diagnosis import has_lost_visitors, notable_changes
 from .summary import if_pending_earn, rewards_are_alike
 
@@ -44,72 +45,15 @@ def judge(posterior: Posterior) -> Verdict:
 
     margin = _Contest(posterior, leader, since).margins()[:, :contenders]
     margin[runs, leader] = np.inf
-    decided = (
-        (margin.min(axis=-1) > 0)
-        & (margin.shape[-1] > 1)
-        & ~has_lost_visitors(posterior.kept)[:, :contenders].any(axis=-1)
-    )
+    is_fair = ~has_lost_visitors(posterior.kept)[:, :contenders].any(axis=-1)
+    decided = (margin.min(axis=-1) > 0) & (margin.shape[-1] > 1) & is_fair
     return Verdict(leader, margin.argmin(axis=-1), decided, since[:, :contenders].max(axis=-1))
-
-
-class _Means(NamedTuple):
-    """One signal in each arm's part of each comparison, shaped (parts, runs)."""
-
-    mean: Floats
-    size: Floats  # how much it counts
-    noise: Floats  # its variance, relative to that of one pull
-
-
-class _Comparisons:
-    """A comparison is one stratum in one step. A *part* is one arm's cells in it. Parts are in order of arm."""
-
-    def __init__(self, cells: Cells) -> None:
-        keys, comparison = np.unique(
-            cells.period_steps[cells.period] * len(cells.strata) + cells.stratum, return_inverse=True
-        )
-        parts, part = np.unique(cells.arm * len(keys) + comparison, return_inverse=True)
-        self.arm, comparison = np.divmod(parts, len(keys))
-        self.step, stratum = np.divmod(keys[comparison], len(cells.strata))
-        self.offer = cells.stratum_offers[stratum]
-        self.of_cells, self.by_arm = Grouping(part, len(parts)), Grouping(self.arm, cells.arms)
-        self._by_comparison = Grouping(comparison, len(keys))
-
-    def of_all_arms(self, by_part: Floats) -> Floats:
-        """For each part, the sum over its whole comparison."""
-        return self._by_comparison.sum(by_part)[self._by_comparison.group]
-
-    def means(self, sums: PullSums, amount: Floats, weight: Floats) -> _Means:
-        """`amount` is weighted, and `weight` is that of the pulls whose rewards are in it."""
-        mean, size = ratio(amount, weight), ratio(sums.weight * weight, sums.weight_squares)  # Kish's size
-        plain, personalised = _Means(mean, size, ratio(size, size**2)), is_personalised(self.offer)[:, None]
-        if not personalised.any():
-            return plain
-        # An arm may not have met, in one step, the visitors that it is seldom shown to. Dividing by its own
-        # weights would judge it on the others alone, so divide by all pulls, and let earlier steps set the size.
-        pulls, all_weight = self.of_all_arms(sums.pulls), self.of_all_arms(weight)
-        usual, due = (
-            ratio(self.of_all_arms(amount), all_weight),
-            pulls * ratio(all_weight, self.of_all_arms(sums.weight)),
-        )
-        before, pulls_before = (self._earlier(it * personalised) for it in (sums.weight_squares, pulls))
-        per_pull = np.where(pulls_before > 0.5, ratio(before, pulls_before), ratio(sums.weight_squares, pulls))
-        by_all_pulls = _Means(
-            usual + ratio(amount - usual * weight, due),
-            ratio(due, np.maximum(per_pull, 1)) * (sums.pulls > 0),
-            ratio(sums.weight_squares * ratio(weight, sums.weight), due**2),
-        )
-        return _Means(*(np.where(personalised, *pair) for pair in zip(by_all_pulls, plain, strict=True)))
-
-    def _earlier(self, by_part: Floats) -> Floats:
-        """The sum over the same arm's earlier parts."""
-        before = by_part.cumsum(axis=0) - by_part
-        return np.asarray(before - before[self.arm.searchsorted(self.arm)])
 
 
 class _Contest:
     def __init__(self, posterior: Posterior, leader: Ints, since: Ints) -> None:
         self._posterior, self._leader, self._cells = posterior, leader, posterior.design.cells
-        parts = self._parts = _Comparisons(self._cells)
+        parts = self._parts = Comparisons(self._cells)
         self._is_leader = parts.arm[:, None] == leader
         # The step in which an arm changed holds pulls from both sides of the change, so it is left out too.
         left_out = np.where(since > 0, self._cells.period_steps[posterior.design.epoch_starts[since]], -1)
@@ -134,10 +78,8 @@ class _Contest:
     def _margin(self, signal: int, worst: Floats, best: Floats) -> Floats:
         """In one signal, whose amounts count as the share `worst` for the leader and as `best` for the others."""
         posterior, parts = self._posterior, self._parts
-        exposure, share = (
-            posterior.exposures[signal],
-            np.where(self._is_leader, *(it.T[parts.arm] for it in (worst * posterior.kept, best))),
-        )
+        exposure = posterior.exposures[signal]
+        share = np.where(self._is_leader, *(it.T[parts.arm] for it in (worst * posterior.kept, best)))
         pulls, events = self._sums(signal)
         amount = events.weighted_amount * share
         if not posterior.evidence.rules.silence_is_zero:
@@ -166,26 +108,21 @@ class _Contest:
         pulls = PullSums(*(adding.sum(it * counted) for it in self._cells.sums))
         return pulls, EventSums(*(adding.sum(it * counted) for it in events))
 
-    def _lead(self, signal: int, means: _Means) -> Floats:
+    def _lead(self, signal: int, means: Means) -> Floats:
         """The lower end of a Mantel-Haenszel difference between the leader and each arm.
 
         The error rate is split among the arms that could win, each of which can err on one side only.
         """
         parts, moments = self._parts, self._posterior.exposures[signal].moments
-        mine = _Means(*(parts.of_all_arms(it * self._is_leader) for it in means))
+        mine = Means(*(parts.of_all_arms(it * self._is_leader) for it in means))
         both = mine.size + means.size
         weight, difference = ratio(mine.size * means.size, both) * self._counts, mine.mean - means.mean
         shared = np.clip(
             ratio(mine.size * mine.mean + means.size * means.mean, both), 0, 1
         )  # what equal arms would have
         unit = np.maximum(moments.dispersion(), self._of_leader(moments.dispersion())).T
-        per_pull = (
-            shared
-            * (1 - shared)
-            * both
-            / np.maximum(both - 1, 1)
-            * (unit * moments.design_effect(self._leader).T)[parts.arm]
-        )
+        inflation = (unit * moments.design_effect(self._leader).T)[parts.arm]
+        per_pull = shared * (1 - shared) * both / np.maximum(both - 1, 1) * inflation
         variances, weights = weight**2 * (mine.noise + means.noise) * per_pull, parts.by_arm.sum(weight)
         pooled = ratio(parts.by_arm.sum(weight * difference), weights)
         # One far-out step, as when rates jump under a policy that plays arms in long runs, must not decide alone.

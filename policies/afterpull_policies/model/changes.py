@@ -9,28 +9,17 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
 
-from ..arrays import TINY, Floats, Ints, ratio, total
-from ..evidence.signals import LONG, SHORT
+from ..arrays import TINY, Floats, Ints
+from ..evidence.signals import LONG
+from .change_odds import KINDS, Noise, weigh_changes
 from .design import Design
-from .level import Levels, at_usual_levels
-from .regression import EFFECT_PRIOR, Counts, Fit, Rates, regress
+from .level import Levels
+from .regression import Counts, Fit, Rates, regress
 
-_CHANGES_PER_LIFE = 0.15  # the prior for each kind, of an arm with all the traffic; each that is found raises it
-_ANY_ARM = np.array([0.125, 0.025], np.float32)[:, None, None]  # by kind, relative to that: of all arms, shown or not
-_LEVEL_JUMPS_PER_LIFE = 0.5
-_CHANGE_DEVIATION = 0.75  # of the log odds
-_WIDEST_GAP = 2.0
-_HIGHEST_RATE = 0.7
 _ACCEPTED_ODDS = 100.0
 _MOST_CHANGES = 8
-_SMOOTHING = 0.5  # events
-_WINDOW = 6  # epochs on either side of a boundary, between which the level is compared
-_LEAST_WOBBLE = 0.015**2  # a variance; the level moves this much without anything having happened
-_MEDIAN_SQUARE = 0.455  # of a standard normal
 _CLEAR_EPOCHS = 3
-KINDS = SHORT, LONG  # a change moves this signal and the later ones
 
 
 class Suspected(NamedTuple):
@@ -58,47 +47,11 @@ class Present(NamedTuple):
     accepted: Accepted
 
 
-class Noise(NamedTuple):
-    """What moves an arm's rate, beyond chance, although the arm is the same."""
-
-    design_effects: dict[int, Floats]  # by signal
-    audience_variance: Floats  # (arms,)
-
-    def of_runs(self, runs: Ints) -> "Noise":
-        return self._replace(design_effects={signal: it[runs] for signal, it in self.design_effects.items()})
-
-
-class _Hypotheses(NamedTuple):
-    """Each has the shape (runs, kinds, rows, boundaries)."""
-
-    log_odds: Floats
-    log_odds_by_comparison: Floats  # without the level's jumps
-    log_factor: Floats  # as it was seen
-    mean: Floats  # these two as in `Suspected`
-    deviation: Floats
-
-
-class _Scores(NamedTuple):
-    """Each row against the others, by epoch. `won` and `lost` are Mantel and Haenszel's sums."""
-
-    won: Floats
-    lost: Floats
-    events: Floats
-    usual: Floats  # the events expected, were the level steady
-    usual_error: Floats  # one row: what all rows' sum of that may be wrong by
-
-
 def find_changes(fits: Mapping[int, Fit], design: Design, level_priors: Mapping[int, Floats], noise: Noise) -> Present:
     runs, arms = len(fits[LONG].effect), design.arms
     levels = {signal: Levels.of(fit, design) for signal, fit in fits.items()}
-    short, long = (_scores(fits[it], design, noise.design_effects[it]) for it in KINDS)
-    scores = _Scores(*(np.stack(pair, axis=1) for pair in zip(_combined(short, long), long, strict=True)))
-    found = scores.won.shape[2] - arms
-    rates = {signal: fit.rates(arms) for signal, fit in fits.items()}
-    short_rate, long_rate = (rates[it].mean.mean(axis=-1) for it in KINDS)
-    highest_rate = np.stack([np.maximum(short_rate, long_rate), long_rate], axis=1).clip(max=_HIGHEST_RATE)
-    variance = ((_CHANGE_DEVIATION * (1 - highest_rate)) ** 2).astype(np.float32)[..., None, None]
-    hypotheses = _weigh(scores, design, (1 + found) * _CHANGES_PER_LIFE, variance, _gaps(fits[LONG]), noise)
+    rates, found = {signal: fit.rates(arms) for signal, fit in fits.items()}, fits[LONG].effect.shape[1] - arms
+    hypotheses = weigh_changes(fits, rates, design, noise)
 
     highest = hypotheses.log_odds.max(axis=(1, 2, 3), keepdims=True, initial=0)
     odds = np.exp(np.maximum(hypotheses.log_odds - highest, -50))
@@ -122,115 +75,6 @@ def find_changes(fits: Mapping[int, Fit], design: Design, level_priors: Mapping[
         for field, values in zip(present.accepted, latest, strict=True):
             field[sure[is_latest], row[is_latest]] = values[is_latest]
     return present
-
-
-def _scores(fit: Fit, design: Design, design_effect: Floats) -> _Scores:
-    events, usual = fit.counts.events, at_usual_levels(fit, design)
-    share = ratio(fit.expected, fit.expected.sum(axis=1, keepdims=True))
-    from_itself, predicted = events * share, events.sum(axis=1, keepdims=True) * share
-    # Users come and go, so where a few of them make an arm's pulls, or its rivals', its rate moves more.
-    by_arm = total(events[:, : design.arms])
-    typical = ratio(design_effect[:, None] @ by_arm, by_arm.sum(axis=1, keepdims=True)).clip(1)
-    weight = 1 / np.maximum(np.pad(design_effect, [(0, 0), (0, events.shape[1] - design.arms)])[..., None], typical)
-    by_row = [it * weight for it in (events - from_itself, predicted - from_itself, events, usual)]
-    error = by_row[-1].sum(axis=1, keepdims=True) * fit.counts.shared_error
-    return _Scores(*(design.by_epoch(it).astype(np.float32) for it in (*by_row, error)))
-
-
-def _gaps(fit: Fit) -> Floats:
-    """(runs, 1, rows, 1): the logarithm of how far each row is behind the rows that earn the rewards."""
-    events = total(fit.counts.events) + 1
-    log_effect = np.log(fit.effect * events / (events - 1 + EFFECT_PRIOR))  # one more event, so that none is hopeless
-    ahead = (log_effect * events).sum(axis=1, keepdims=True) / events.sum(axis=1, keepdims=True)
-    return np.asarray((ahead - log_effect).clip(0, _WIDEST_GAP)[:, None], np.float32)
-
-
-def _combined(short: _Scores, long: _Scores) -> _Scores:
-    """Every long reward may also be a short one, so together they count for less than their sum."""
-    events = [it.events.sum(axis=(1, 2), keepdims=True) for it in (short, long)]
-    weight = (sum(events) + 1) / (sum(events) + 2 * np.minimum(*events) + 1)
-    return _Scores(*(weight * (first + second) for first, second in zip(short, long, strict=True)))
-
-
-def _weigh(
-    scores: _Scores, design: Design, per_life: float, level_variance: Floats, gap: Floats, noise: Noise
-) -> _Hypotheses:
-    """The prior is `per_life` for the number of changes, and `level_variance` for their logarithms."""
-    variance = level_variance + gap**2  # however far behind an arm is, a change may put it ahead
-    (won_before, won_after), (lost_before, lost_after) = map(_either_side, (scores.won, scores.lost))
-    usual_before, usual_after = _either_side(scores.usual)
-    before, after = (
-        _information(won_before, lost_before, usual_before),
-        _information(won_after, lost_after, usual_after),
-    )
-    old_share = before / (before + after)
-    score = (won_after - lost_after) * old_share - (won_before - lost_before) * (1 - old_share)
-    information = after * old_share
-    if noise.audience_variance.any():
-        of_row = np.pad(noise.audience_variance, (0, information.shape[2] - design.arms), "maximum")[:, None]
-        score, information = (it / (1 + information * of_row) for it in (score, information))
-    size = np.log((won_after + _SMOOTHING) * (lost_before + _SMOOTHING))
-    size -= np.log((lost_after + _SMOOTHING) * (won_before + _SMOOTHING))
-
-    life = ((design.epoch_shares[:-1] + design.epoch_shares[1:]) / 2).astype(np.float32) + 1e-20
-    jump, precision, share = _level_jumps(scores)
-    # An arm that is shown more wears out sooner. A row that had no pulls before a boundary had nothing to change.
-    log_prior = np.log(per_life * life * (_ANY_ARM / design.arms + share) * (usual_before > 0) + 1e-30)
-    by_comparison = log_prior + _log_bayes_factor(score, information, variance)
-
-    # An arm with all the traffic has no rival to be measured against. Its change shows only as a jump in the level.
-    of_level = np.log(_LEVEL_JUMPS_PER_LIFE * life) + _log_bayes_factor(jump * precision, precision, level_variance)
-    of_level = maximum_filter1d(of_level, 2 * _WINDOW + 1) if of_level.size else of_level
-    level_jumped, level_stayed = -np.logaddexp(0, -of_level), -np.logaddexp(0, of_level)
-    joint_score, joint_information = score + share * (jump * precision), information + share**2 * precision
-    with_level = log_prior + _log_bayes_factor(joint_score, joint_information, variance) + level_stayed
-    without_level = by_comparison + level_jumped
-    is_joint = with_level > without_level
-    known = np.where(is_joint, joint_information, information) + 1 / variance
-    return _Hypotheses(
-        log_odds=np.maximum(with_level, without_level),
-        log_odds_by_comparison=by_comparison,
-        log_factor=size,
-        mean=old_share * np.where(is_joint, joint_score, score) / known,
-        deviation=old_share / np.sqrt(known),
-    )
-
-
-def _information(won: Floats, lost: Floats, usual: Floats) -> Floats:
-    """With Bernstein's term for skew, without which a rarely shown arm's few lucky pulls would count for too little."""
-    share = usual / (usual.sum(axis=2, keepdims=True) + 1e-9)
-    return np.asarray((won + lost) / 2 - (won - lost) * (1 - 2 * share) / 6 + 1e-6)
-
-
-def _level_jumps(scores: _Scores) -> tuple[Floats, Floats, Floats]:
-    """At each boundary: the jump in the rows' own log rates, pooled, its precision, and each row's share in it."""
-    (seen_before, seen_after), (due_before, due_after) = map(_nearby, (scores.events, scores.usual))
-    later = due_after / (due_before + due_after + 1e-9)
-    won, lost = seen_after * (1 - later), seen_before * later
-    information = (won + lost).sum(axis=2, keepdims=True) / 2 + 1e-6
-    jump = (won - lost).sum(axis=2, keepdims=True) / information
-    noise = 1 / information + (_nearby(scores.usual_error)[1] / (due_after.sum(axis=2, keepdims=True) + 1e-6)) ** 2
-    wobble = np.median(jump**2 / _MEDIAN_SQUARE - noise, axis=-1, keepdims=True) if jump.size else 0
-    return jump, 1 / (noise + np.maximum(wobble, _LEAST_WOBBLE)), (won + lost) / (2 * information)
-
-
-def _log_bayes_factor(score: Floats, information: Floats, variance: Floats) -> Floats:
-    """For a change whose logarithm has this variance, against none."""
-    growth = 1 + variance * information
-    return np.asarray((variance * score**2 / growth - np.log(growth)) / 2)
-
-
-def _either_side(by_epoch: Floats, window: int | None = None) -> tuple[Floats, Floats]:
-    """The sums before and after each boundary."""
-    epochs = by_epoch.shape[-1]
-    lead = np.arange(1, epochs) - np.arange(epochs)[:, None]
-    before, after = (lead > 0) & (lead <= (window or epochs)), (lead <= 0) & (-lead < (window or epochs))
-    flat, shape = by_epoch.reshape(-1, epochs), (*by_epoch.shape[:-1], epochs - 1)
-    return (flat @ before.astype(flat.dtype)).reshape(shape), (flat @ after.astype(flat.dtype)).reshape(shape)
-
-
-def _nearby(by_epoch: Floats) -> tuple[Floats, Floats]:
-    return _either_side(by_epoch, _WINDOW)
 
 
 def _split(fit: Fit, runs: Ints, row: Ints, epoch: Ints, design: Design, level_prior: Floats) -> Fit:

@@ -80,7 +80,7 @@ class Delay:
 
     @property
     def own_variance(self) -> Floats:
-        """(runs, arms): of the logarithm of an arm's rate, from a curve that may be its own, and from that one's bins."""
+        """(runs, arms): of the logarithm of an arm's rate, from the curve that may be its own, and its bins."""
         soonest, latest = (total((self.triangle.pulls @ it) * self.curve) for it in self._extreme_reaches)
         of_bins = ratio(soonest - latest, 2 * (soonest + latest)) ** 2
         return np.asarray((self.own * ((1 - self.own) * np.log(self._own_exposure) ** 2 + of_bins))[..., 0])

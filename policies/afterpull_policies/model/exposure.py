@@ -141,12 +141,10 @@ class Exposure:
         )
         rest = (rests + _ANSWERED_PULLS * np.maximum(usual - earned, 0)) / (rest_due + _ANSWERED_PULLS)
         share = dependent[..., 0].T[design.cells.arm]
-        by_cell = (1 - share) * self._sums.pulls + share * design.cells.sums.pulls * design.by_cell(
-            of_amounts.arrived * (earned + rest)
-        )
-        inflation = of_amounts.overdispersion(
-            design.pulls * of_amounts.arrived * earned / self.moments.typical[..., None]
-        )
+        if_dependent = design.cells.sums.pulls * design.by_cell(of_amounts.arrived * (earned + rest))
+        by_cell = (1 - share) * self._sums.pulls + share * if_dependent
+        expected = design.pulls * of_amounts.arrived * earned
+        inflation = of_amounts.overdispersion(expected / self.moments.typical[..., None])
         inflation *= 1 + earned * np.maximum(due / (rest_due + _ANSWERED_PULLS) - 1, 0)
         return _Exposed(by_cell, design.by_period(by_cell), 1 + dependent * (inflation - 1))
 
@@ -156,12 +154,9 @@ class Exposure:
         if not is_alike.any():
             return 1.0
         posted = total(self.posted)
-        overdue = np.maximum(
-            total(self._design.pulls * self.delay.arrived) / (posted + 1) - 1, 0
-        )  # for each one posted
-        return np.asarray(
-            1 + is_alike[..., None] * posted * _OVERDUE_DOUBT * overdue**2 / self.moments.dispersion()[..., None]
-        )
+        overdue_per_posted = np.maximum(total(self._design.pulls * self.delay.arrived) / (posted + 1) - 1, 0)
+        variance = _OVERDUE_DOUBT * overdue_per_posted**2 * is_alike[..., None]
+        return np.asarray(1 + posted * variance / self.moments.dispersion()[..., None])
 
     def _dependence(self) -> Floats:
         """(runs, arms): the probability, from the correlation of size and delay in the arm or in all arms."""

@@ -40,10 +40,8 @@ class Levels(NamedTuple):
 
     @classmethod
     def of(cls, fit: Fit, design: Design) -> "Levels":
-        events, expected = (
-            fit.counts.events.sum(axis=1, keepdims=True),
-            at_usual_levels(fit, design).sum(axis=1, keepdims=True),
-        )
+        events = fit.counts.events.sum(axis=1, keepdims=True)
+        expected = at_usual_levels(fit, design).sum(axis=1, keepdims=True)
         # Rates are given at the mean level of the traffic, so levels are relative to that.
         expected *= ratio(total(fit.counts.traffic * ratio(events, expected)), total(fit.counts.traffic))
         return cls(*map(design.by_epoch, (events, expected, expected * fit.counts.shared_error)))

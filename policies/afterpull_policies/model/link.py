@@ -137,14 +137,8 @@ def _summarise(rates: Rates, slower: Floats, earlier: Floats | None) -> tuple[Fl
         weight = size + 1 / pooled / size.shape[-1]
         centre = np.maximum(total(weight * mean) / total(weight), 0)
         mean, variance = (it * (centre > 0) for it in (mean / (centre + TINY), variance / (centre**2 + TINY)))
-    fields = (
-        mean,
-        variance,
-        np.minimum(rates.mean, _HIGHEST_MEAN) / pooled,
-        noise,
-        if_censored,
-        np.maximum(1 - pooled, LEAST_VARIANCE),
-    )
+    seen, scale = np.minimum(rates.mean, _HIGHEST_MEAN) / pooled, np.maximum(1 - pooled, LEAST_VARIANCE)
+    fields = mean, variance, seen, noise, if_censored, scale
     return pooled, _Arms(*(field[:, None] for field in fields)), centre
 
 

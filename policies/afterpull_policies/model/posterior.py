@@ -10,7 +10,8 @@ from ..evidence.entries import NO_SLOT
 from ..evidence.evidence import Evidence
 from ..evidence.signals import LONG, REWARDS, SHORT
 from .beliefs import Beliefs
-from .changes import KINDS, Noise, Suspected, find_changes
+from .change_odds import KINDS, Noise
+from .changes import Suspected, find_changes
 from .design import Design
 from .exposure import Exposure
 from .link import LINES, Draws, draw_rates

@@ -7,7 +7,8 @@ import numpy as np
 
 from afterpull_policies.evidence.evidence import Evidence
 from afterpull_policies.evidence.signals import REWARDS
-from afterpull_policies.inference.summary import Lift, Summary
+from afterpull_policies.inference.lift import Lift
+from afterpull_policies.inference.summary import Summary
 from afterpull_policies.model.posterior import Posterior
 
 from ..commit.clock import to_text

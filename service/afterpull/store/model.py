@@ -11,7 +11,7 @@ from afterpull_policies.model.context.model import ContextModel
 from afterpull_policies.model.context.offers import OfferWeights
 from afterpull_policies.model.context.regression import Variances
 from afterpull_policies.model.context.screening import Flaw
-from afterpull_policies.model.context.terms import Design, Scale, Term
+from afterpull_policies.model.context.terms import FeatureDesign, Scale, Term
 
 from .archive import pack, unpack
 
@@ -50,7 +50,7 @@ def decode_published(stored: bytes) -> Published:
     offer_weights = arrays.get("offer_weights", [OfferWeights.initial(factor.shape[-1])] * len(factor))
     model = ContextModel(
         features=[Feature(*feature) for feature in words["features"]],
-        design=Design(scales, [Term(shape, tuple(features)) for shape, features in words["terms"]]),
+        design=FeatureDesign(scales, [Term(shape, tuple(features)) for shape, features in words["terms"]]),
         draws=arrays["draws"],
         level=arrays["level"],
         audience=Audience(

@@ -14,7 +14,7 @@ from ..link import LINES
 from .offers import OfferWeights
 from .regression import Variances
 from .screening import Flaw
-from .terms import Design
+from .terms import FeatureDesign
 
 DRAWS = 4 * LINES
 # With many weights, full posterior draws explore far more than pays: visitors who differ already try arms that differ.
@@ -29,7 +29,7 @@ class ContextModel:
     """
 
     features: list[Feature]
-    design: Design
+    design: FeatureDesign
     draws: Floats  # (columns, arms, DRAWS): weights for the logarithm of that factor
     level: Floats  # (columns,): weights for the logarithm of what a visitor is worth to any arm
     audience: Audience

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from ...arrays import Floats
-from .screening import Cells
+from .screening import Pairs
 
 _VARIANCES = np.array([0.02, 0.1, 0.3, 1.0]) ** 2  # each weight has one of these
 _VARIANCE_PRIOR = np.array([4.0, 1.0, 0.5, 0.5])  # in arms
@@ -37,31 +37,31 @@ class OfferWeights(NamedTuple):
         return OfferWeights(*(np.r_[old, new[len(old) :]] for old, new in zip(self, self.initial(arms), strict=True)))
 
 
-def weigh_offers(offers: csr_array, cells: Cells, start: OfferWeights) -> OfferWeights:
-    """`offers` marks the arms of each context's offer. The exposure of `cells` allows for all else that is known."""
-    offered, arms = offers[cells.context], len(start.mean)
-    if not (offered.nnz and cells.events.any()):
+def weigh_offers(offers: csr_array, pairs: Pairs, start: OfferWeights) -> OfferWeights:
+    """`offers` marks the arms of each context's offer. The exposure of `pairs` allows for all else that is known."""
+    offered, arms = offers[pairs.context], len(start.mean)
+    if not (offered.nnz and pairs.events.any()):
         return start
-    offered_events, shown_events = cells.events @ offered, np.bincount(cells.arm, cells.events, arms)
+    offered_events, shown_events = pairs.events @ offered, np.bincount(pairs.arm, pairs.events, arms)
     # The arm's own effect takes up what is seen while it is shown, and the constant what all offers share.
-    usual = offered_events / cells.events.sum()
+    usual = offered_events / pairs.events.sum()
     information = np.maximum(offered_events - shown_events, 0) * (1 - usual)
     precision = np.r_[1 / start.prior_variance, np.full(arms, 1 / _ARM_VARIANCE)]
     scale = np.sqrt(precision + np.r_[information, shown_events])  # so that all converge alike
 
     def expected(weights: Floats) -> Floats:
-        mass = cells.exposure * np.exp((offered @ weights[:arms] + weights[arms:][cells.arm]).clip(-30, 30))
+        mass = pairs.exposure * np.exp((offered @ weights[:arms] + weights[arms:][pairs.arm]).clip(-30, 30))
         return np.asarray(mass / mass.sum())
 
     def loss_and_slope(scaled: Floats) -> tuple[float, Floats]:
         weights = scaled / scale
         share = expected(weights)
-        surplus = share * cells.events.sum() - cells.events
-        slope = np.r_[surplus @ offered, np.bincount(cells.arm, surplus, arms)] + precision * weights
-        return weights @ (precision * weights) / 2 - cells.events[is_seen] @ np.log(share[is_seen]), slope / scale
+        surplus = share * pairs.events.sum() - pairs.events
+        slope = np.r_[surplus @ offered, np.bincount(pairs.arm, surplus, arms)] + precision * weights
+        return weights @ (precision * weights) / 2 - pairs.events[is_seen] @ np.log(share[is_seen]), slope / scale
 
-    is_seen = cells.exposure > 0
-    cells = cells._replace(events=cells.events * is_seen)
+    is_seen = pairs.exposure > 0
+    pairs = pairs._replace(events=pairs.events * is_seen)
     found = minimize(
         loss_and_slope,
         np.r_[start.mean, np.zeros(arms)] * scale,

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import softmax
 
 from ...arrays import Floats, Ints
-from .screening import Cells
+from .screening import Pairs
 
 _SIZES = np.array([0.003, 0.05, 0.12, 0.25, 0.5, 0.9])  # standard deviations; the first stands for "off"
 _SIZE_PRIOR = np.array([0.25, 0.3, 0.25, 0.15, 0.05])  # of a term that is on
@@ -58,24 +58,24 @@ class Weights(NamedTuple):
 
 
 def regress(
-    design: Floats, bounds: Ints, cells: Cells, guide: Floats, start: Floats, variances: Variances, steps: int
+    design: Floats, bounds: Ints, pairs: Pairs, guide: Floats, start: Floats, variances: Variances, steps: int
 ) -> tuple[Weights, Variances]:
-    """`bounds` divide the design's columns into terms. `guide` and `start` have an entry for each of the `cells`.
+    """`bounds` divide the design's columns into terms. `guide` and `start` have an entry for each of the `pairs`.
 
     The guide is a log rate that this one is expected to follow. `start` is a guess at the result, without the guide.
     """
     arms, widths = len(variances.own), np.diff(bounds)
-    ends = cells.arm.searchsorted(np.arange(arms + 1))
-    rows = np.column_stack([design[cells.context], guide.astype(np.float32)])
+    ends = pairs.arm.searchsorted(np.arange(arms + 1))
+    rows = np.column_stack([design[pairs.context], guide.astype(np.float32)])
     by_arm = [slice(*pair) for pair in pairwise(ends)]
-    exposure, fitted = cells.exposure * np.exp(guide), start
+    exposure, fitted = pairs.exposure * np.exp(guide), start
     for _ in range(steps):
         # Starting from a shrunken mean of the data keeps a step from a poor guess from overshooting.
-        scale = (cells.events.sum() + 1) / (exposure @ np.exp(fitted) + 1)
+        scale = (pairs.events.sum() + 1) / (exposure @ np.exp(fitted) + 1)
         fitted = fitted + np.log(scale)
         expected = exposure * np.exp(fitted)
         weighted = rows * np.sqrt(expected, dtype=np.float32)[:, None]
-        response = (expected * fitted + cells.events - expected).astype(np.float32)
+        response = (expected * fitted + pairs.events - expected).astype(np.float32)
         hessians = np.array([weighted[part].T @ weighted[part] for part in by_arm], float)
         scores = np.array([response[part] @ rows[part] for part in by_arm], float)
 

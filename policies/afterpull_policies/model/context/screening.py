@@ -30,7 +30,7 @@ _MANY_LEVELS = 100
 _SMALLEST_ID = 100_000
 
 
-class Cells(NamedTuple):
+class Pairs(NamedTuple):
     """One kind of reward, summed for each pair of a context and an arm. They are in order of arm."""
 
     context: Ints
@@ -38,7 +38,7 @@ class Cells(NamedTuple):
     events: Floats
     exposure: Floats
 
-    def times(self, log_factor: Floats) -> "Cells":
+    def times(self, log_factor: Floats) -> "Pairs":
         """With this offset, and exposures that add up to about as much as the events."""
         exposure = self.exposure * np.exp(log_factor)
         return self._replace(exposure=exposure * (self.events.sum() + 0.5) / (exposure.sum() + 1e-9))
@@ -91,7 +91,7 @@ def flaws_of(table: ContextTable, context: Ints, time: Floats) -> list[Flaw]:
 
 
 def choose_terms(
-    values: Floats, scales: Sequence[Scale], usable: list[int], kinds: Sequence[Cells], arms: int
+    values: Floats, scales: Sequence[Scale], usable: list[int], kinds: Sequence[Pairs], arms: int
 ) -> list[Term]:
     """As many as there is room for, those first in which arms differ most."""
     scored = sorted(
@@ -106,7 +106,7 @@ def choose_terms(
 
 
 def _scored(
-    values: Floats, scales: Sequence[Scale], usable: list[int], kinds: Sequence[Cells], arms: int
+    values: Floats, scales: Sequence[Scale], usable: list[int], kinds: Sequence[Pairs], arms: int
 ) -> Iterator[tuple[float, Term]]:
     def test(cell: Ints, size: int) -> Floats:
         return np.array([_interaction(cell, size, cells, arms) for cells in kinds])
@@ -134,7 +134,7 @@ def _scored(
                 yield score, term
 
 
-def _interaction(cell: Ints, size: int, cells: Cells, arms: int) -> tuple[float, float]:
+def _interaction(cell: Ints, size: int, cells: Pairs, arms: int) -> tuple[float, float]:
     """Pearson's statistic for arms that differ by cell, and its degrees of freedom."""
     place = (cell[cells.context] + 1) * arms + cells.arm
     events, expected = (np.bincount(place, it, (size + 1) * arms).reshape(-1, arms).astype(float) for it in cells[2:])

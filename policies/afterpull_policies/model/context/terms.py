@@ -67,7 +67,7 @@ def crossed(first: Ints, second: Ints, second_size: int) -> Ints:
     return np.where((first >= 0) & (second >= 0), first * second_size + second, -1)
 
 
-class Design:
+class FeatureDesign:
     """From features' values to the regression's columns. The first column is a constant."""
 
     def __init__(self, scales: Sequence[Scale], terms: Sequence[Term]) -> None:
