@@ -28,10 +28,12 @@ async def test_the_policy_stats_and_warnings_agree(api, clock):
             await api.reward_all(await api.select_many(500), lambda arm: 1 if rng.random() < rates[arm] else None, kind)
             clock.advance(10)
         stats, served = await api.stats(), await preview(api)
+        favourite = stats["arms"][max(served, key=served.get)]
+        level = favourite["current"]["estimate"] / favourite["index"]["mean"]  # draws are at the mean level
         for name, share in served.items():
             arm = stats["arms"][name]
             assert (share - 0.3 / len(served)) / 0.7 == pytest.approx(arm["probability_best"], abs=0.1)
-            assert arm["current"]["lower"] <= arm["index"]["mean"] <= arm["current"]["upper"] or kind == "short"
+            assert arm["current"]["lower"] <= arm["index"]["mean"] * level <= arm["current"]["upper"]
         return stats
 
     await agree(4, "short")  # before any long reward
