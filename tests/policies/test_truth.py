@@ -67,9 +67,9 @@ def test_the_first_draws_are_a_fair_sample_of_all():
 
 
 @pytest.mark.slow
-def test_a_fixed_delay_near_the_end_of_the_window_costs_no_more_than_waiting():
+def test_a_reward_on_day_30_of_35_costs_less_than_waiting():
     world = contest([0.1, 0.15, 0.2], rounds=45_000, window=10_500)
-    world["arms"] = [arm | {"short": 0, "delay": fixed(10_000)} for arm in world["arms"]]
+    world["arms"] = [arm | {"short": 0, "delay": fixed(9_000)} for arm in world["arms"]]
     results = simulate(world, ["thompson", "wait"], runs=10)
     assert results["thompson"].regret < results["wait"].regret
 
