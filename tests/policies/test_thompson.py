@@ -120,3 +120,8 @@ def test_a_verdict_that_is_always_watched_seldom_names_one_of_equal_arms(unrepor
 def test_a_verdict_names_a_real_winner():
     verdict = verdict_on(evidence_after(scenario([0.3] * 3, [0.1, 0.2, 0.1], window=8000), runs=10))
     assert verdict.decided.all() and (verdict.leader == 1).all()
+
+
+def test_one_arm_that_sells_among_many_that_never_do_is_believed_after_a_few_pulls():
+    world = scenario([0] * 120, [0] * 119 + [1], rounds=1200, delay={"kind": "fixed", "rounds": 0})
+    assert summarise(evidence_after(world)).beliefs.probability_best[0, -1] > 0.9

@@ -28,7 +28,8 @@ _DEVIATION = np.tile(_DEVIATIONS, 2)[:, None]
 _SLOPE = np.repeat([1.0, 0.0], len(_DEVIATIONS))[:, None]
 _SLOPE_VARIANCE = np.repeat([0.15, 1.0], len(_DEVIATIONS))[:, None] ** 2
 _EXCEPTIONS, _EXCEPTION_RATES = 0.5, (0.05, 0.2)  # a prior for their number, and the range of their share
-_EXCEPTION_DEVIATION = 0.7
+_EXCEPTION_DEVIATION = 0.7  # or as far as the arm is surely above the pooled rate
+_SURELY = 3.0  # standard errors
 _LEAST_SCALE = 0.25**2
 _HIGHEST_MEAN = 2.0
 _NOTHING_YET = 20.0  # the most that silence favours a slower arm over one that earns next to nothing
@@ -53,6 +54,7 @@ class _Arms(NamedTuple):
     noise: Floats  # its variance
     if_censored: Floats  # the prior odds of that, times the density of what was seen
     scale: Floats  # for variances: there is less room for rates to differ near 1
+    exception_variance: Floats  # before that scale
 
     @property
     def exception_rate(self) -> float:
@@ -89,7 +91,7 @@ def draw_rates(rates: Rates, slower: Floats, earlier: Floats | None, count: int,
     scale = _scale(arms, _SLOPE[chosen])
     exception, censored, _ = _components(arms, predicted, _DEVIATION[chosen] ** 2 * scale + inherited, scale)
     luck = rng.random((LINES, arm_count))
-    deviation = (_DEVIATION[chosen] ** 2 + _EXCEPTION_DEVIATION**2 * (luck < exception)) * scale
+    deviation = (_DEVIATION[chosen] ** 2 + arms.exception_variance * (luck < exception)) * scale
     per_surprise = 1 / (inherited + deviation + arms.noise)
 
     def by_draw(by_line: Floats) -> Floats:
@@ -138,7 +140,8 @@ def _summarise(rates: Rates, slower: Floats, earlier: Floats | None) -> tuple[Fl
         centre = np.maximum(total(weight * mean) / total(weight), 0)
         mean, variance = (it * (centre > 0) for it in (mean / (centre + TINY), variance / (centre**2 + TINY)))
     seen, scale = np.minimum(rates.mean, _HIGHEST_MEAN) / pooled, np.maximum(1 - pooled, LEAST_VARIANCE)
-    fields = mean, variance, seen, noise, if_censored, scale
+    least = np.maximum(np.sqrt(events) - _SURELY / 2, 0) ** 2 / (size + 1e-6) / pooled  # a count's root varies by 1/2
+    fields = mean, variance, seen, noise, if_censored, scale, np.maximum(least - 1, _EXCEPTION_DEVIATION) ** 2
     return pooled, _Arms(*(field[:, None] for field in fields)), centre
 
 
@@ -149,7 +152,7 @@ def _fit(arms: _Arms) -> _Lines:
     deviation = _DEVIATION**2 * scale
     for _ in range(_MOST_ITERATIONS):
         variance = deviation + arms.noise + slope**2 * arms.earlier_variance
-        weight = (1 - exception - censored) / variance + exception / (variance + _EXCEPTION_DEVIATION**2 * scale)
+        weight = (1 - exception - censored) / variance + exception / (variance + arms.exception_variance * scale)
         precision = total(weight) + 1  # the height's prior is 1, give or take 1
         pivot = (total(weight * arms.earlier) + arms.earlier.any(axis=-1, keepdims=True)) / precision
         height = (total(weight * arms.seen) + 1) / precision
@@ -173,7 +176,7 @@ def _scale(arms: _Arms, is_proportional: Floats) -> Floats:
 def _components(arms: _Arms, predicted: Floats, variance: Floats, scale: Floats) -> tuple[Floats, Floats, Floats]:
     """The probabilities that each arm is an exception and that it is censored, and the density of what it showed."""
     residual, ordinary = arms.seen - predicted, variance + arms.noise
-    exceptional = ordinary + _EXCEPTION_DEVIATION**2 * scale
+    exceptional = ordinary + arms.exception_variance * scale
     as_ordinary = (1 - arms.exception_rate) * _normal_density(residual, ordinary)
     as_exception = arms.exception_rate * _normal_density(residual, exceptional)
     as_censored = arms.if_censored * expit(-residual / np.sqrt(ordinary)) / np.sqrt(1 + 2 * np.pi * arms.noise)
