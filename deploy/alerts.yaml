@@ -72,6 +72,12 @@ groups:
         annotations:
           summary: Rewards that were due have stopped arriving. Raise grace_seconds before the pulls close.
 
+      - alert: AfterpullGuardrailBroken
+        expr: max by (experiment, signal) (afterpull_stopped_arms) > 0
+        labels: { severity: ticket }
+        annotations:
+          summary: An arm has broken a guardrail. Stats say which, and whether it is still served. Removing it ends this.
+
       - alert: AfterpullArmChanged
         expr: >-
           max by (experiment) (afterpull_warning{code="arm_changed"})

@@ -13,7 +13,7 @@ from afterpull_policies.evidence.evidence import Evidence
 from afterpull_policies.inference.summary import Summary
 from afterpull_policies.inference.verdict import judge
 from afterpull_policies.model.posterior import Posterior
-from afterpull_policies.offline.simulate import Simulator
+from afterpull_policies.offline.simulator import Simulator
 
 from .markdown import print_table
 from .parallel import in_parallel
@@ -108,7 +108,7 @@ def current_coverage(world: Any, policy: str = "thompson", runs: int = 8) -> np.
     covered = [
         [
             (band.lower <= truth) & (truth <= band.upper)
-            for band, truth in zip(Summary(Posterior(it)).current[:2], both, strict=True)
+            for band, truth in zip(Summary(Posterior(it)).current.by_signal.values(), both, strict=True)
         ]
         for seed in range(runs)
         for it, both in zip(looks(world, policy, seed, rounds), truths, strict=True)

@@ -10,7 +10,7 @@ from afterpull_policies.decide.decision import Decision
 from afterpull_policies.evidence.contexts import encode_context
 from afterpull_policies.model.context.learning import learn
 from afterpull_policies.offline.environment import Rewards, Visits
-from afterpull_policies.offline.simulate import Simulator
+from afterpull_policies.offline.simulator import Simulator
 
 from .markdown import print_table
 

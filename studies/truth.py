@@ -196,7 +196,10 @@ def examine(case: Case, runs: int = EXPERIMENTS) -> Findings:
     is_winner = is_best & (is_best.sum() == 1)
     for evidence in looks_at(case, runs):
         summary = Summary(posterior := Posterior(evidence))
-        verdict, bands = judge(posterior), np.array([*summary.lifetime[:2], *summary.current[:2]])
+        verdict, bands = (
+            judge(posterior),
+            np.array([band for it in (summary.lifetime, summary.current) for band in (it.short, it.long)]),
+        )
         # Refunds cannot be foreseen before the first has come.
         is_fair = evidence.table.timing(REFUND).delays.pulls.any(axis=(0, 2)) | (not has_refunds)
         (_, lower, upper), means = bands.swapaxes(0, 1), np.tile(truth, (2, 1))[:, None]

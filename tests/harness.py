@@ -86,7 +86,7 @@ class Api(httpx.AsyncClient):
     async def learn(self):
         """One round of upkeep, and the fit that it starts."""
         await self.worker.tick()
-        await self.worker.finish_fitting()
+        await self.worker.finish_tasks()
 
     async def feedback(self, kind, pull, reward=None, **fields):
         amount = {} if reward is None else {"reward": reward}

@@ -40,6 +40,12 @@ def highest(scores: Floats, among: Bools | None = None) -> Bools:
     return tied if among is None else tied & among
 
 
+def search_rows(ends: Floats, row: Ints, spots: Floats) -> Ints:
+    """Where each spot lies among the ascending `ends` of its row. All are in [0, 1]."""
+    shifted = ends + 2.0 * np.arange(len(ends))[:, None]  # so that one search serves all rows
+    return np.asarray(shifted.ravel().searchsorted(spots + 2.0 * row, side="right") - row * ends.shape[1])
+
+
 def sums_by(group: Ints, values: Floats | Bools, groups: int = 0) -> Floats:
     return np.bincount(group, values, groups).astype(float, copy=False)
 

@@ -12,7 +12,7 @@ from afterpull_policies.decide.decision import Decision
 from afterpull_policies.decide.policy import State
 from afterpull_policies.decide.sweep import Sweep
 from afterpull_policies.offline.calendar import Calendar
-from afterpull_policies.offline.simulate import Simulator
+from afterpull_policies.offline.simulator import Simulator
 from tests.harness import evidence
 
 

@@ -10,7 +10,7 @@ from afterpull_policies.decide.catalog import POLICIES
 from afterpull_policies.decide.policy import State
 from afterpull_policies.evidence.rules import Rules
 from afterpull_policies.offline.environment import Rewards
-from afterpull_policies.offline.simulate import Simulator
+from afterpull_policies.offline.simulator import Simulator
 from tests.harness import evidence
 
 RULES = Rules(kappa=0.5, horizon=1000)  # 2 log T = 13.8155

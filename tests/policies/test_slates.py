@@ -11,7 +11,7 @@ from afterpull_policies.decide.catalog import POLICIES
 from afterpull_policies.decide.chooser import Chooser
 from afterpull_policies.decide.decision import Decision
 from afterpull_policies.decide.policy import State
-from afterpull_policies.offline.simulate import Simulator
+from afterpull_policies.offline.simulator import Simulator
 from studies.calibration import CONTESTS, contest, share_with_a_winner
 
 WORLD = contest([0.05, 0.1, 0.15, 0.2, 0.3, 0.02], rounds=150, slots=[0.5, 1, 0.25])

@@ -5,13 +5,13 @@ import pytest
 
 from afterpull.offline import simulate
 from afterpull.offline.simulating import environment_of
-from afterpull_policies.evidence.signals import LONG
+from afterpull_policies.evidence.signals import LONG, SHORT
 from afterpull_policies.inference import diagnosis
 from afterpull_policies.inference.delay_curve import DelayCurve
 from afterpull_policies.inference.summary import Summary
 from afterpull_policies.inference.verdict import judge
 from afterpull_policies.model.posterior import Posterior
-from afterpull_policies.offline.simulate import Simulator
+from afterpull_policies.offline.simulator import Simulator
 from studies.calibration import coverage
 
 DAYS = {"kind": "lognormal", "median": 2000, "sigma": 1}
@@ -73,7 +73,7 @@ def test_it_projects_the_long_mean_and_the_delays_long_before_the_window_closes(
     assert (summary.lifetime.long.lower[0] < [0.05, 0.1]).all() and (summary.lifetime.long.upper[0] > [0.05, 0.1]).all()
     curve = DelayCurve.of(summary.posterior.exposures[LONG].delay, summary.posterior.evidence.rules)
     assert curve.quantile(0.5) == pytest.approx(2000, rel=0.1)
-    assert summary.long_per_short == pytest.approx(0.25, rel=0.1)
+    assert summary.long_per(SHORT) == pytest.approx(0.25, rel=0.1)
     assert summary.beliefs.probability_best[0, 1] > 0.99
 
 

@@ -133,7 +133,7 @@ async def test_two_workers_that_fit_at_once_fold_each_example_once(api, start_wo
     await other.select(context=PHONE)
     await api.worker.tick()
     clock.advance(20)  # the lease runs out, as if the first worker had hung
-    await asyncio.gather(other.learn(), api.worker.finish_fitting())
+    await asyncio.gather(other.learn(), api.worker.finish_tasks())
     status = (await api.worker.read("ads", {"learner": None})).found["learner"]
     assert (float(status["new"]), int(status["seen"])) == (0, 201)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Ints, evenly, total
+from ..arrays import Bools, Floats, Ints, evenly, search_rows, total
 from ..evidence.contexts import Context
 from ..evidence.evidence import Evidence
 from ..model.beliefs import Beliefs
@@ -95,7 +95,7 @@ class Chooser:
         if (assessed := self._assessed) is None:
             return True
         interval = self._hurried_interval if hurried else self._interval
-        # Steady traffic brings two rewards per pull at most; more is a bulk upload, worth a look at once.
+        # Steady traffic seldom brings three rewards per pull; more is a bulk upload, worth a look at once.
         return (
             progress.pulls + count > assessed.pulls + interval
             or progress.rewards > assessed.rewards + 3 * interval + 10
@@ -164,7 +164,11 @@ class Chooser:
         for start in range(0, len(decision.contexts), at_once):
             distinct: dict[Context, int] = {}
             visitor = [distinct.setdefault(it, len(distinct)) for it in decision.contexts[start : start + at_once]]
-            yield self._assessment.for_visitors(model.log_effects(model.design_of(list(distinct)))), np.array(visitor)
+            design = model.design_of(list(distinct))
+            yield (
+                self._assessment.for_visitors(model.log_effects(design), model.cost_factors(design)),
+                np.array(visitor),
+            )
 
     def _slates_for_visitors(self, decision: Decision) -> Iterator[Slates]:
         for beliefs, visitor in self._for_visitors(decision):
@@ -178,7 +182,7 @@ class Chooser:
 
     def _progress(self, evidence: Evidence) -> Progress:
         totals = evidence.totals
-        pulls, rewards = totals.served.sum(), (totals.short_count + totals.long_count).sum()
+        pulls, rewards = totals.served.sum(), totals.posted.sum()
         return Progress(pulls / self._runs, rewards / self._runs, evidence.now)
 
     def _stretches(self, count: int, eligible: Bools | None) -> list[_Stretch]:
@@ -232,12 +236,7 @@ class Chooser:
             arms: Ints = cumulative[0].searchsorted(self._rng.random((1, count)) * cumulative[0, -1], side="right")
             return arms
         spots = self._rng.random((len(cumulative), count)) * cumulative[:, -1:]
-        # Shifting each row by its number lets one search serve them all.
-        rows = np.arange(len(cumulative))[:, None]
-        shift = 2.0 * rows
-        cells: Ints = (cumulative + shift).ravel().searchsorted(spots + shift, side="right")
-        cells -= rows * self._arms
-        return cells
+        return search_rows(cumulative, np.arange(len(cumulative))[:, None], spots)
 
     def _explore(self, stretch: _Stretch, eligible: Bools | None) -> Draw:
         arms, probabilities = stretch

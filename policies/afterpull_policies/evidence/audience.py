@@ -6,27 +6,34 @@ import numpy as np
 
 from ..arrays import Bools, Floats, Ints
 from .cells import Cells
-from .signals import REWARDS
+from .signals import FURTHER, REWARDS
 
 _MISFIT = 0.2  # the share by which a modelled difference between audiences may be wrong
+
+
+def row_of(signal: int) -> int:
+    """Its place among those that can be posted."""
+    return [*REWARDS, *FURTHER].index(signal)
 
 
 class Audience(NamedTuple):
     """How much better each arm did with the visitors that it got than it would have with all of them."""
 
-    by_context: Floats  # (rewards, steps, arms)
+    by_context: Floats  # (signals, steps, arms)
     by_offer: Floats  # the same, among the pulls whose offer has no levels of its own
-    variance: Floats  # (rewards, arms): of the logarithm of both together
+    variance: Floats  # (signals, arms): of the logarithm of both together
     common_offers: Ints | None = None  # the sets of arms that have levels of their own; None if all can
 
     def by_cell(self, signal: int, cells: Cells, is_mixed: Bools) -> Floats:
         """(cells, 1). Steps that are newer than the estimate are taken to be like its last."""
+        if (row := row_of(signal)) >= len(self.variance):  # it is newer than the estimate
+            return np.ones((len(is_mixed), 1))
         step = np.minimum(cells.period_steps[cells.period], self.by_context.shape[1] - 1)
-        place = list(REWARDS).index(signal), step, cells.arm
+        place = row, step, cells.arm
         return np.asarray(self.by_context[place] * np.where(is_mixed, self.by_offer[place], 1))[:, None]
 
     def variance_of(self, signal: int) -> Floats:
-        return np.asarray(self.variance[list(REWARDS).index(signal)])
+        return np.asarray(self.variance[min(row_of(signal), len(self.variance) - 1)])
 
     def variance_over_time(self) -> Floats:
         """(arms,): of the logarithm of an arm's audience at one time over that at another."""

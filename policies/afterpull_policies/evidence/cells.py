@@ -6,13 +6,14 @@ are keyed by the cell of the pull, never of the event, so a late reward or a voi
 """
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats, Grouping, Ints, ratio, sums_by
 from .entries import ALL_ARMS, MIXED_OFFERS, Events, Pulls
+from .signals import PULL, counts_pulls, pulls_of
 
 _AGE_PER_SPAN = 4  # merged cohorts span at most a quarter of their age
 _FEWEST_OFFERS, _MOST_OFFERS, _CELLS_PER_STEP = 8, 64, 4_096  # the last is offers × arms
@@ -52,7 +53,7 @@ class Cells:
     strata: Ints  # ascending: each one's offer and slot
     keys: Ints  # ascending: each cell's period and stratum, as positions in the above, and its arm
     pull_sums: Floats  # (fields, cells, runs)
-    event_sums: dict[int, Floats] = field(default_factory=dict)  # by signal
+    event_sums: dict[int, Floats] = field(default_factory=dict)  # by kind
     merged_at: int = 0  # the cohort from which ages are counted
 
     @classmethod
@@ -67,7 +68,7 @@ class Cells:
 
     def of(self, signal: int) -> EventSums:
         sums = self.event_sums.get(signal)
-        return EventSums(*(self._no_events() if sums is None else sums))
+        return EventSums(*(self._nothing(signal) if sums is None else sums))
 
     @property
     def period(self) -> Ints:
@@ -109,24 +110,37 @@ class Cells:
         """The period of each of some pulls that have been added."""
         return np.asarray(self.periods.searchsorted(step.astype(np.int64) << _COHORT_BITS | cohort, "right") - 1)
 
-    def add_pulls(self, pulls: Pulls, cohort: Ints, count: Floats | float) -> None:
+    def add_pulls(self, kind: int, pulls: Pulls, cohort: Ints, count: Floats | float) -> None:
         period, cell = self.locate(pulls.step, cohort, pulls.offer, pulls.slot, pulls.arm)
-        np.minimum.at(self.times[0], period, pulls.time)
-        np.maximum.at(self.times[1], period, pulls.time)
-        np.add.at(self.times[2], period, count * pulls.time * (cell.size // period.size))
-        _add(self.pull_sums, cell, pulls.run, (count, count * pulls.weight, count * pulls.weight**2))
+        self.widen(period, pulls.time, pulls.time, count * pulls.time * (cell.size // period.size) * (kind == PULL))
+        sums = self.pull_sums if kind == PULL else self.writable(kind)
+        _add(sums, cell, pulls.run, (count, count * pulls.weight, count * pulls.weight**2))
 
     def add_events(self, signal: int, pulls: Pulls, cohort: Ints, events: Events) -> None:
         period, cell = self.locate(pulls.step, cohort, pulls.offer, pulls.slot, pulls.arm)
-        np.minimum.at(self.times[0], period, pulls.time)
-        np.maximum.at(self.times[1], period, pulls.time)
+        self.widen(period, pulls.time, pulls.time)
         terms = events.pulls, events.amount, events.pulls * pulls.weight, events.amount * pulls.weight
         _add(self.writable(signal), cell, pulls.run, terms)
 
-    def writable(self, signal: int) -> Floats:
-        if signal not in self.event_sums:
-            self.event_sums[signal] = self._no_events()
-        return self.event_sums[signal]
+    def widen(self, period: Ints, first: Floats, last: Floats, summed: Floats | None = None) -> None:
+        """Take these times into the periods' own."""
+        np.minimum.at(self.times[0], period, first)
+        np.maximum.at(self.times[1], period, last)
+        if summed is not None:
+            np.add.at(self.times[2], period, summed)
+
+    def writable(self, kind: int) -> Floats:
+        if kind not in self.event_sums:
+            self.event_sums[kind] = self._nothing(kind)
+        return self.event_sums[kind]
+
+    def since(self, signal: int, time: float) -> "Cells":
+        """With only the pulls that were made since that signal was added, at about this time."""
+        (first, last, _), kind = self.times, pulls_of(signal)
+        cells = replace(self, pull_sums=self.event_sums.get(kind, self._nothing(kind)))
+        is_cut = (first < time) & (time <= last)
+        mean = np.where(is_cut, (time + last) / 2, self.mean_times())
+        return replace(cells, times=np.array([np.where(is_cut, time, first), last, mean * cells.period_pulls()]))
 
     def absorb(self, other: "Cells", arm_of: Ints) -> None:
         """Add the sums of other pulls. `arm_of` gives each of their arms its number here, or -1 to leave it out."""
@@ -137,9 +151,8 @@ class Cells:
         period, cell = self.locate(
             steps, cohorts, other.stratum_offers[stratum], other.stratum_slots[stratum], arm[kept]
         )
-        np.minimum.at(self.times[0], period, other.times[0, theirs])
-        np.maximum.at(self.times[1], period, other.times[1, theirs])
-        np.add.at(self.times[2], period, other.mean_times()[theirs] * other.sums.pulls[kept].sum(axis=1))
+        first, last, _ = other.times[:, theirs]
+        self.widen(period, first, last, other.mean_times()[theirs] * other.sums.pulls[kept].sum(axis=1))
         runs = np.arange(self.pull_sums.shape[-1])
         _add(self.pull_sums, cell[:, None], runs, tuple(other.pull_sums[:, kept]))
         for signal, sums in other.event_sums.items():
@@ -178,8 +191,8 @@ class Cells:
             self.event_sums = {signal: spread(it, old, len(self.keys)) for signal, it in self.event_sums.items()}
         return period, cell
 
-    def _no_events(self) -> Floats:
-        return np.zeros((len(EventSums._fields), *self.pull_sums.shape[1:]))
+    def _nothing(self, kind: int) -> Floats:
+        return np.zeros((len((PullSums if counts_pulls(kind) else EventSums)._fields), *self.pull_sums.shape[1:]))
 
     def _period_keys(self, step: Ints, cohort: Ints) -> Ints:
         return step << _COHORT_BITS | _merged(cohort, self.merged_at)

@@ -32,6 +32,7 @@ class Events(NamedTuple):
     square: Floats  # what it adds to the square of the pull's total
     delay: Floats  # from the pull until it occurred
     lag: Floats  # from then until it was posted
+    path: Ints | None = None  # see `paths`
 
 
 def offer_of(arms: bytes, personalised: bool = False) -> int:

@@ -1,8 +1,8 @@
 """All that a policy or an analysis is told, and which of it is final."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ..arrays import Bools, Floats
+from ..arrays import Bools, Floats, Grouping
 from .audience import Audience
 from .rules import Rules
 from .table import Table
@@ -25,6 +25,14 @@ class Evidence:
         if self.loaded_table is None:
             raise ValueError("The evidence was loaded without its table.")
         return self.loaded_table
+
+    def of_signal(self, signal: int) -> "Evidence":
+        """Without the pulls from before it was added."""
+        if signal not in self.rules.further or (since := self.rules.further[signal].since) is None:
+            return self
+        table = self.table.since(signal, since)
+        pulls = Grouping(table.cells.arm, table.cells.arms).sum(table.cells.sums.pulls).T
+        return replace(self, totals=self.totals._replace(pulls=pulls), loaded_table=table)
 
     def known_short(self) -> tuple[Floats, Floats]:
         """The count and the sum of the short rewards that are taken as known."""

@@ -1,6 +1,6 @@
 """A bounded sample of pulls and rewards with their contexts, from which the context model is fitted.
 
-Pulls, short rewards and long rewards are sampled apart, because rewards are rarer and tell more. An example is kept
+Pulls and each signal's events are sampled apart, because rewards are rarer and tell more. An example is kept
 if its pull's random draw is below a threshold. So a reward that comes weeks later needs nothing of its pull to have
 been kept, and a void or a refund finds exactly the example that it cancels.
 """
@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from .contexts import ContextTable, Request
-from .signals import PULL
+from .signals import FURTHER, PULL
 
 EXAMPLE = np.dtype(
     [
@@ -28,7 +28,7 @@ EXAMPLE = np.dtype(
     ]
 )
 
-_CAPACITY = (100_000, 40_000, 40_000)  # by kind
+_CAPACITY = (100_000, 40_000, 40_000) + (20_000,) * (FURTHER.stop - 3)  # by kind
 _MOST_CELLS = 2_000_000  # of the table of contexts
 _STEPS_PER_DOUBLING = 3  # of the chance to be kept, so that the sample leans to recent pulls
 _SLACK = 0.9  # cut this far below a limit, so that the next cut is not at once
@@ -47,7 +47,8 @@ class Examples:
         """Each row's `context` is a position in `requests`."""
         self.seen += len(rows)
         missing = max(int(rows["arm"].max(initial=0)) + 1 - self.thresholds.shape[1], 0)
-        self.thresholds = np.pad(self.thresholds, [(0, 0), (0, missing)], constant_values=1)
+        kinds = len(_CAPACITY) - len(self.thresholds)
+        self.thresholds = np.pad(self.thresholds, [(0, kinds), (0, missing)], constant_values=1)
         rows = rows[self._is_kept(rows)]
         used, position = np.unique(rows["context"], return_inverse=True)
         rows["context"] = self.table.rows_of([requests[at] for at in used.tolist()])[position]

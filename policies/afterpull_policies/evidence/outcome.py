@@ -1,17 +1,12 @@
-"""The life of one pull: what a reward, a repeat, a void or a timeout does to it and to the totals.
-
-Every sum is the sum of what each pull adds to it. A change adds the difference that it makes, so the
-order of rewards cannot matter and a void takes back exactly what was counted.
-"""
+"""The life of one pull: what a reward, a repeat, a void or a timeout does to it."""
 
 import math
 from typing import NamedTuple
 
 from .rules import Rules
-from .signals import LONG, REFUND, SHORT, VOID
-from .totals import long_terms, pair_terms, short_terms
+from .signals import LONG
 
-MAX_EVENTS = 100
+MAX_EVENTS = 100  # of each signal
 
 
 class Search(NamedTuple):
@@ -30,17 +25,6 @@ class Refund(NamedTuple):
     after: float  # from when the reward was first posted until the highest was
 
 
-class Event(NamedTuple):
-    """One row of `entries.Events`, with its signal."""
-
-    signal: int
-    pulls: float
-    amount: float
-    square: float
-    delay: float
-    lag: float
-
-
 class Reward(NamedTuple):
     """An amount in the user's units. Both times count from the pull, or from 1970 while it is on none."""
 
@@ -52,6 +36,11 @@ class Reward(NamedTuple):
     first_revision: int = 0  # the lowest that has been posted
     search: Search | None = None  # None if it has only been posted to its pull
     refund: Refund | None = None
+    signal: int = LONG  # unless it is an outcome's `short`
+
+    @property
+    def identity(self) -> tuple[int, str | None]:
+        return self.signal, self.event_id
 
     @property
     def names_pull(self) -> bool:
@@ -71,13 +60,15 @@ class Outcome(NamedTuple):
     """All that has been reported about a pull."""
 
     short: Reward | None = None
-    long: tuple[Reward, ...] = ()
+    rewards: tuple[Reward, ...] = ()  # the long ones and those of further signals, by signal and then by time
     void: bool = False
     late: bool = False
 
-    @property
-    def long_amount(self) -> float:
-        return sum(reward.amount for reward in self.long)
+    def of(self, signal: int) -> list[Reward]:
+        return [reward for reward in self.rewards if reward.signal == signal]
+
+    def amount(self, signal: int) -> float:
+        return sum(reward.amount for reward in self.of(signal))
 
 
 class RefusalError(Exception):
@@ -106,10 +97,10 @@ def with_short(outcome: Outcome, reward: Reward, rules: Rules, closed: bool) -> 
     return outcome._replace(short=reward)
 
 
-def with_long(outcome: Outcome, reward: Reward, rules: Rules, closed: bool) -> Outcome:
-    """The outcome after a long reward; the very same object if the reward is a repeat."""
+def with_reward(outcome: Outcome, reward: Reward, rules: Rules, closed: bool) -> Outcome:
+    """The same for a long reward, or one of a further signal."""
     require_shown(outcome)
-    for known in outcome.long:
+    for known in outcome.of(reward.signal):
         if known.event_id == reward.event_id:
             return replacing(outcome, known, revised(known, reward))
     return adding(outcome, reward, rules, closed)
@@ -118,7 +109,7 @@ def with_long(outcome: Outcome, reward: Reward, rules: Rules, closed: bool) -> O
 def revised(known: Reward, posted: Reward) -> Reward:
     """Two postings of one reward give the amount of the higher revision, and the earlier times."""
     if posted.revision == known.revision:
-        _require_same(known, posted, "long reward" if known.event_id is None else "event_id")
+        _require_same(known, posted, "reward" if known.event_id is None else "event_id")
     latest = max(known, posted, key=lambda it: (it.revision, -it.revised))
     first, first_posted = min(known, posted, key=lambda it: it.first_revision), min(known.posted, posted.posted)
     refund = Refund(first.first_amount, round(latest.revised - first_posted, 3))
@@ -132,26 +123,27 @@ def revised(known: Reward, posted: Reward) -> Reward:
 
 
 def adding(outcome: Outcome, reward: Reward, rules: Rules, closed: bool) -> Outcome:
-    """With a long reward that it does not have yet."""
+    """With a reward that it does not have yet."""
     require_shown(outcome)
-    if any((known.event_id is None) != (reward.event_id is None) for known in outcome.long):
+    alike = outcome.of(reward.signal)
+    if any((known.event_id is None) != (reward.event_id is None) for known in alike):
         raise ConflictError(
-            "One pull cannot have long rewards both with and without an event_id. "
+            f"One pull cannot have {rules.names[reward.signal]} rewards both with and without an event_id. "
             "Send an event_id with all of them, or one reward without."
         )
     _require_in_time(reward, rules, closed)
-    if len(outcome.long) >= MAX_EVENTS:
+    if len(alike) >= MAX_EVENTS:
         raise TooManyEventsError(f"A pull takes at most {MAX_EVENTS} event_ids. Add amounts up before posting.")
     # The reward that was refused as late may be this very one, sent again with the time at which it occurred.
-    return outcome._replace(long=_in_order(*outcome.long, reward), late=False)
+    return outcome._replace(rewards=_in_order(*outcome.rewards, reward), late=outcome.late and reward.signal != LONG)
 
 
 def replacing(outcome: Outcome, known: Reward, reward: Reward | None) -> Outcome:
-    """With another in place of one of its long rewards, or with none."""
+    """With another in place of one of its `rewards`, or with none."""
     if reward == known:
         return outcome
-    others = [it for it in outcome.long if it != known]
-    return outcome._replace(long=_in_order(*others, reward) if reward else tuple(others))
+    others = [it for it in outcome.rewards if it != known]
+    return outcome._replace(rewards=_in_order(*others, reward) if reward else tuple(others))
 
 
 def voided(outcome: Outcome, closed: bool) -> Outcome:
@@ -162,52 +154,8 @@ def voided(outcome: Outcome, closed: bool) -> Outcome:
     return outcome._replace(void=True)
 
 
-def scaled(outcome: Outcome, rules: Rules) -> tuple[float | None, float | None]:
-    """The short and the long reward as they are learned: in [0, 1], or None if not posted."""
-    short = outcome.short.amount / rules.short_max if outcome.short else None
-    return short, min(outcome.long_amount / rules.long_max, 1.0) if outcome.long else None
-
-
-def contribution(outcome: Outcome, rules: Rules) -> dict[str, float]:
-    """What a pull adds to its arm's `Totals`, by field."""
-    if outcome.void:
-        return {}
-    terms = {"pulls": 1.0, "long_late": float(outcome.late)}
-    short, long = scaled(outcome, rules)
-    if short is not None:
-        terms |= short_terms(short)
-    if long is not None:
-        excess = max(outcome.long_amount / rules.long_max - 1, 0.0)
-        terms |= long_terms(long) | {"long_capped": float(excess > 0), "long_excess": excess}
-        if short is not None:
-            terms |= pair_terms(short, long)
-    return terms
-
-
-def events_of(outcome: Outcome, rules: Rules) -> list[Event]:
-    """What a pull adds to the `Table`, beside itself."""
-    if outcome.void:
-        return [Event(VOID, pulls=1, amount=1, square=1, delay=0, lag=0)]
-    events, (short, net), gross = [], scaled(outcome, rules), 0.0
-    if outcome.short and short is not None:
-        events.append(_event(SHORT, outcome.short, is_first=True, before=0, after=short))
-    for position, reward in enumerate(_in_order(*outcome.long)):
-        before, gross = gross, min(gross + max(reward.first_amount, reward.amount) / rules.long_max, 1.0)
-        events.append(_event(LONG, reward, is_first=not position, before=before, after=gross))
-    refunds = [reward.revised for reward in outcome.long if reward.first_amount > reward.amount]
-    if refunds and (refunded := gross - (net or 0)) > 0:
-        events.append(Event(REFUND, pulls=1, amount=refunded, square=refunded**2, delay=max(refunds), lag=0))
-    return events
-
-
-def _event(signal: int, reward: Reward, *, is_first: bool, before: float, after: float) -> Event:
-    return Event(
-        signal, is_first, after - before, after**2 - before**2, reward.occurred, reward.posted - reward.occurred
-    )
-
-
 def _in_order(*rewards: Reward) -> tuple[Reward, ...]:
-    return tuple(sorted(rewards, key=lambda reward: reward.occurred))
+    return tuple(sorted(rewards, key=lambda reward: (reward.signal, reward.occurred)))
 
 
 def require_shown(outcome: Outcome) -> None:
@@ -219,7 +167,7 @@ def _require_same(known: Reward, reward: Reward, what: str) -> None:
     if not math.isclose(known.amount, reward.amount):
         raise ConflictError(
             f"This {what} was already recorded as {known.amount}, not {reward.amount}, and cannot change. "
-            "To correct a long reward, raise its revision. To add several up, give each its own event_id, "
+            "To correct any but a short reward, raise its revision. To add several up, give each its own event_id, "
             "or each line of an order its arm."
         )
 

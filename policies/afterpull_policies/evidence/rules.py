@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ..arrays import Floats, Ints
+from .signals import FURTHER, LONG, REWARDS, SHORT, Signal
 
 Unreported: TypeAlias = Literal["zero", "ignore"]
 
@@ -41,6 +42,34 @@ class Rules:
     long_max: float = 1.0
     explore_floor: float = 0.0
     step_scale: int = 10 * STEP_SCALE_PER_ARM  # fixed at the first pull, so that stored steps keep their meaning
+    signals: tuple[Signal, ...] = ()
+
+    @cached_property
+    def further(self) -> dict[int, Signal]:
+        return dict(zip(FURTHER, self.signals, strict=False))
+
+    @cached_property
+    def names(self) -> dict[int, str]:
+        """Of all the signals that can be posted."""
+        return REWARDS | {signal: it.name for signal, it in self.further.items()}
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {name: signal for signal, name in self.names.items()}
+
+    @cached_property
+    def maxima(self) -> dict[int, float]:
+        return {SHORT: self.short_max, LONG: self.long_max} | {signal: it.max for signal, it in self.further.items()}
+
+    @cached_property
+    def weights(self) -> dict[int, float]:
+        """The objective is the long reward plus these times their signals, each of them scaled to [0, 1]."""
+        weights = {signal: it.value * it.max / self.long_max for signal, it in self.further.items()}
+        return {signal: weight for signal, weight in ({SHORT: self.kappa} | weights).items() if weight}
+
+    @cached_property
+    def guardrails(self) -> dict[int, Signal]:
+        return {signal: it for signal, it in self.further.items() if it.is_guarded}
 
     @cached_property
     def silence_is_zero(self) -> bool:

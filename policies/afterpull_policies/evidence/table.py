@@ -1,14 +1,15 @@
 """The table of evidence: all that the model is fitted to. The service and the offline tools fill it with this code."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ..arrays import Floats, Ints
 from .cells import Cells
 from .entries import CLUSTERS, Events, Pulls
+from .paths import Paths
 from .rules import Rules
-from .signals import PULL
+from .signals import PULL, pulls_of
 from .timing import Timing
 
 
@@ -18,7 +19,7 @@ class Table:
     timings: dict[int, Timing] = field(default_factory=dict)  # by signal
     # By signal: the count and the amount, over the pulls that name a unit. Shaped (2, clusters, runs, arms).
     clusters: dict[int, Floats] = field(default_factory=dict)
-
+    paths: dict[int, Paths] = field(default_factory=dict)  # by signal
     refunds_since: float = 0.0  # earlier ones are no signal: format 2 took them off the long rewards
 
     @classmethod
@@ -33,14 +34,23 @@ class Table:
     def timing(self, signal: int) -> Timing:
         return self.timings.get(signal) or Timing.empty(*self.shape)
 
-    def add_pulls(self, pulls: Pulls, rules: Rules, count: Floats | float = 1.0) -> None:
-        self.cells.add_pulls(pulls, _cohorts(pulls, rules), count)
-        self._add_to_clusters(PULL, pulls, count, count)
+    def add_pulls(self, pulls: Pulls, rules: Rules, count: Floats | float = 1.0, kind: int = PULL) -> None:
+        self.cells.add_pulls(kind, pulls, _cohorts(pulls, rules), count)
+        self._add_to_clusters(kind, pulls, count, count)
 
     def add_events(self, signal: int, pulls: Pulls, events: Events, rules: Rules) -> None:
         self.cells.add_events(signal, pulls, _cohorts(pulls, rules), events)
         self.timings.setdefault(signal, self.timing(signal)).add(pulls, events, rules)
         self._add_to_clusters(signal, pulls, events.pulls, events.amount)
+        if events.path is not None and events.path.any():
+            self._paths_of(signal).add(events.path, pulls.run, np.sign(events.amount), events.amount)
+
+    def since(self, signal: int, time: float) -> "Table":
+        """As `Cells.since`."""
+        clusters = {kind: sums for kind, sums in self.clusters.items() if kind != PULL}
+        if pulls_of(signal) in clusters:
+            clusters[PULL] = clusters[pulls_of(signal)]
+        return replace(self, cells=self.cells.since(signal, time), clusters=clusters)
 
     def merge(self, now: float, rules: Rules) -> None:
         """Cohorts stay apart while rewards can still occur, so that their ages are known as finely as delays are."""
@@ -56,6 +66,8 @@ class Table:
             self.timings.setdefault(signal, self.timing(signal)).absorb(timing, arm_of)
         for signal, sums in other.clusters.items():
             self._clusters_of(signal)[..., arm_of[arm_of >= 0]] += sums[..., arm_of >= 0]
+        for signal, paths in other.paths.items():
+            self._paths_of(signal).absorb(paths)
 
     def of_arms(self, arms: Ints, among: Ints | None = None) -> "Table":
         """These arms in this order. Those that are not `among` some are left empty."""
@@ -67,6 +79,9 @@ class Table:
         for sums in (table.cells.pull_sums, *table.cells.event_sums.values()):
             np.maximum(sums, 0, out=sums)
         return table
+
+    def _paths_of(self, signal: int) -> Paths:
+        return self.paths.setdefault(signal, Paths.empty(self.shape[0]))
 
     def _clusters_of(self, signal: int) -> Floats:
         if signal not in self.clusters:

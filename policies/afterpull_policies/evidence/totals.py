@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from ..arrays import Floats
+from .signals import FURTHER
 
 Value = TypeVar("Value", float, Floats)
 Terms: TypeAlias = dict[str, Value | float]
@@ -37,11 +38,17 @@ class Totals(NamedTuple):
     closed_long_count: Floats
     closed_long_sum: Floats
     closed_long_excess: Floats
+    further_count: Floats  # all of `SIGNAL_COUNTS` together
 
     @classmethod
     def zeros(cls, runs: int, arms: int) -> "Totals":
         """Each arm's runs lie together in memory: numpy then compares arms several times faster."""
         return cls(*np.zeros((len(cls._fields), arms, runs)).mT)
+
+    @property
+    def posted(self) -> Floats:
+        """Of all signals."""
+        return self.short_count + self.long_count + self.further_count
 
     @property
     def pending(self) -> Floats:
@@ -53,6 +60,8 @@ class Totals(NamedTuple):
 ON_CLOSE = {name: f"closed_{name}" for name in ("pulls", "short_sum", "long_count", "long_sum", "long_excess")}
 
 SERVE_TERMS = {"served": 1.0, "pulls": 1.0}
+# The pulls that have had each further signal, even those from before it was added. All else of it is in the table.
+SIGNAL_COUNTS = {signal: f"count{signal}" for signal in FURTHER}
 
 
 def short_terms(short: Value) -> Terms[Value]:

@@ -30,7 +30,8 @@ class Band(NamedTuple):
         return Band(value, np.maximum(value * (1 - below), self.lower * other.lower), value + above)
 
     def plus(self, weight: float, other: "Band") -> "Band":
-        """Interval ends add, which holds however the two rewards are correlated."""
+        """Interval ends add, which holds however the two signals are correlated."""
+        other = other if weight >= 0 else Band(other.value, other.upper, other.lower)
         return Band(*(mine + weight * theirs for mine, theirs in zip(self, other, strict=True)))
 
     def minus(self, other: "Band") -> "Band":
@@ -46,6 +47,11 @@ class Band(NamedTuple):
         below = np.hypot(self.value - self.lower, self.value * reach / (1 + reach))
         above = np.hypot(self.upper - self.value, self.value * reach)
         return Band(*(np.clip(end * factor, 0, 1) for end in (self.value, self.value - below, self.value + above)))
+
+    def spanning(self, *others: "Band") -> "Band":
+        """With an interval that holds theirs too."""
+        bands = self, *others
+        return Band(self.value, np.min([it.lower for it in bands], axis=0), np.max([it.upper for it in bands], axis=0))
 
     def arm(self, arm: int) -> "Band":
         return Band(*(field[..., arm : arm + 1] for field in self))

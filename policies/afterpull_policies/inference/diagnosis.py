@@ -63,7 +63,7 @@ def zeros_are_missing(posterior: Posterior) -> bool:
     totals, rules = posterior.evidence.totals, posterior.evidence.rules
     if rules.silence_is_zero:
         return False
-    shorts, longs = ((it.delay.arrived * posterior.design.pulls).sum() for it in posterior.exposures.values())
+    shorts, longs = ((posterior.exposures[it].delay.arrived * posterior.design.pulls).sum() for it in REWARDS)
     only_purchases = _ENOUGH_REWARDS <= totals.long_count.sum() == totals.long_hits.sum() < _ANSWERED_SHARE * longs
     only_clicks = _ENOUGH_REWARDS <= totals.short_count.sum() == totals.short_sum.sum() < _ANSWERED_SHARE * shorts
     return bool(only_purchases or only_clicks)

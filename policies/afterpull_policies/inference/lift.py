@@ -7,10 +7,9 @@ import numpy as np
 
 from ..arrays import Floats
 from ..evidence.evidence import Evidence
-from ..evidence.signals import REWARDS
 from ..model.posterior import Posterior
 from .band import Band
-from .summary import Summary
+from .summary import Estimates, Summary
 
 
 class Lift(NamedTuple):
@@ -25,15 +24,12 @@ class Lift(NamedTuple):
         They also share what is still to come, which scales their difference and cannot turn it round.
         """
         summary = Summary(posterior := Posterior(replace(sides, audience=None)))
-        seen = {signal: summary.as_seen(signal, posterior.plain(signal)) for signal in REWARDS}
-        differences = []
-        for signal in REWARDS:
-            band = summary.of_own(signal, seen[signal])
-            tail = posterior.exposures[signal].tail
+        seen = {signal: summary.as_seen(signal, posterior.plain(signal)) for signal in posterior.exposures}
+        differences = {}
+        for signal, exposure in posterior.exposures.items():
+            band, tail = summary.of_own(signal, seen[signal]), exposure.tail
             value, lower, upper = band.arm(1).minus(band.arm(0))
             lower, upper = np.minimum(lower, lower * tail.most), np.maximum(upper, upper * tail.most)
-            differences.append(
-                Band(*(it.clip(-1, 1) for it in (np.clip(value * tail.factor, lower, upper), lower, upper)))
-            )
-        short, long = differences
-        return cls(summary.estimates(seen).objective, long.plus(sides.rules.kappa, short), posterior.kept)
+            ends = np.clip(value * tail.factor, lower, upper), lower, upper
+            differences[signal] = Band(*(it.clip(-1, 1) for it in ends))
+        return cls(summary.estimates(seen).objective, Estimates.of(differences, sides.rules).objective, posterior.kept)

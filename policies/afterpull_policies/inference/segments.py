@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import Floats, Ints
 from ..evidence.contexts import ContextTable
 from ..evidence.examples import Examples
+from ..model.beliefs import Beliefs
 from ..model.context.model import DRAWS, ContextModel
 from ..model.context.terms import UNKNOWN
 
@@ -35,16 +36,16 @@ class Explanation(NamedTuple):
     gain: tuple[float, float, float]  # in the objective, over that arm: the estimate and its 95% interval
 
 
-def explain(model: ContextModel, examples: Examples, arms: Ints, worth: Floats) -> Explanation:
-    """Among these `arms`, whose worth for all visitors has these draws (arms, draws). Arms are named as in `arms`."""
+def explain(model: ContextModel, examples: Examples, arms: Ints, beliefs: Beliefs) -> Explanation:
+    """Among these `arms`, of which one run has these `beliefs`. Arms are named as in `arms`."""
     model, table, visitors = model.of_arms(arms), examples.table, examples.visitors() + 1e-9
     count = min(_MOST_VISITORS, _VISITOR_ARMS // len(arms))
     values = table.values[visitors.cumsum().searchsorted((np.arange(count) + 0.5) / count * visitors.sum())]
     design = model.design.of(values)
-    draws = (
-        np.exp(np.tensordot(design, model.draws.astype(np.float32), 1) + (design @ model.level)[:, None, None])
-        * worth[:, :DRAWS]
-    )
+    draws = np.exp(np.tensordot(design, model.draws.astype(np.float32), 1)) * beliefs.own_draws[0, :, :DRAWS]
+    if beliefs.costs is not None and (factors := model.cost_factors(design)) is not None:
+        draws -= factors[..., None] * beliefs.costs[0, :, :DRAWS]
+    draws *= np.exp(design @ model.level)[:, None, None]
     expected = draws.mean(axis=-1)
     best, single = expected.argmax(axis=1), int(expected.mean(axis=0).argmax())
     gains = (draws[np.arange(count), best] - draws[:, single]).mean(axis=0)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Bools, Floats, ratio
+from ..evidence.rules import Rules
 from ..evidence.signals import LONG, SHORT
 from ..model.beliefs import Beliefs
-from ..model.change_odds import KINDS
 from ..model.exposure import Exposure
 from ..model.level import Level
 from ..model.posterior import DRAWS, Posterior, Worth
@@ -27,13 +27,23 @@ _SLOWER_REACH = 3.0  # an arm that has shown only part of its rewards may earn t
 
 
 class Estimates(NamedTuple):
-    short: Band
-    long: Band
+    by_signal: dict[int, Band]
     objective: Band
 
     @classmethod
-    def of(cls, short: Band, long: Band, kappa: float) -> "Estimates":
-        return cls(short, long, long.plus(kappa, short))
+    def of(cls, by_signal: dict[int, Band], rules: Rules) -> "Estimates":
+        objective = by_signal[LONG]
+        for signal, weight in rules.weights.items():
+            objective = objective.plus(weight, by_signal[signal])
+        return cls(by_signal, objective)
+
+    @property
+    def short(self) -> Band:
+        return self.by_signal[SHORT]
+
+    @property
+    def long(self) -> Band:
+        return self.by_signal[LONG]
 
 
 class Summary:
@@ -60,28 +70,25 @@ class Summary:
     def current(self) -> Estimates:
         """Each arm as it is now, under today's conditions."""
         present, design = self.posterior.present, self.posterior.design
-        of_short = present.levels[SHORT].present(design)
-        beyond = present.levels[LONG].present(design, baseline=present.levels[SHORT].factors)
-        has_short = self.posterior.exposures[SHORT].has_events
-        levels = {
-            SHORT: of_short,
-            LONG: Level(of_short.factor * beyond.factor, of_short.variance * has_short + beyond.variance),
-        }
+        of_short, has_short = present.levels[SHORT].present(design), self.posterior.exposures[SHORT].has_events
         probability, mean, deviation = present.suspected
         of_change = (probability * (mean**2 + deviation**2)).sum(axis=-1)
         bands = {}
-        for signal, level in levels.items():
-            variance = level.variance + of_change[:, np.less_equal(KINDS, signal)].sum(axis=1)
-            bands[signal] = self.as_seen(signal, present.rates[signal]).times(level.factor, variance)
+        for signal, rates in present.rates.items():
+            level = of_short
+            if signal != SHORT:
+                beyond = present.levels[signal].present(design, baseline=present.levels[SHORT].factors)
+                level = Level(of_short.factor * beyond.factor, of_short.variance * has_short + beyond.variance)
+            variance = level.variance + (of_change * self.posterior.moved(signal)[..., None] ** 2).sum(axis=1)
+            bands[signal] = self.as_seen(signal, rates).times(level.factor, variance)
         return self.estimates(bands)
 
-    @property
-    def long_per_short(self) -> float | None:
-        """Of the first run."""
-        short, long = self.posterior.exposures.values()
-        weight = long.by_period.sum(axis=-1) * (short.plain.size > 0)
-        short_sum, long_sum = (float((weight * band.value)[0].sum()) for band in self.lifetime[:2])
-        return long_sum / short_sum if short_sum > 0 and short.has_events[0] and long.posted[0].any() else None
+    def long_per(self, signal: int) -> float | None:
+        """The ratio of the long reward to this signal, in the first run."""
+        earlier, long = self.posterior.exposures[signal], self.posterior.exposures[LONG]
+        weight = long.by_period.sum(axis=-1) * (earlier.plain.size > 0)
+        own_sum, long_sum = (float((weight * self.lifetime.by_signal[it].value)[0].sum()) for it in (signal, LONG))
+        return long_sum / own_sum if own_sum > 0 and earlier.has_events[0] and long.posted[0].any() else None
 
     def as_seen(self, signal: int, rates: Rates) -> Band:
         """A rate at the ages that have been seen, before refunds."""
@@ -100,7 +107,7 @@ class Summary:
         least, most = if_pending_earn(exposure, 0, is_zero), if_pending_earn(exposure, 1, is_zero)
         if is_zero:
             is_unseen = (exposure.moments.amount == 0) & (exposure.tail.age < posterior.evidence.rules.window)
-            is_open = is_unseen & ((draws.censored > _MAY_BE_CENSORED) | (signal == LONG))
+            is_open = is_unseen & ((draws.censored > _MAY_BE_CENSORED) | (signal != SHORT))
             if_slower = np.minimum(_SLOWER_REACH * seen.value.max(axis=-1, keepdims=True), most.mean)
             seen = seen._replace(upper=np.maximum(seen.upper, if_slower * (draws.censored > _MAY_BE_CENSORED)))
         else:
@@ -108,29 +115,27 @@ class Summary:
             seen = seen._replace(lower=np.where(is_open, np.minimum(least.interval()[0], seen.lower), seen.lower))
         upper = np.where(is_open, np.maximum(most.interval()[1], seen.upper), seen.upper)
         value = seen.value
-        if signal == LONG:
+        if signal != SHORT:
             is_guess = (exposure.by_period.sum(axis=-1) < 1) | (is_zero & (draws.censored > 0.5))
-            value = np.where(is_guess, self._believed_long().clip(seen.lower, upper), value)
+            value = np.where(is_guess, self._believed(signal).clip(seen.lower, upper), value)
         band = Band(value, seen.lower * posterior.kept, upper)
         return band.product(_unrefunded(posterior.refunds)) if signal == LONG and posterior.refunds else band
 
-    def _believed_long(self) -> Floats:
-        (short, long), has_long = self._worth.by_signal.values(), self.posterior.exposures[LONG].has_events
-        return np.asarray(
-            long.relative.mean(axis=-1) * np.where(has_long, long.pooled, np.minimum(long.pooled, short.pooled))
-        )
+    def _believed(self, signal: int) -> Floats:
+        draws, has_events = self._worth.by_signal, self.posterior.exposures[signal].has_events
+        unseen = np.minimum(draws[LONG].pooled, draws[SHORT].pooled) * (signal == LONG)
+        return np.asarray(draws[signal].relative.mean(axis=-1) * np.where(has_events, draws[signal].pooled, unseen))
 
     def estimates(self, seen: dict[int, Band]) -> Estimates:
         """With all that is still to come."""
-        bands = []
+        bands = {}
         for signal, exposure in self.posterior.exposures.items():
             band = self.of_own(signal, seen[signal])
             ceiling = if_pending_earn(exposure, 1, self.posterior.evidence.rules.silence_is_zero)
             value = np.minimum(band.value * exposure.tail.factor, np.maximum(ceiling.mean, band.value))
             upper = np.minimum(band.upper * exposure.tail.most, np.maximum(ceiling.interval()[1], band.upper))
-            bands.append(Band(value, band.lower, np.maximum(upper, value)))
-        short, long = bands
-        return Estimates.of(short, long, self.posterior.evidence.rules.kappa)
+            bands[signal] = Band(value, band.lower, np.maximum(upper, value))
+        return Estimates.of(bands, self.posterior.evidence.rules)
 
 
 def if_pending_earn(exposure: Exposure, reward: float, silence_is_zero: bool) -> Sample:
@@ -147,6 +152,5 @@ def rewards_are_alike(exposure: Exposure) -> Bools:
 
 def _unrefunded(refunds: Refunds) -> Band:
     share = Band.of(refunds.rates.sample).times(np.ones(1), refunds.rates.shared_variance)
-    has_refunds = refunds.rates.mean.sum(axis=-1, keepdims=True) > 0
     ends = share.value * refunds.tail.factor, share.upper * refunds.tail.most, share.lower
-    return Band(*(1 - np.minimum(it, 1) * has_refunds for it in ends))
+    return Band(*(1 - np.minimum(it, 1) * refunds.has_any for it in ends))

@@ -5,6 +5,7 @@ are pooled. Nothing that all arms share can then pass for a difference, however 
 proposes the leader, says when an arm changed, and bounds what is still to come. It never helps an arm to win.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from ..arrays import Bools, Floats, Ints, ratio
 from ..evidence.cells import EventSums, PullSums
 from ..evidence.entries import MIXED_OFFERS
-from ..evidence.signals import LONG, SHORT
+from ..evidence.signals import LONG
 from ..model.boundary import mixture_boundary
 from ..model.posterior import Posterior
 from .comparisons import Comparisons, Means
@@ -34,20 +35,28 @@ class Verdict(NamedTuple):
     since: Ints  # the first epoch that was looked at; above 0 if an arm has changed
 
 
-def judge(posterior: Posterior) -> Verdict:
-    """The leader at its worst must beat each other arm at its best, since the latest change in either."""
-    short, long = (it.sample.interval()[0] * np.maximum(it.mean, 1) for it in posterior.present.rates.values())
-    contenders = posterior.evidence.live_arms
+def judge(posterior: Posterior, is_stopped: Bools | None = None) -> Verdict:
+    """The leader at its worst must beat each other arm at its best, since the latest change in either.
+
+    `is_stopped` marks the live arms that a guardrail has taken out of the contest.
+    """
+    live, weights = np.s_[:, : posterior.evidence.live_arms], {LONG: 1.0} | posterior.evidence.rules.weights
     unrefunded = 1 - posterior.refunds.rates.mean if posterior.refunds else 1
-    leader = (long * unrefunded + posterior.evidence.rules.kappa * short)[:, :contenders].argmax(axis=-1)
+    surely = np.zeros_like(posterior.kept)
+    for signal, weight in weights.items():
+        rates = posterior.present.rates[signal]
+        worst = rates.sample.interval()[weight < 0] * np.maximum(rates.mean, 1)
+        surely += weight * worst * (unrefunded if signal == LONG else 1)
+    is_out = np.zeros(surely[live].shape, bool) | (False if is_stopped is None else is_stopped)
+    leader = np.where(is_out, -np.inf, surely[live]).argmax(axis=-1)
     runs, changed = np.arange(len(leader)), notable_changes(posterior).epoch
     since = np.maximum(changed, changed[runs, leader, None])
 
-    margin = _Contest(posterior, leader, since).margins()[:, :contenders]
+    margin = np.where(is_out, np.inf, _Contest(posterior, leader, since).margins()[live])
     margin[runs, leader] = np.inf
-    is_fair = ~has_lost_visitors(posterior.kept)[:, :contenders].any(axis=-1)
-    decided = (margin.min(axis=-1) > 0) & (margin.shape[-1] > 1) & is_fair
-    return Verdict(leader, margin.argmin(axis=-1), decided, since[:, :contenders].max(axis=-1))
+    is_fair = ~(has_lost_visitors(posterior.kept)[live] & ~is_out).any(axis=-1)
+    decided = (margin.min(axis=-1) > 0) & ((~is_out).sum(axis=-1) > 1) & is_fair
+    return Verdict(leader, margin.argmin(axis=-1), decided, (since[live] * ~is_out).max(axis=-1))
 
 
 class _Contest:
@@ -63,23 +72,24 @@ class _Contest:
         """(runs, arms): how far the leader's objective is sure to be above each arm's."""
         posterior, ones = self._posterior, np.ones_like(self._posterior.kept)
         margin = np.min([self._margin(LONG, worst, best) for worst, best in self._unrefunded()], axis=0)
-        kappa = posterior.evidence.rules.kappa
-        return np.asarray(margin + kappa * self._margin(SHORT, ones, ones) if kappa else margin)
+        for signal, weight in posterior.evidence.rules.weights.items():
+            margin += abs(weight) * self._margin(signal, ones, ones, is_cost=weight < 0)
+        return np.asarray(margin)
 
     def _unrefunded(self) -> list[tuple[Floats, Floats]]:
         """The least and the most of each arm's orders that stay, if no later refunds come and if the most do."""
         if (refunds := self._posterior.refunds) is None:
             return [(np.ones_like(self._posterior.kept),) * 2]
-        lower, upper = (
-            it * refunds.rates.mean.any(axis=-1, keepdims=True) for it in refunds.rates.sample.interval(z=1)
-        )
+        lower, upper = (it * refunds.has_any for it in refunds.rates.sample.interval(z=1))
         return [(1 - np.minimum(upper * tail, 1), 1 - np.minimum(lower * tail, 1)) for tail in (1, refunds.tail.most)]
 
-    def _margin(self, signal: int, worst: Floats, best: Floats) -> Floats:
+    def _margin(self, signal: int, worst: Floats, best: Floats, is_cost: bool = False) -> Floats:
         """In one signal, whose amounts count as the share `worst` for the leader and as `best` for the others."""
         posterior, parts = self._posterior, self._parts
-        exposure = posterior.exposures[signal]
-        share = np.where(self._is_leader, *(it.T[parts.arm] for it in (worst * posterior.kept, best)))
+        exposure, lead = posterior.exposures[signal], partial(self._lead, signal, -1 if is_cost else 1)
+        share = np.where(
+            self._is_leader, *(it.T[parts.arm] for it in (worst * (1 if is_cost else posterior.kept), best))
+        )
         pulls, events = self._sums(signal)
         amount = events.weighted_amount * share
         if not posterior.evidence.rules.silence_is_zero:
@@ -88,35 +98,36 @@ class _Contest:
             least, most = (
                 np.where(is_alike, if_pending_earn(exposure, it, False).mean, exposure.plain.mean) for it in (0, 1)
             )
-            bias = self._of_leader(least - plain) - (most - plain)
-            return self._lead(signal, parts.means(pulls, amount, events.weight)) + np.minimum(bias, 0)
+            low, high = least - plain, most - plain
+            bias = low - self._of_leader(high) if is_cost else self._of_leader(low) - high
+            return lead(parts.means(pulls, amount, events.weight)) + np.minimum(bias, 0)
 
-        # Use closed pulls alone, or all pulls with the leader's as they stand and the others' at their most.
+        # Use closed pulls alone, or all pulls with what is still to come turning out against the leader.
         closed_pulls, closed = self._sums(signal, posterior.evidence.closed_periods()[self._cells.period, None])
         to_come = (pulls.weight - closed_pulls.weight) - (events.weight - closed.weight)
-        if signal == SHORT:
+        if signal != LONG:
             arrived = ratio(parts.of_cells.sum(exposure.by_cell), pulls.pulls)
             forecast = amount * (ratio(exposure.tail.most.T, arrived) - 1)
             to_come = np.where((exposure.tail.slower > 0.01).T[parts.arm], to_come, np.minimum(to_come, forecast))
         final = parts.means(closed_pulls, closed.weighted_amount * share, closed_pulls.weight)
-        extreme = parts.means(pulls, amount + to_come * ~self._is_leader, pulls.weight)
-        return np.maximum(self._lead(signal, final), self._lead(signal, extreme))
+        extreme = parts.means(pulls, amount + to_come * (self._is_leader == is_cost), pulls.weight)
+        return np.maximum(lead(final), lead(extreme))
 
     def _sums(self, signal: int, counted: Bools | bool = True) -> tuple[PullSums, EventSums]:
         events, adding = self._cells.of(signal), self._parts.of_cells
         events = events._replace(weighted_amount=events.weighted_amount / self._posterior.in_sums(signal))
-        pulls = PullSums(*(adding.sum(it * counted) for it in self._cells.sums))
+        pulls = PullSums(*(adding.sum(it * counted) for it in self._posterior.exposures[signal].design.cells.sums))
         return pulls, EventSums(*(adding.sum(it * counted) for it in events))
 
-    def _lead(self, signal: int, means: Means) -> Floats:
-        """The lower end of a Mantel-Haenszel difference between the leader and each arm.
+    def _lead(self, signal: int, sign: int, means: Means) -> Floats:
+        """The lower end of a Mantel-Haenszel difference between the leader and each arm, times `sign`.
 
         The error rate is split among the arms that could win, each of which can err on one side only.
         """
         parts, moments = self._parts, self._posterior.exposures[signal].moments
         mine = Means(*(parts.of_all_arms(it * self._is_leader) for it in means))
         both = mine.size + means.size
-        weight, difference = ratio(mine.size * means.size, both) * self._counts, mine.mean - means.mean
+        weight, difference = ratio(mine.size * means.size, both) * self._counts, sign * (mine.mean - means.mean)
         shared = np.clip(
             ratio(mine.size * mine.mean + means.size * means.mean, both), 0, 1
         )  # what equal arms would have

@@ -11,38 +11,41 @@ from ..arrays import Bools, Floats, total
 from ..evidence.evidence import Evidence
 
 _SMALLEST = 1e-30
-_TEMPERING = 0.7  # of an arm's spread, once contexts are used: visitors who differ already try arms that differ
 _OFFERED_ARMS_AT_ONCE = 200  # their draws fit in the processor's cache
 
 
 @dataclass(frozen=True)
 class Beliefs:
-    own_draws: Floats  # (runs, arms, draws) of the objective, as well as it is known for the arm's own visitors
+    own_draws: Floats  # (runs, arms, draws) of the objective before any costs, as known for the arm's own visitors
     observed: Floats  # how many pulls' worth of evidence each arm has
-    events: Floats | None = None  # (runs, 1): of the commoner reward, in all
+    events: Floats | None = None  # (runs, 1): of the commonest signal, in all
     slot_draws: Floats | None = None  # (runs, slots, draws) of the effects of the slots that have been seen
     audience_errors: Floats | None = None  # factors: an arm may have met few users, or only some kinds of visitor
+    costs: Floats | None = None  # draws of what signals with a negative value take away
 
     @cached_property
     def draws(self) -> Floats:
         """For all visitors together."""
-        return self.own_draws if self.audience_errors is None else self.own_draws * self.audience_errors
+        gains = self.own_draws if self.audience_errors is None else self.own_draws * self.audience_errors
+        return gains if self.costs is None else gains - self.costs
 
     @cached_property
     def probability_best(self) -> Floats:
         return share_of_wins(self.draws)
 
-    def for_visitors(self, log_effects: Floats) -> "Beliefs":
+    def for_visitors(self, log_effects: Floats, cost_factors: Floats | None) -> "Beliefs":
         """One run's beliefs, with visitors in the place of runs. `log_effects`, those of their contexts, is used up."""
         if self.own_draws.shape[-1] == 1:
             return replace(self, own_draws=log_effects[..., :1] * 0)
         log_effects += self._log_draws[..., : log_effects.shape[-1]]
-        return replace(self, own_draws=log_effects, audience_errors=None)
+        if self.costs is None:
+            return replace(self, own_draws=log_effects, audience_errors=None)
+        costs = self.costs[..., : log_effects.shape[-1]] * (1 if cost_factors is None else cost_factors[..., None])
+        return replace(self, own_draws=np.exp(log_effects), audience_errors=None, costs=costs)
 
     @cached_property
     def _log_draws(self) -> Floats:
-        mean = self.own_draws.mean(axis=-1, keepdims=True)
-        return np.asarray(np.log(np.maximum(mean + _TEMPERING * (self.own_draws - mean), _SMALLEST)))
+        return np.asarray(np.log(np.maximum(self.own_draws, _SMALLEST)))
 
 
 RewardModel: TypeAlias = Callable[[Evidence, np.random.Generator], Beliefs]

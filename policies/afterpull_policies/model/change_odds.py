@@ -1,4 +1,7 @@
-"""The odds that a row of the regression changed at a boundary between epochs, by score tests."""
+"""The odds that a row of the regression changed at a boundary between epochs, by score tests.
+
+A change's *kind* is a signal, in the order of the fits. It moves that signal and what follows from it.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -13,7 +16,10 @@ from .level import at_usual_levels
 from .regression import EFFECT_PRIOR, Fit, Rates
 
 _CHANGES_PER_LIFE = 0.15  # the prior for each kind, of an arm with all the traffic; each that is found raises it
-_ANY_ARM = np.array([0.125, 0.025], np.float32)[:, None, None]  # by kind, relative to that: of all arms, shown or not
+_ANY_ARM, _ANY_ARM_LATER = (
+    0.125,
+    0.025,
+)  # relative to that, of all arms, shown or not: for the first kind and the others
 _LEVEL_JUMPS_PER_LIFE = 0.5
 _CHANGE_DEVIATION = 0.75  # of the log odds
 _WIDEST_GAP = 2.0
@@ -22,7 +28,6 @@ _SMOOTHING = 0.5  # events
 _WINDOW = 6  # epochs on either side of a boundary, between which the level is compared
 _LEAST_WOBBLE = 0.015**2  # a variance; the level moves this much without anything having happened
 _MEDIAN_SQUARE = 0.455  # of a standard normal
-KINDS = SHORT, LONG  # a change moves this signal and the later ones
 
 
 class Noise(NamedTuple):
@@ -30,9 +35,13 @@ class Noise(NamedTuple):
 
     design_effects: dict[int, Floats]  # by signal
     audience_variance: Floats  # (arms,)
+    matters: dict[int, Floats]  # as `Funnel.matters`. A change in any other signal is not looked for
 
     def of_runs(self, runs: Ints) -> "Noise":
-        return self._replace(design_effects={signal: it[runs] for signal, it in self.design_effects.items()})
+        effects, matters = (
+            {signal: it[runs] for signal, it in of.items()} for of in (self.design_effects, self.matters)
+        )
+        return self._replace(design_effects=effects, matters=matters)
 
 
 class Hypotheses(NamedTuple):
@@ -56,23 +65,25 @@ class _Scores(NamedTuple):
 
 
 def weigh_changes(fits: Mapping[int, Fit], rates: Mapping[int, Rates], design: Design, noise: Noise) -> Hypotheses:
-    short, long = (_scores(fits[it], design, noise.design_effects[it]) for it in KINDS)
-    scores = _Scores(*(np.stack(pair, axis=1) for pair in zip(_combined(short, long), long, strict=True)))
+    own = {it: _scores(fit, design, noise.design_effects[it], noise.matters[it]) for it, fit in fits.items()}
+    own[SHORT] = _combined(own[SHORT], own[LONG])
+    scores = _Scores(*(np.stack(kinds, axis=1) for kinds in zip(*own.values(), strict=True)))
     found = scores.won.shape[2] - design.arms
-    short_rate, long_rate = (rates[it].mean.mean(axis=-1) for it in KINDS)
-    highest_rate = np.stack([np.maximum(short_rate, long_rate), long_rate], axis=1).clip(max=_HIGHEST_RATE)
+    mean_rates = np.stack([rates[it].mean.mean(axis=-1) for it in fits], axis=1)
+    highest_rate = np.maximum(mean_rates, rates[LONG].mean.mean(axis=-1, keepdims=True)).clip(max=_HIGHEST_RATE)
     variance = ((_CHANGE_DEVIATION * (1 - highest_rate)) ** 2).astype(np.float32)[..., None, None]
     return _weigh(scores, design, (1 + found) * _CHANGES_PER_LIFE, variance, _gaps(fits[LONG]), noise)
 
 
-def _scores(fit: Fit, design: Design, design_effect: Floats) -> _Scores:
+def _scores(fit: Fit, design: Design, design_effect: Floats, matters: Floats) -> _Scores:
     events, usual = fit.counts.events, at_usual_levels(fit, design)
     share = ratio(fit.expected, fit.expected.sum(axis=1, keepdims=True))
     from_itself, predicted = events * share, events.sum(axis=1, keepdims=True) * share
     # Users come and go, so where a few of them make an arm's pulls, or its rivals', its rate moves more.
     by_arm = total(events[:, : design.arms])
     typical = ratio(design_effect[:, None] @ by_arm, by_arm.sum(axis=1, keepdims=True)).clip(1)
-    weight = 1 / np.maximum(np.pad(design_effect, [(0, 0), (0, events.shape[1] - design.arms)])[..., None], typical)
+    by_row_effect = np.pad(design_effect, [(0, 0), (0, events.shape[1] - design.arms)])[..., None]
+    weight = matters[..., None] / np.maximum(by_row_effect, typical)
     by_row = [it * weight for it in (events - from_itself, predicted - from_itself, events, usual)]
     error = by_row[-1].sum(axis=1, keepdims=True) * fit.counts.shared_error
     return _Scores(*(design.by_epoch(it).astype(np.float32) for it in (*by_row, error)))
@@ -114,7 +125,8 @@ def _weigh(
     life = ((design.epoch_shares[:-1] + design.epoch_shares[1:]) / 2).astype(np.float32) + 1e-20
     jump, precision, share = _level_jumps(scores)
     # An arm that is shown more wears out sooner. A row that had no pulls before a boundary had nothing to change.
-    log_prior = np.log(per_life * life * (_ANY_ARM / design.arms + share) * (usual_before > 0) + 1e-30)
+    any_arm = np.where(np.arange(share.shape[1]), _ANY_ARM_LATER, _ANY_ARM).astype(np.float32)[:, None, None]
+    log_prior = np.log(per_life * life * (any_arm / design.arms + share) * (usual_before > 0) + 1e-30)
     by_comparison = log_prior + _log_bayes_factor(score, information, variance)
 
     # An arm with all the traffic has no rival to be measured against. Its change shows only as a jump in the level.

@@ -1,6 +1,6 @@
 """Change points. An arm that has changed is a new arm: what it did before becomes a row of its own in the regression.
 
-Every boundary between epochs is a moment at which one arm may have changed, in all rewards or in the long one alone.
+Every boundary between epochs is a moment at which one arm may have changed, in one signal and what follows it.
 A score test gives each such hypothesis its odds. Once they are overwhelming together, the likeliest is accepted and the
 search starts again. Those that remain are part of the posterior, so an arm that may have risen gets more traffic.
 """
@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import TINY, Floats, Ints
 from ..evidence.signals import LONG
-from .change_odds import KINDS, Noise, weigh_changes
+from .change_odds import Noise, weigh_changes
 from .design import Design
 from .level import Levels
 from .regression import Counts, Fit, Rates, regress
@@ -71,7 +71,7 @@ def find_changes(fits: Mapping[int, Fit], design: Design, level_priors: Mapping[
         refits = {signal: _split(fit, sure, row, boundary + 1, design, priors[signal]) for signal, fit in fits.items()}
         _put(present, sure, find_changes(refits, design, priors, noise.of_runs(sure)))
         is_latest = (row < arms) & (present.accepted.epoch[sure, row % arms] <= boundary)
-        latest = boundary + 1, hypotheses.log_factor[sure, kind, row, boundary], np.take(KINDS, kind)
+        latest = boundary + 1, hypotheses.log_factor[sure, kind, row, boundary], np.take(list(fits), kind)
         for field, values in zip(present.accepted, latest, strict=True):
             field[sure[is_latest], row[is_latest]] = values[is_latest]
     return present

@@ -4,6 +4,7 @@ An *epoch* is a run of periods. Epochs are short in the newest traffic and in th
 measured. A *block* is one stratum in one epoch, and has a level of its own.
 """
 
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -37,6 +38,14 @@ class Design:
         )
         self.blocks, self.epochs = len(self.block_epoch), int(self.period_epoch[-1]) + 1
         self._by_block = Grouping(cells.arm * self.blocks + self.cell_block, self.arms * self.blocks)
+
+    def with_pulls(self, cells: Cells) -> "Design":
+        """The same blocks, for cells that have only some of the pulls."""
+        if cells is self.cells:
+            return self
+        design = copy(self)
+        design.cells, design.pulls = cells, self.by_period(cells.sums.pulls)
+        return design
 
     @cached_property
     def epoch_starts(self) -> Ints:

@@ -1,4 +1,4 @@
-"""One reward as Poisson counts: what each cell has earned, on how many pulls' worth of exposure, and its weight."""
+"""One signal as Poisson counts: what each cell has earned, on how many pulls' worth of exposure, and its weight."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from ..arrays import TINY, Floats, ratio, total
 from ..evidence.evidence import Evidence
-from ..evidence.signals import LONG
+from ..evidence.signals import SHORT
 from ..evidence.timing import DelaySums
 from .delay import LEVEL_EVENTS, Delay
 from .design import Design
@@ -38,7 +38,8 @@ class Exposure:
     """
 
     def __init__(self, evidence: Evidence, design: Design, signal: int) -> None:
-        self.signal, self._evidence, self._design = signal, evidence, design
+        evidence = self._evidence = evidence.of_signal(signal)
+        self.signal, self.design = signal, design.with_pulls(evidence.table.cells)
         self._is_zero, self._sums = evidence.rules.silence_is_zero, design.cells.of(signal)
         self.moments = Moments.of(evidence, signal, silence_is_zero=self._is_zero)
         self.has_events = total(self.moments.amount) > 0
@@ -56,16 +57,16 @@ class Exposure:
         if not self._is_zero:
             ones = np.ones_like(self.has_events, float)
             return Tail(factor=ones, most=ones, slower=np.zeros_like(self.moments.amount), age=ones * np.inf)
-        return Tail.of(self.delay, may_be_late=self.signal == LONG)
+        return Tail.of(self.delay, may_be_late=self.signal != SHORT)
 
     @cached_property
     def posted(self) -> Floats:
-        return self._design.by_period(self._sums.pulls)
+        return self.design.by_period(self._sums.pulls)
 
     @property
     def pending(self) -> Floats:
         """(runs, arms): the open pulls that have not had this reward."""
-        return np.maximum((self._design.pulls - self.posted) @ ~self._evidence.closed_periods(), 0)
+        return np.maximum((self.design.pulls - self.posted) @ ~self._evidence.closed_periods(), 0)
 
     @cached_property
     def plain(self) -> Sample:
@@ -88,7 +89,7 @@ class Exposure:
 
     def counts(self, offset: Floats | float) -> Counts:
         """`offset` is a factor on each cell's exposure that the rest of the model knows."""
-        design = self._design
+        design = self.design
         weight, exposure = design.by_cell(self._weight), self.by_cell * offset
         by_period = self.by_period.sum(axis=1, keepdims=True)
         error, whole = (
@@ -107,12 +108,12 @@ class Exposure:
         expected = self.by_period * ratio(moments.amount[..., None], total(self.by_period))
         seen, due = (it.sum(axis=1, keepdims=True) + LEVEL_EVENTS * typical for it in (self.amount, expected))
         expected *= seen / due
-        rate = ratio(expected, self._design.pulls if self._is_zero else self.by_period)
+        rate = ratio(expected, self.design.pulls if self._is_zero else self.by_period)
         dispersion = np.maximum(1 - rate, LEAST_VARIANCE) * moments.dispersion()[..., None]
         return 1 / (dispersion * (self.delay.overdispersion(expected / typical) if self._is_zero else self._inflation))
 
     def _by_age(self) -> _Exposed:
-        design = self._design
+        design = self.design
         by_cell = design.cells.sums.pulls * design.by_cell(self.delay.arrived)
         if self.has_events.all():
             return _Exposed(by_cell, design.pulls * self.delay.arrived)
@@ -125,7 +126,7 @@ class Exposure:
         What rewards lack of their maximum is then a signal too, with delays of its own, and the two together say what
         share of an arm's pulls is ever answered. That adds noise, so it is done only as far as the dependence is seen.
         """
-        design, dependent = self._design, self._dependence()[..., None]
+        design, dependent = self.design, self._dependence()[..., None]
         if dependent.max() < 0.01:
             return _Exposed(self._sums.pulls, self.posted, self._inflation_if_alike())
         of_amounts = self._delay_of_amounts
@@ -154,7 +155,7 @@ class Exposure:
         if not is_alike.any():
             return 1.0
         posted = total(self.posted)
-        overdue_per_posted = np.maximum(total(self._design.pulls * self.delay.arrived) / (posted + 1) - 1, 0)
+        overdue_per_posted = np.maximum(total(self.design.pulls * self.delay.arrived) / (posted + 1) - 1, 0)
         variance = _OVERDUE_DOUBT * overdue_per_posted**2 * is_alike[..., None]
         return np.asarray(1 + posted * variance / self.moments.dispersion()[..., None])
 
@@ -180,5 +181,5 @@ class Exposure:
 
     def _fit_delay(self, by_delay: Floats, by_period: Floats) -> Delay:
         evidence = self._evidence
-        triangle = Triangle.of(evidence, self.signal, by_delay, by_period, self._design.pulls, evidence.rules.window)
+        triangle = Triangle.of(evidence, self.signal, by_delay, by_period, self.design.pulls, evidence.rules.window)
         return Delay.fit(triangle, Reporting(evidence.table.timing(self.signal), evidence.now))

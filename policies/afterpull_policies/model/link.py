@@ -1,6 +1,6 @@
 """The prior that ties arms and signals together, and draws from the posterior.
 
-An arm's rate is a point on a line through its rate of the signal before, plus a deviation of its own:
+An arm's rate is a point on a line through its index of the earlier signals, plus a deviation of its own:
 
     rate = height + slope · (earlier rate − pivot) + deviation
 
@@ -12,7 +12,7 @@ than the others, so that what it has shown is only a lower bound.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, logsumexp, softmax
 
 from ..arrays import TINY, Floats, Ints, total
 from .regression import Rates
@@ -42,7 +42,7 @@ class Draws(NamedTuple):
     pooled: Floats  # (runs, 1)
     relative: Floats  # (runs, arms, draws): to the pooled rate
     censored: Floats  # (runs, arms): the probability
-    feedback: Floats | float  # (runs, arms, draws): what this signal's evidence adds to the draws of the one before
+    feedback: Floats | float  # (runs, arms, draws): what this signal's evidence adds to the draws of the index
 
 
 class _Arms(NamedTuple):
@@ -75,13 +75,12 @@ class _Lines(NamedTuple):
 def draw_rates(rates: Rates, slower: Floats, earlier: Floats | None, count: int, rng: np.random.Generator) -> Draws:
     """Draw from the prior, and move each draw by Kalman's gain towards a perturbed observation: Matheron's rule.
 
-    `earlier` has the relative draws of the signal before, which are 0 in runs that have had none of it.
+    `earlier` has the relative draws of the index, which are 0 in runs that have had no earlier signal.
     """
     runs, arm_count = rates.mean.shape
     pooled, arms, centre = _summarise(rates, slower, earlier)
     lines = _fit(arms)
-    prior = np.where(centre > 0, np.r_[_PROPORTIONAL, _FREE], np.tile(_UNRELATED, 2))
-    chosen = _choose(softmax(np.log(prior) + lines.log_evidence[..., 0], axis=-1), rng)
+    chosen = choose(softmax(_log_weights(lines, centre), axis=-1), rng)
     line = _Lines(*(np.take_along_axis(field, chosen[..., None], axis=1) for field in lines))
     slope = line.slope + np.sqrt(line.slope_variance) * rng.standard_normal((LINES, 1))
     intercept = line.height + np.sqrt(line.height_variance) * rng.standard_normal((LINES, 1)) - slope * line.pivot
@@ -119,6 +118,17 @@ def draw_rates(rates: Rates, slower: Floats, earlier: Floats | None, count: int,
         surprise *= by_draw(slope * arms.earlier_variance * per_surprise * centre[..., None])
         feedback = surprise.reshape(earlier.shape)
     return Draws(pooled, draws.reshape(runs, arm_count, count), censored.mean(axis=1), feedback)
+
+
+def log_evidence(rates: Rates, slower: Floats, earlier: Floats) -> Floats:
+    """(runs,): how well this index predicts the arms' rates."""
+    _, arms, centre = _summarise(rates, slower, earlier)
+    return np.asarray(logsumexp(_log_weights(_fit(arms), centre), axis=-1))
+
+
+def _log_weights(lines: _Lines, centre: Floats) -> Floats:
+    prior = np.where(centre > 0, np.r_[_PROPORTIONAL, _FREE], np.tile(_UNRELATED, 2))
+    return np.asarray(np.log(prior) + lines.log_evidence[..., 0])
 
 
 def _summarise(rates: Rates, slower: Floats, earlier: Floats | None) -> tuple[Floats, _Arms, Floats]:
@@ -188,7 +198,7 @@ def _normal_density(residual: Floats, variance: Floats) -> Floats:
     return np.asarray(np.exp(np.maximum(-(residual**2) / (2 * variance), -200)) / np.sqrt(2 * np.pi * variance))
 
 
-def _choose(weight: Floats, rng: np.random.Generator) -> Ints:
+def choose(weight: Floats, rng: np.random.Generator) -> Ints:
     """(runs, lines): hypotheses in proportion to their weight, by systematic sampling."""
     spots = (rng.permutation(LINES) + rng.random()) / LINES
     chosen: Ints = (weight.cumsum(axis=-1)[:, None, :-1] < spots[:, None]).sum(axis=-1)

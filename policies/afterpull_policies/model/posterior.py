@@ -5,23 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Bools, Floats, ratio, total
+from ..arrays import Bools, Floats, ratio, search_rows, total
 from ..evidence.entries import NO_SLOT
 from ..evidence.evidence import Evidence
 from ..evidence.signals import LONG, REWARDS, SHORT
 from .beliefs import Beliefs
-from .change_odds import KINDS, Noise
+from .change_odds import Noise
 from .changes import Suspected, find_changes
 from .design import Design
 from .exposure import Exposure
+from .funnel import Funnel
 from .link import LINES, Draws, draw_rates
 from .refunds import Refunds
 from .regression import Rates, regress
 from .slots import SlotEffects
 from .split import kept_share
+from .surrogate import draw_index
 
 DRAWS = 512
-_PATIENT_CLICKS = 100  # per arm
+_PATIENT_EVENTS = 100  # of the earlier signals, per arm
 _NEVER_REPORTED = 0.7  # the most that silence can suggest it, while the long rewards may simply be late
 
 
@@ -29,7 +31,8 @@ class Worth(NamedTuple):
     """Joint draws of the arms' rates, relative to the pooled ones."""
 
     by_signal: dict[int, Draws]
-    objective: Floats  # (runs, arms, draws), on the rewards' own scale
+    gains: Floats  # (runs, arms, draws), on the objective's scale
+    costs: Floats | None  # the same, of the signals whose value is below 0
 
 
 class Posterior:
@@ -38,7 +41,8 @@ class Posterior:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
         design = self.design = Design(evidence)
-        self.exposures = {signal: Exposure(evidence, design, signal) for signal in REWARDS}
+        self.exposures = {signal: Exposure(evidence, design, signal) for signal in evidence.rules.names}
+        self.funnel = Funnel(evidence, self.exposures)
         self.refunds = Refunds.of(evidence, design, self.exposures[LONG])
         audience, is_mixed = evidence.audience, design.is_mixed[design.cell_block]
         counts = {
@@ -50,7 +54,8 @@ class Posterior:
         priors = {signal: design.level_priors(it.traffic) for signal, it in counts.items()}
         self.fits = {signal: regress(it, priors[signal]) for signal, it in counts.items()}
         design_effects = {signal: it.moments.design_effect() for signal, it in self.exposures.items()}
-        noise = Noise(design_effects, audience.variance_over_time() if audience else np.zeros(design.arms))
+        over_time = audience.variance_over_time() if audience else np.zeros(design.arms)
+        noise = Noise(design_effects, over_time, {signal: self.funnel.matters(signal) for signal in self.fits})
         self.present = find_changes(self.fits, design, priors, noise)
         self.kept = kept_share(evidence, design)
 
@@ -84,57 +89,77 @@ class Posterior:
     def has_events(self) -> bool:
         return any(it.has_events.any() for it in self.exposures.values())
 
+    def moved(self, signal: int) -> Floats:
+        """(runs, kinds): how far a change of each kind moves this signal, from 0 to 1."""
+        by_kind = [self.funnel.following(kind, signal) for kind in self.fits]
+        return np.hstack([np.ones_like(by_kind[0]), *by_kind[1:]] if signal == LONG else by_kind)
+
     def worth(self, count: int, rng: np.random.Generator) -> Worth:
         """Each arm as it is now, at the mean level, for the visitors that it has been getting."""
-        (short, long), kappa = self.exposures.values(), self.evidence.rules.kappa
-        of_short = draw_rates(self.present.rates[SHORT], short.tail.slower, None, count, rng)
-        earlier = of_short.relative if short.has_events.all() else of_short.relative * short.has_events[..., None]
-        of_long = draw_rates(self.present.rates[LONG], long.tail.slower, earlier, count, rng)
-        if not long.has_events.all():
-            np.copyto(of_long.relative, earlier, where=self._is_never_reported(count, rng))
-        objective = of_long.relative * _single(of_long.pooled * long.tail.factor)
+        draws: dict[int, Draws] = {}
+        for signal in self.funnel.order:
+            rates, slower = self.present.rates[signal], self.exposures[signal].tail.slower
+            index = draw_index(self.funnel, signal, rates, slower, draws, rng)
+            draws[signal] = draw_rates(rates, slower, index, count, rng)
+        if index is not None and not self.exposures[LONG].has_events.all():
+            np.copyto(draws[LONG].relative, index, where=self._is_never_reported(count, rng))
+        weights = self.evidence.rules.weights
+        terms = {signal: self._term(signal, draws, weight) for signal, weight in ({LONG: 1.0} | weights).items()}
         if self.refunds:
-            objective *= _unrefunded(self.refunds, count, rng)
-        of_clicks = None
-        if kappa:
-            of_clicks = (earlier + of_long.feedback) * _single(kappa * of_short.pooled * short.tail.factor)
-        _apply_changes(self.present.suspected, objective, of_clicks, rng)
-        if of_clicks is not None:
-            objective += of_clicks
+            terms[LONG] *= _unrefunded(self.refunds, count, rng)
+        _apply_changes(self.present.suspected, [(term, self.moved(signal)) for signal, term in terms.items()], rng)
+        gains, costs = terms.pop(LONG), [-terms.pop(signal) for signal in weights if weights[signal] < 0]
+        for term in terms.values():
+            gains += term
         if (self.kept < 1).any():
-            objective *= _single(self.kept)
-        return Worth({SHORT: of_short, LONG: of_long}, objective)
+            gains *= _single(self.kept)
+        return Worth(draws, gains, np.sum(costs, axis=0) if costs else None)
 
     def beliefs(self, rng: np.random.Generator, count: int = DRAWS, worth: Worth | None = None) -> Beliefs:
-        (short, long), evidence = self.exposures.values(), self.evidence
-        observed = np.where(total(long.posted.sum(axis=-1)) > 0, *(it.by_period.sum(axis=-1) for it in (long, short)))
-        live = np.s_[:, : evidence.live_arms]
-        observed = observed[live]
+        long, evidence, live = self.exposures[LONG], self.evidence, np.s_[:, : self.evidence.live_arms]
+        earlier = np.max([self.exposures[it].by_period.sum(axis=-1) for it in self.funnel.order[:-1]], axis=0)
+        observed = np.where(total(long.posted.sum(axis=-1)) > 0, long.by_period.sum(axis=-1), earlier)[live]
         if not self.has_events:
             return Beliefs(np.zeros((*observed.shape, 1)), observed)
-        draws, slot_draws, audience_errors = (worth or self.worth(count, rng)).objective[live], None, None
+        (_, gains, costs), slot_draws, audience_errors = worth or self.worth(count, rng), None, None
         if slots := self.slots:
             noise = rng.standard_normal((slots.variance.shape[1], count))
             slot_draws = (slots.log_factor[..., None] + np.sqrt(slots.variance)[..., None] * noise)[:, NO_SLOT + 1 :]
-        variance = np.maximum(short.moments.variance_between_users(), long.moments.variance_between_users())
+        variance = np.max(
+            [
+                it.moments.variance_between_users() * self.funnel.matters(signal)
+                for signal, it in self.exposures.items()
+            ],
+            axis=0,
+        )
         if evidence.audience:
             variance = variance + np.where(long.has_events, *map(evidence.audience.variance_of, (LONG, SHORT)))
         if variance.any():
-            audience_errors = np.exp(
-                _single(np.sqrt(variance[live])) * rng.standard_normal(draws.shape[1:], np.float32)
-            )
-        events = np.maximum(*(it.counts.events.sum(axis=(1, 2)) for it in self.fits.values()))[:, None]
-        return Beliefs(draws, observed, events, slot_draws, audience_errors)
+            errors = rng.standard_normal(gains[live].shape[1:], np.float32)
+            audience_errors = np.exp(_single(np.sqrt(variance[live])) * errors)
+        events = np.max([it.counts.events.sum(axis=(1, 2)) for it in self.fits.values()], axis=0)[:, None]
+        return Beliefs(
+            gains[live], observed, events, slot_draws, audience_errors, None if costs is None else costs[live]
+        )
+
+    def _term(self, signal: int, draws: dict[int, Draws], weight: float) -> Floats:
+        """What a signal adds to the objective."""
+        exposure, relative = self.exposures[signal], draws[signal].relative
+        if signal != LONG:
+            relative = relative * exposure.has_events[..., None]
+        if signal == SHORT and len(draws) == len(REWARDS):  # so it is the whole of the long reward's index
+            relative += draws[LONG].feedback
+        return relative * _single(weight * draws[signal].pooled * exposure.tail.factor)
 
     def _is_never_reported(self, count: int, rng: np.random.Generator) -> Bools:
-        """(runs, 1, draws): those in which no long reward will ever come, so that the short one is all there is."""
-        short, long = self.exposures.values()
-        clicks = short.amount.sum(axis=1) / short.moments.typical
+        """(runs, 1, draws): those in which no long reward will ever come, so that the earlier ones are all there is."""
+        earlier = (self.exposures[signal] for signal in self.funnel.order[:-1])
+        events = np.sum([it.amount.sum(axis=1) / it.moments.typical for it in earlier], axis=0)
         ever, closed = (
-            it / (it + _PATIENT_CLICKS * self.design.arms)
-            for it in (total(clicks), total(clicks * self.evidence.closed_periods()))
+            it / (it + _PATIENT_EVENTS * self.design.arms)
+            for it in (total(events), total(events * self.evidence.closed_periods()))
         )
-        share = (_NEVER_REPORTED * ever + (1 - _NEVER_REPORTED) * closed) * ~long.has_events
+        share = (_NEVER_REPORTED * ever + (1 - _NEVER_REPORTED) * closed) * ~self.exposures[LONG].has_events
         return np.asarray(np.tile((np.arange(LINES) + rng.random()) / LINES, count // LINES) < share[..., None])
 
 
@@ -142,26 +167,22 @@ def _unrefunded(refunds: Refunds, count: int, rng: np.random.Generator) -> Float
     draws = draw_rates(refunds.rates, np.zeros_like(refunds.tail.slower), None, count, rng)
     likely, most = np.log(refunds.tail.factor[..., None]), np.log(refunds.tail.most[..., None])
     tail = np.exp(np.maximum(likely + (most - likely) / 2 * rng.standard_normal(count), 0).clip(max=20))
-    has_refunds = total(refunds.rates.mean)[..., None] > 0
-    return np.asarray(1 - np.clip(draws.relative * (draws.pooled[..., None] * tail * has_refunds), 0, 1))
+    return np.asarray(1 - np.clip(draws.relative * tail * (draws.pooled * refunds.has_any)[..., None], 0, 1))
 
 
-def _apply_changes(suspected: Suspected, long: Floats, short: Floats | None, rng: np.random.Generator) -> None:
-    """Give each draw one of the suspected changes, or none."""
-    runs, _, count = long.shape
+def _apply_changes(suspected: Suspected, terms: list[tuple[Floats, Floats]], rng: np.random.Generator) -> None:
+    """Give each draw one of the suspected changes, or none. Each term has its draws, and `Posterior.moved`."""
+    runs, _, count = terms[0][0].shape
     if not suspected.probability.size:
         return
     ends = suspected.probability.reshape(runs, -1).cumsum(axis=-1, dtype=float)
     spots, noise = (rng.permutation(count) + rng.random()) / count, rng.standard_normal(size=(count,))
     run, draw = np.nonzero(spots < ends[:, -1:])
-    # Shifting each run by its number lets one search serve them all.
-    flat = (ends + 2 * np.arange(runs)[:, None]).ravel().searchsorted(spots[draw] + 2 * run, side="right")
-    change = np.unravel_index(flat, suspected.probability.shape)
-    factor = np.exp(suspected.mean[change] + suspected.deviation[change] * noise[draw])
+    change = run, *np.unravel_index(search_rows(ends, run, spots[draw]), suspected.probability.shape[1:])
+    growth = np.expm1(suspected.mean[change] + suspected.deviation[change] * noise[draw])
     _, kind, arm, _ = change
-    long[run, arm, draw] *= factor
-    if short is not None:
-        short[run, arm, draw] *= np.where(np.take(KINDS, kind) == SHORT, factor, 1)
+    for draws, moved in terms:
+        draws[run, arm, draw] *= 1 + moved[run, kind] * growth
 
 
 def _single(by_arm: Floats) -> Floats:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, ratio, total
+from ..arrays import Bools, Floats, ratio, total
 from ..evidence.evidence import Evidence
 from ..evidence.signals import REFUND
 from .delay import Delay
@@ -24,6 +24,12 @@ class Refunds(NamedTuple):
     rates: Rates  # at the ages seen
     tail: Tail
     in_sums: Floats  # (runs, arms, periods): the share of the orders that the table's long rewards still have
+    arrived: Floats  # (runs, arms, periods): the share of the refunds
+
+    @property
+    def has_any(self) -> Bools:
+        """(runs, 1)"""
+        return np.asarray(total(self.rates.mean) > 0)
 
     @classmethod
     def of(cls, evidence: Evidence, design: Design, long: Exposure) -> "Refunds | None":
@@ -55,6 +61,5 @@ class Refunds(NamedTuple):
         rates = Rates(share, size, np.zeros((*share.shape, 1)), error**2 + delay.shared_variance)
         tail = Tail.of(delay, may_be_late=False)
         room = 1 / rates.sample.interval()[0].max(axis=-1, keepdims=True).clip(1e-9)  # no arm can refund more than all
-        return cls(
-            rates, tail._replace(factor=np.minimum(tail.factor, room), most=np.minimum(tail.most, room)), in_sums
-        )
+        tail = tail._replace(factor=np.minimum(tail.factor, room), most=np.minimum(tail.most, room))
+        return cls(rates, tail, in_sums, delay.arrived)

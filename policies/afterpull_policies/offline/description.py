@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .environment import Environment
+from .funnel import FunnelScenario
 from .scenario import Scenario
+from .world import World
 
 _TIMES, _VISITORS, _DELAYS = 100, 50, 20_001  # samples
 
@@ -27,7 +29,7 @@ class Description(NamedTuple):
 
 
 def describe(world: Environment) -> Description:
-    if not isinstance(world, Scenario):
+    if not isinstance(world, World):
         values = getattr(world, "values", None)
         best = [None] * len(world.arm_names) if values is None else (np.asarray(values) == np.max(values)).tolist()
         arms = [ArmFacts(name, None, None, None, share) for name, share in zip(world.arm_names, best, strict=True)]
@@ -36,11 +38,11 @@ def describe(world: Environment) -> Description:
     visits = [world.visits(int(first), _VISITORS, rng) for first in np.arange(_TIMES) * world.rounds // _TIMES]
     worth = np.vstack([it.values if it.eligible is None else np.where(it.eligible, it.values, -1) for it in visits])
     shares = (worth == worth.max(axis=1, keepdims=True)).mean(axis=0)
-    delays = [float(f"{np.median(arm.delay.draw(_DELAYS, np.random.default_rng(0))):.2g}") for arm in world.arms]
+    delays = [float(f"{np.median(it.draw(_DELAYS, np.random.default_rng(0))):.2g}") for it in world.long_delays]
     facts = zip(
         world.arm_names, world.short_means.tolist(), world.long_means.tolist(), delays, shares.tolist(), strict=True
     )
-    return Description([*_of_any(world), *_of_scenario(world)], [ArmFacts(*arm) for arm in facts])
+    return Description([*_of_any(world), *_of_world(world)], [ArmFacts(*arm) for arm in facts])
 
 
 def _of_any(world: Environment) -> Iterator[str]:
@@ -56,15 +58,34 @@ def _of_any(world: Environment) -> Iterator[str]:
         yield "Only rewards above 0 are reported, so a policy cannot tell a late reward from none."
 
 
-def _of_scenario(world: Scenario) -> Iterator[str]:
-    if world.link == "funnel":
-        yield "A long reward only ever follows a short one, as a sale follows a click."
+def _of_world(world: World) -> Iterator[str]:
     if world.drift:
         yield f"The rates change in the course of a run, first in round {world.drift[0].round:,}."
     if world.contexts:
         yield f"There are {len(world.contexts):,} kinds of visitor."
     if world.slots:
         yield f"Each visitor is shown {len(world.slots)} arms at once."
+    if isinstance(world, Scenario):
+        yield from _of_scenario(world)
+    elif isinstance(world, FunnelScenario):
+        yield from _of_funnel(world)
+
+
+def _of_funnel(world: FunnelScenario) -> Iterator[str]:
+    steps = (f"{it.name} (after {it.after})" if it.after else it.name for it in world.signals)
+    yield f"The signals are {', '.join(steps)}. A policy is told their names, but not their order."
+    for step in world.signals:
+        if step.value:
+            yield f"Each {step.name} also earns {step.value:g}."
+        if step.terms.is_guarded:
+            yield f"An arm that breaks the guardrail on {step.name} is worth no more than the best of the rest."
+        if not step.posted:
+            yield f"The policy is not told of {step.name}."
+
+
+def _of_scenario(world: Scenario) -> Iterator[str]:
+    if world.link == "funnel":
+        yield "A long reward only ever follows a short one, as a sale follows a click."
     if any(arm.short_delay for arm in world.arms):
         yield "Short rewards take time to come too."
     if any(arm.refund for arm in world.arms):

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import Bools, Floats, Ints
 from ..evidence.rules import Rules, Unreported
+from ..evidence.signals import Signal
 
 
 class Rewards(NamedTuple):
@@ -20,19 +21,24 @@ class Rewards(NamedTuple):
     delay: Floats
     short_delay: Floats | None = None  # None if short rewards are instant
     refund_delay: Floats | None = None  # from the long reward until all of it is taken back; infinite if it never is
+    signals: Mapping[str, tuple[Floats, Floats]] = {}  # by name: each further signal's amounts and delays
 
     def as_posted(self, rules: Rules) -> "Rewards":
         """What a backend would send: nothing past the window, and under `zero` no zeros."""
-        short, arrives = self.short, self.delay <= rules.window
-        if self.short_delay is not None:
-            short = np.where(self.short_delay <= rules.window, short, np.nan)
-        if rules.silence_is_zero:
-            short, arrives = np.where(short > 0, short, np.nan), arrives & (self.long > 0)
-        return self._replace(short=short, long=np.where(arrives, self.long, np.nan))
+
+        def posted(amount: Floats, delay: Floats | None) -> Floats:
+            arrives = (True if delay is None else delay <= rules.window) & (
+                amount > 0 if rules.silence_is_zero else True
+            )
+            return np.where(arrives, amount, np.nan)
+
+        signals = {name: (posted(*it), it[1]) for name, it in self.signals.items() if name in rules.numbers}
+        short, long = posted(self.short, self.short_delay), posted(self.long, self.delay)
+        return self._replace(short=short, long=long, signals=signals)
 
 
 class Environment(Protocol):
-    """Any object with these members can be simulated."""
+    """Any object with these members can be simulated. It may also have `further_signals`, a list of `Signal`s."""
 
     @property
     def arm_names(self) -> Sequence[str]: ...
@@ -93,6 +99,10 @@ class _Steady:
 
     def pull_for(self, visits: Visits, first_round: int, arms: Ints, rng: np.random.Generator) -> Rewards:
         return self._environment.pull(first_round, arms, rng)
+
+
+def further_signals(environment: Environment) -> tuple[Signal, ...]:
+    return tuple(getattr(environment, "further_signals", ()))
 
 
 def changing(environment: Environment) -> Changing:

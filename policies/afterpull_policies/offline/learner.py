@@ -6,6 +6,7 @@ from ..arrays import Floats, Ints
 from ..evidence.contexts import Request
 from ..evidence.evidence import Evidence
 from ..evidence.examples import EXAMPLE, Examples
+from ..evidence.rules import Rules
 from ..evidence.signals import LONG, PULL, REFUND
 from ..model.context.learning import examples_between_fits, learn
 from ..model.context.model import ContextModel
@@ -13,7 +14,8 @@ from .ledger import Batch
 
 
 class Learner:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, rules: Rules, seed: int) -> None:
+        self._rules = rules
         self.model: ContextModel | None = None
         self.examples = Examples()
         self._rng = np.random.default_rng([seed, 2])
@@ -29,7 +31,7 @@ class Learner:
         pulls["step"], pulls["draw"] = step, self._rng.random(len(pulls))
         pulls["context"] = [self._positions.setdefault(request, len(self._positions)) for request in requests]
         self._push(pulls, np.zeros(len(pulls)))
-        for signal, amount, due, _ in batch.signals():
+        for signal, (amount, due, _) in batch.signals(self._rules).items():
             rows = pulls[posted := ~np.isnan(amount[:, 0])]
             rows["kind"], rows["amount"] = LONG if signal == REFUND else signal, amount[posted, 0]
             if signal == REFUND:  # the reward is taken back, and one of 0 takes its place

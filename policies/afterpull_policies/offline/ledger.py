@@ -1,7 +1,7 @@
 """The offline counterpart of the store: it keeps the evidence, and holds rewards back until they are due."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import Floats, Ints
 from ..evidence.entries import Events, Pulls
 from ..evidence.evidence import Evidence
+from ..evidence.paths import NO_PATH, path_of
 from ..evidence.rules import Rules
 from ..evidence.signals import LONG, REFUND, SHORT
 from ..evidence.table import Table
@@ -28,20 +29,32 @@ class Batch(NamedTuple):
     time: Floats
     offer: Ints
     slot: Ints
+    known_at: Mapping[int, Floats] = {}  # as `due`, for other signals, where ticks are not the unit of time
 
-    def signals(self) -> Iterator[tuple[int, Floats, Floats, Floats]]:
-        """Each signal with its amounts, the ticks that first know them, and their delays. Only rounds are delayed."""
+    def signals(self, rules: Rules) -> dict[int, "Postings"]:
         posted, at_once = self.posted, np.zeros_like(self.due)
-        late_short = at_once if posted.short_delay is None else self.time[:, None] + posted.short_delay + 1
-        yield SHORT, posted.short, late_short, at_once if posted.short_delay is None else posted.short_delay
-        yield LONG, posted.long, self.due, posted.delay
-        if (after := posted.refund_delay) is not None:
-            yield (
-                REFUND,
-                np.where(after < np.inf, posted.long, np.nan),
-                self.due + after,
-                posted.delay + self.lag + after,
-            )
+
+        def after(signal: int, amount: Floats, delay: Floats | None) -> Postings:
+            if delay is None:
+                return Postings(amount, at_once, at_once)
+            return Postings(amount, self.known_at.get(signal, self.time[:, None] + delay + 1), delay)
+
+        found = {
+            SHORT: after(SHORT, posted.short, posted.short_delay),
+            LONG: Postings(posted.long, self.due, posted.delay),
+        }
+        if (later := posted.refund_delay) is not None:
+            refunded = np.where(later < np.inf, posted.long, np.nan)
+            found[REFUND] = Postings(refunded, self.due + later, posted.delay + self.lag + later)
+        return found | {rules.numbers[name]: after(rules.numbers[name], *it) for name, it in posted.signals.items()}
+
+
+class Postings(NamedTuple):
+    """One signal's, on some pulls."""
+
+    amount: Floats  # NaN if it is never posted
+    due: Floats  # the first tick that knows it
+    delay: Floats
 
 
 class _Arrival(NamedTuple):
@@ -58,6 +71,7 @@ class _Arrival(NamedTuple):
     step: Floats
     offer: Floats
     slot: Floats
+    path: Floats | None = None
 
 
 class _Open(NamedTuple):
@@ -99,7 +113,7 @@ class Ledger:
         if self._table:
             keys = batch.time[:, None], step[:, None], batch.offer[:, None], batch.slot[:, None]
             self._table.add_pulls(Pulls(*keys, batch.arms, np.arange(runs), 1 / batch.propensities), self._rules)
-        signals = {signal: [it.ravel() for it in parts] for signal, *parts in batch.signals()}
+        signals = {signal: Postings(*map(np.ravel, it)) for signal, it in batch.signals(self._rules).items()}
         for signal, (amount, due, delay) in signals.items():
             posted, (other, other_due, _) = _posted(amount), signals[LONG if signal == SHORT else SHORT]
             is_first = other_due[posted] < due[posted] if signal == SHORT else other_due[posted] <= due[posted]
@@ -111,14 +125,15 @@ class Ledger:
                     1 / batch.propensities.ravel()[posted],
                 ]
                 rows += [it[posted // runs] for it in (step, batch.offer, batch.slot)]
+                rows += [_paths(signals, signal, posted, self._rules)] if self._rules.further else []
             if signal == SHORT and batch.posted.short_delay is None:
                 self._deliver(signal, rows)
             else:
                 self._calendar(signal, len(rows)).push(np.array(rows))
         self._served += len(batch.time)
         if len(time) and time[0] <= self._last_to_close:
-            refund_due = signals[REFUND][1] if REFUND in signals else np.broadcast_to(np.inf, time.shape)
-            self._open.append(_Open(cell, time, signals[SHORT][0], signals[LONG][0], refund_due))
+            refund_due = signals[REFUND].due if REFUND in signals else np.broadcast_to(np.inf, time.shape)
+            self._open.append(_Open(cell, time, signals[SHORT].amount, signals[LONG].amount, refund_due))
         return step
 
     def evidence(self, tick: int, now: float) -> Evidence:
@@ -150,6 +165,8 @@ class Ledger:
             self._add(cell, {name: long_terms(0.0)[name] - it for name, it in long_terms(amount).items()})
             self._add(cell[paired], {"pair_long": -amount[paired]})
             self._add(cell, {"closed_long_sum": -amount * (time < self._closed_before)})
+        elif signal in self._rules.further:
+            self._add(cell, {"further_count": 1.0})
         else:
             short, long = (amount, other) if signal == SHORT else (other, amount)
             self._add(cell, short_terms(amount) if signal == SHORT else long_terms(amount))
@@ -157,7 +174,8 @@ class Ledger:
         if self._table:
             arrived, (arm, run) = _Arrival(*rows), divmod(cell, self._runs)
             step, offer, slot = (it.astype(np.int64, copy=False) for it in (arrived.step, arrived.offer, arrived.slot))
-            events = Events(np.ones(len(cell)), amount, amount**2, arrived.delay, arrived.lag)
+            path = None if arrived.path is None else arrived.path.astype(np.int64)
+            events = Events(np.ones(len(cell)), amount, amount**2, arrived.delay, arrived.lag, path)
             self._table.add_events(
                 signal, Pulls(time, step, offer, slot, arm, run, arrived.weight), events, self._rules
             )
@@ -180,6 +198,16 @@ class Ledger:
 
     def _add_closed(self, cell: Ints, terms: Mapping[str, Any]) -> None:
         self._add(cell, {ON_CLOSE[name]: term for name, term in terms.items() if name in ON_CLOSE})
+
+
+def _paths(signals: Mapping[int, Postings], signal: int, pulls: Ints, rules: Rules) -> Ints:
+    own = signals[signal]
+    earlier = sum(
+        ((it.amount[pulls] > 0) & (it.delay[pulls] <= own.delay[pulls])) << np.int64(other)
+        for other, it in signals.items()
+        if other not in (signal, REFUND)
+    )
+    return np.where((own.amount[pulls] > 0) & (signal != REFUND), earlier | path_of((), len(rules.further)), NO_PATH)
 
 
 def _posted(reward: Floats) -> Ints:

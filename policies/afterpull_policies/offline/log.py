@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,15 @@ from ..arrays import Bools, Floats, Ints
 from ..evidence.contexts import Context
 from ..evidence.entries import NO_SLOT
 from ..evidence.rules import Unreported
+from ..evidence.signals import Signal
+
+
+class LoggedSignal(NamedTuple):
+    """Its value is relative to the long reward's maximum."""
+
+    terms: Signal
+    amount: Floats
+    delay: Floats
 
 
 @dataclass(frozen=True)
@@ -29,7 +39,15 @@ class Log:
     subset: Ints | None = None  # each row's entry in `subsets`
     subsets: Sequence[Sequence[int] | None] = ()
     contexts: Sequence[Context] | None = None
-    slot: Ints | None = None  # as in `Blocks`: `NO_SLOT` for a single select
+    slot: Ints | None = None  # `NO_SLOT` for a single select
+    short_delay: Floats | None = None
+    signals: Sequence[LoggedSignal] = ()
+
+    @property
+    def weighed(self) -> list[tuple[float, Floats]]:
+        """What the objective has beside the long reward: each part's weight and amounts."""
+        parts = (self.kappa, self.short), *((it.terms.value * it.terms.max, it.amount) for it in self.signals)
+        return [(weight, amount) for weight, amount in parts if weight]
 
     @cached_property
     def slots(self) -> Ints:

@@ -28,13 +28,16 @@ class Evaluator:
 
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._ceiling = 1 + log.kappa
+        self._floor, self._ceiling = (
+            sum(min(it, 0) for it, _ in log.weighed),
+            1 + sum(max(it, 0) for it, _ in log.weighed),
+        )
         self._rows = np.bincount(log.arm, minlength=len(log.arm_names))
         self._model, self._residual, self._stands_for = self._fit(log.long)
-        if log.kappa:
-            model, residual, _ = self._fit(log.short)
-            self._model += log.kappa * model
-            self._residual += log.kappa * residual
+        for weight, amount in log.weighed:
+            model, residual, _ = self._fit(amount)
+            self._model += weight * model
+            self._residual += weight * residual
         self._expected = self._model[log.slots, log.arm]
         squares = self._by_arm(self._residual**2)
         self._variance: Floats = (squares + squares.sum() / len(log)) / (self._rows + 1)
@@ -75,7 +78,7 @@ class Evaluator:
         usual = ratio(np.bincount(alike, self._expected).astype(float), np.bincount(alike).astype(float))
         reach = Z95 * (of_rewards + float(((self._expected - usual[alike]) ** 2).sum())) ** 0.5 / len(log)
         logged = float(self.logged_curve(ends)[-1])
-        lower, upper = max(value - reach, 0), min(value + reach, self._ceiling)
+        lower, upper = max(value - reach, self._floor), min(value + reach, self._ceiling)
         return Estimate(value - logged, (lower - logged, upper - logged))
 
     def support(self, weights: Floats, rows: Ints | slice = slice(None)) -> Support:
@@ -85,11 +88,12 @@ class Evaluator:
 
     def _estimate(self, value: float, variance: float, size: float) -> Estimate:
         """Wilson's interval for the coin flips that have this variance, which holds at rare rewards too."""
-        share = min(max(value / self._ceiling, 0.0), 1.0)
+        floor, span = self._floor, self._ceiling - self._floor
+        share = min(max((value - floor) / span, 0.0), 1.0)
         if variance > 1e-20 and 0 < share < 1 and size >= 1:
-            size = share * (1 - share) * self._ceiling**2 / variance
+            size = share * (1 - share) * span**2 / variance
         lower, upper = Sample(np.array(share), np.array(size)).interval()
-        return Estimate(share * self._ceiling, (float(lower) * self._ceiling, float(upper) * self._ceiling))
+        return Estimate(floor + share * span, (floor + float(lower) * span, floor + float(upper) * span))
 
     def _fit(self, rewards: Floats) -> tuple[Floats, Floats, Floats]:
         arm, known = self._log.arm, ~np.isnan(rewards)

@@ -13,6 +13,7 @@ from ..evidence.cells import offers_per_step
 from ..evidence.contexts import NO_FEATURES, Request, offer_bytes
 from ..evidence.entries import ALL_ARMS, NO_SLOT
 from ..evidence.rules import COHORTS_PER_WINDOW, STEP_SCALE_PER_ARM, Rules
+from ..evidence.signals import LONG, SHORT
 from .baselines import OFFLINE_POLICIES
 from .environment import Rewards
 from .estimators import Estimate, curve_ends
@@ -82,11 +83,14 @@ class _Player:
             horizon=len(log),
             window=log.window * self._pace,
             step_scale=STEP_SCALE_PER_ARM * arms,
+            signals=tuple(it.terms for it in log.signals),
         )
         self._ledger = Ledger(self._rules, 1, arms, end=log.time[-1] * self._pace, table=chosen.reads_table)
         self._chooser = Chooser(chosen, State.initial(1, arms), np.random.default_rng(seed))
         has_many_offers = log.subset is not None and log.subset.max() >= offers_per_step(arms)
-        self._learner = Learner(seed) if (log.contexts or has_many_offers) and chosen.reads_context else None
+        self._learner = (
+            Learner(self._rules, seed) if (log.contexts or has_many_offers) and chosen.reads_context else None
+        )
         # Rejection sampling. The policy gets all the rows of an arm that the log has, but never more than it would
         # have pulled itself: it keeps a row with its own probability of that arm over the log's.
         self._hurdle = np.random.default_rng([seed, 1]).random(len(log)) * log.propensity
@@ -116,14 +120,20 @@ class _Player:
     def _learn_from(self, rows: Ints, chances: Floats) -> None:
         log = self._log
         self.matched += len(rows)
-        time, delay = log.time[rows], log.delay[rows, None]
-        due = log.time.searchsorted(time[:, None] + delay, side="right") * 1.0
-        posted = Rewards(log.short[rows, None], log.long[rows, None], delay * self._pace).as_posted(self._rules)
-        posted = posted._replace(long=np.where(due < len(log), posted.long, np.nan))
+        time, rules = log.time[rows], self._rules
+        delays = {LONG: log.delay} | ({} if log.short_delay is None else {SHORT: log.short_delay})
+        delays |= {rules.numbers[it.terms.name]: it.delay for it in log.signals}
+        known_at = {
+            at: log.time.searchsorted(time[:, None] + it[rows, None], "right") * 1.0 for at, it in delays.items()
+        }
+        paced, due = {signal: it[rows, None] * self._pace for signal, it in delays.items()}, known_at[LONG]
+        signals = {it.terms.name: (it.amount[rows, None], paced[rules.numbers[it.terms.name]]) for it in log.signals}
+        long = np.where(due < len(log), log.long[rows, None], np.nan)
+        posted = Rewards(log.short[rows, None], long, paced[LONG], paced.get(SHORT), signals=signals).as_posted(rules)
         offer = np.full(len(rows), ALL_ARMS) if log.subset is None else _FIRST_OFFER + 2 * log.subset[rows]
         arms, slot = log.arm[rows, None], log.slots[rows].astype(np.int64)
         step = self._ledger.record(
-            batch := Batch(arms, chances[:, None], posted, due, 0 * due, time * self._pace, offer, slot)
+            batch := Batch(arms, chances[:, None], posted, due, 0 * due, time * self._pace, offer, slot, known_at)
         )
         if self._learner:
             self._learner.record(batch, step, list(map(self._request, rows.tolist(), offer.tolist())))

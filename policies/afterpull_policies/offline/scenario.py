@@ -1,19 +1,15 @@
-"""Scenarios: worlds described by data. docs/offline.md has the format."""
+"""Scenarios with a short and a long reward. docs/offline.md has the format."""
 
 from functools import cached_property
-from itertools import pairwise
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Literal, Self
 
 import numpy as np
-from pydantic import Field, StrictBool, StrictFloat, StrictInt, model_validator
+from pydantic import Field, model_validator
 
-from ..arrays import Bools, Floats, Ints
-from ..evidence.rules import Unreported
+from ..arrays import Floats, Ints
 from .delays import Delay, DelayTable, Positive, Strict
 from .environment import Rewards, Visits
-
-Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
-Factor: TypeAlias = Annotated[float, Field(ge=0)]
+from .world import Share, World
 
 
 class Beta(Strict):
@@ -43,26 +39,6 @@ class Arm(Strict):
     refund: Refund | None = None
 
 
-class _Factors(Strict):
-    """What multiplies each arm's chance of each reward. Where one is left out, it is 1."""
-
-    short: tuple[Factor, ...] | None = None
-    long: tuple[Factor, ...] | None = None
-
-    def table(self, arms: int) -> Floats:
-        return np.array([self.short or [1.0] * arms, self.long or [1.0] * arms])
-
-
-class Drift(_Factors):
-    round: int = Field(ge=0)
-
-
-class Segment(_Factors):
-    weight: Positive = 1.0
-    context: dict[str, StrictBool | StrictInt | StrictFloat | str | None] = Field({}, max_length=100)
-    eligible: tuple[str, ...] | None = Field(None, min_length=1)
-
-
 class _Reward:
     """One kind of reward of all the arms, as arrays."""
 
@@ -81,39 +57,15 @@ class _Reward:
         return amounts
 
 
-class Scenario(Strict):
-    rounds: int = Field(ge=1, le=100_000_000)
-    kappa: Share = 0.0
-    window: Positive | None = None
-    unreported: Unreported = "ignore"
+class Scenario(World):
     link: Literal["independent", "funnel"] = "independent"
     arms: tuple[Arm, ...] = Field(min_length=1, max_length=1000)
-    drift: tuple[Drift, ...] = ()
-    contexts: tuple[Segment, ...] = ()
-    slots: tuple[Factor, ...] = Field((), max_length=50)
-    upload_every: int | None = Field(None, ge=1)
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        if len(set(self.arm_names)) < len(self.arms):
-            raise ValueError("arms must have distinct names")
         for arm, short, long in zip(self.arms, self._short.chance, self._long.chance, strict=True):
             if self.link == "funnel" and long > short:
                 raise ValueError(f"in a funnel, {arm.name!r} cannot have long rewards more often than short ones")
-        for name, entries in (("drift", self.drift), ("contexts", self.contexts)):
-            if any(
-                len(factors) != len(self.arms)
-                for it in entries
-                for factors in (it.short, it.long)
-                if factors is not None
-            ):
-                raise ValueError(f"each list of factors in {name} needs one for each of the {len(self.arms)} arms")
-        if any(before.round >= after.round for before, after in pairwise(self.drift)):
-            raise ValueError("the entries of drift must be in order of their rounds")
-        if unknown := {arm for segment in self.contexts for arm in segment.eligible or ()} - set(self.arm_names):
-            raise ValueError(f"eligible names {min(unknown)!r}, which is not an arm")
-        if len(self.slots) > min([len(self.arms), *(len(set(it.eligible)) for it in self.contexts if it.eligible)]):
-            raise ValueError("there are more slots than arms to fill them")
         return self
 
     @property
@@ -126,40 +78,20 @@ class Scenario(Strict):
 
     @property
     def long_means(self) -> Floats:
-        """Net of refunds."""
         return self._long.mean * (1 - self._refunded)
 
     @property
-    def values(self) -> Floats:
-        return self.long_means + self.kappa * self.short_means
+    def long_delays(self) -> list[Delay]:
+        return [arm.delay for arm in self.arms]
 
     def chances(self, rounds: Ints, segments: Ints) -> Floats:
-        """(rounds, 2, arms): each arm's chance of a short and of a long reward."""
-        starts, by_time = self._drift
-        chances: Floats = by_time[starts.searchsorted(rounds, side="right") - 1]
-        if self.contexts:
-            chances *= self._segment_factors[segments]
-        np.minimum(chances, 1, out=chances)
+        chances = super().chances(rounds, segments)
         if self.link == "funnel":
             np.minimum(chances[:, 1], chances[:, 0], out=chances[:, 1])
         return chances
 
-    def visits(self, first_round: int, count: int, rng: np.random.Generator) -> Visits:
-        segments = self._segment_ends.searchsorted(rng.random(count)) if self.contexts else np.zeros(count, int)
-        chances = self.chances(np.arange(first_round, first_round + count), segments)
-        values = chances[:, 1] * (self._long.amount * (1 - self._refunded)) + chances[:, 0] * (
-            self.kappa * self._short.amount
-        )
-        eligible = None if self._eligible is None else self._eligible[segments]
-        contexts = [self.contexts[at].context for at in segments.tolist()] if self._has_features else None
-        return Visits(values, eligible, contexts, state=chances)
-
-    def pull(self, first_round: int, arms: Ints, rng: np.random.Generator) -> Rewards:
-        return self.pull_for(self.visits(first_round, len(arms), rng), first_round, arms, rng)
-
     def pull_for(self, visits: Visits, first_round: int, arms: Ints, rng: np.random.Generator) -> Rewards:
-        cells = arms + visits.state[0].size * (np.arange(len(arms))[:, None] // max(len(self.slots), 1))
-        short, long = visits.state.take(cells), visits.state.take(cells + len(self.arms))
+        short, long = self._of_pulls(visits, arms)
         if self.slots:
             short, long = (it * np.resize(self.slots, (len(arms), 1)) for it in (short, long))
         luck = rng.random(arms.shape)
@@ -177,6 +109,18 @@ class Scenario(Strict):
         amounts = self._short.amounts(clicked, arms, rng), self._long.amounts(converted, arms, rng)
         return Rewards(*amounts, delay, short_delay, refund_delay)
 
+    @property
+    def _signal_names(self) -> list[str]:
+        return ["short", "long"]
+
+    @property
+    def _chances(self) -> Floats:
+        return np.array([self._short.chance, self._long.chance])
+
+    def _values(self, chances: Floats) -> Floats:
+        long, short = self._long.amount * (1 - self._refunded), self.kappa * self._short.amount
+        return np.asarray(chances[:, 1] * long + chances[:, 0] * short)
+
     @cached_property
     def _short(self) -> _Reward:
         return _Reward([arm.short for arm in self.arms])
@@ -184,32 +128,6 @@ class Scenario(Strict):
     @cached_property
     def _long(self) -> _Reward:
         return _Reward([arm.long for arm in self.arms])
-
-    @cached_property
-    def _drift(self) -> tuple[Ints, Floats]:
-        """From which round each table of chances holds, and the tables."""
-        entries = [Drift(round=0), *self.drift]
-        factors = np.array([entry.table(len(self.arms)) for entry in entries])
-        return np.array([entry.round for entry in entries]), factors * [self._short.chance, self._long.chance]
-
-    @cached_property
-    def _segment_factors(self) -> Floats:
-        return np.array([segment.table(len(self.arms)) for segment in self.contexts])
-
-    @cached_property
-    def _segment_ends(self) -> Floats:
-        ends = np.cumsum([segment.weight for segment in self.contexts])
-        return np.asarray(ends / ends[-1])
-
-    @cached_property
-    def _has_features(self) -> bool:
-        return any(segment.context for segment in self.contexts)
-
-    @cached_property
-    def _eligible(self) -> Bools | None:
-        if not any(segment.eligible for segment in self.contexts):
-            return None
-        return np.array([np.isin(self.arm_names, it.eligible or self.arm_names) for it in self.contexts])
 
     @cached_property
     def _lost(self) -> Floats | None:

@@ -1,165 +1,18 @@
-"""Run a policy against an environment, many seeded runs at once."""
+"""A policy's regret over seeded runs."""
 
-import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Bools, Floats, Ints
-from ..decide.chooser import Chooser, Draw
-from ..decide.decision import Decision
-from ..decide.policy import State
-from ..evidence.cells import offers_per_step
-from ..evidence.contexts import NO_FEATURES, Context, Request, encode_context, offer_bytes
-from ..evidence.entries import NO_SLOT, offer_of, set_of_arms
-from ..evidence.evidence import Evidence
-from ..evidence.rules import STEP_SCALE_PER_ARM, Rules
-from ..model.context.model import ContextModel
-from .baselines import BASELINES, OFFLINE_POLICIES
+from ..arrays import Floats, Ints
 from .description import Description
-from .environment import Environment, Rewards, Visits, changing
+from .environment import Environment, further_signals
 from .estimators import Estimate, curve_ends, mean_of_runs
-from .learner import Learner
-from .ledger import Batch, Ledger
+from .simulator import Simulator, learns_contexts
 
-# Unless a simulation is exact, rounds share their evidence, as requests do in a group commit. It is then
-# out of date by at most a thousandth of the run so far.
-_ROUNDS_PER_SHARED_ROUND = 1_000
-_MOST_SHARED_ROUNDS = 64
 _ROUNDS_PER_TALLY = 1_000
 _SEEDS_APART = 1_000_003
-
-
-class Stretch(NamedTuple):
-    """Some consecutive rounds. Arrays have a row per slot of each round, and a column per run."""
-
-    first_round: int
-    arms: Ints
-    propensities: Floats
-    posted: Rewards
-    visits: Visits
-
-
-class Simulator:
-    """Plays one policy. `upload_every` holds long rewards back until the next multiple of that many rounds."""
-
-    def __init__(
-        self,
-        environment: Environment,
-        policy: str,
-        runs: int,
-        seed: int,
-        *,
-        exact: bool = False,
-        table: bool = False,
-        upload_every: int | None = None,
-    ) -> None:
-        self._environment = changing(environment)
-        self._rounds = environment.rounds
-        self._runs, self._arms = runs, len(environment.arm_names)
-        self._upload_every = upload_every or getattr(environment, "upload_every", None)
-        self._rules = Rules(
-            kappa=environment.kappa,
-            unreported=environment.unreported,
-            horizon=environment.rounds,
-            window=environment.window or environment.rounds,
-            grace=self._upload_every or 0,
-            refundable_for=environment.rounds,
-            step_scale=STEP_SCALE_PER_ARM * self._arms,
-        )
-        self._rng = np.random.default_rng([seed, 1])
-        self._policy = OFFLINE_POLICIES[policy]
-        self._chooser = Chooser(self._policy, State.initial(runs, self._arms), np.random.default_rng(seed))
-        # Baselines stand for other services: they get no lag from afterpull's cohorts.
-        self._by_cohort = policy not in BASELINES
-        self._ledger = Ledger(
-            self._rules,
-            runs,
-            self._arms,
-            end=environment.rounds,
-            table=table or self._policy.reads_table,
-            close_by_cohort=self._by_cohort,
-        )
-        self._learner = Learner(seed) if runs == 1 and learns_contexts(environment, policy) else None
-        self._has_slates = bool(slots := list(getattr(environment, "slots", ())))
-        self.slots: Floats = np.array(slots or [1.0])  # each one's factor
-        self._exact = exact
-        self.round = 0
-
-    @property
-    def is_over(self) -> bool:
-        return self.round >= self._rounds
-
-    @property
-    def context_model(self) -> ContextModel | None:
-        return self._learner.model if self._learner else None
-
-    def evidence(self) -> Evidence:
-        model = self.context_model
-        return replace(self._ledger.evidence(self.round, self.round), audience=model.audience if model else None)
-
-    def stretches(self, longest: int | None = None) -> Iterator[Stretch]:
-        """`longest` lets a study look at the evidence more often than the policy does."""
-        while not self.is_over:
-            end = min(self.round + self._unchanging_rounds(), self._rounds)
-            evidence = self.evidence()
-            if self._learner and self._learner.refit_if_due(self.round, evidence):
-                self._chooser.use(self._learner.model)
-                evidence = self.evidence()
-            self._chooser.observe(evidence, (end - self.round) * len(self.slots))
-            while self.round < end:
-                yield self._play(min(end - self.round, longest - self.round % longest if longest else end))
-
-    def _unchanging_rounds(self) -> int:
-        shared = 1 if self._exact else min(self.round // _ROUNDS_PER_SHARED_ROUND, _MOST_SHARED_ROUNDS)
-        rounds = self._policy.pulls_between_refits(self.round, self._arms) or max(shared, 1)
-        return min(rounds, math.ceil(self._rules.cohort_width)) if self._by_cohort else rounds
-
-    def _play(self, count: int) -> Stretch:
-        first, slots = self.round, len(self.slots)
-        visits = self._environment.visits(first, count, self._rng)
-        contexts = list(map(encode_context, visits.contexts)) if visits.contexts and self._learner else None
-        draw, offer = self._draw(count, visits.eligible, contexts)
-        arms, propensities = draw.arms.reshape(self._runs, -1).T, draw.propensities.reshape(self._runs, -1).T
-        posted = self._environment.pull_for(visits, first, arms, self._rng).as_posted(self._rules)
-        time = np.arange(first, first + count, dtype=float).repeat(slots)
-        known = time[:, None] + posted.delay + 1
-        due = np.ceil(known / self._upload_every) * self._upload_every if self._upload_every else known
-        lag = np.subtract(due, known, out=np.zeros_like(due), where=np.isfinite(due))
-        slot = np.tile(np.arange(slots) + NO_SLOT + self._has_slates, count)
-        step = self._ledger.record(
-            batch := Batch(arms, propensities, posted, due, lag, time, offer.repeat(slots), slot)
-        )
-        if self._learner:
-            offers = [b""] * count if visits.eligible is None else list(map(offer_bytes, visits.eligible))
-            requests = map(Request, contexts or [NO_FEATURES] * count, offers, set_of_arms(offer).tolist())
-            self._learner.record(batch, step, [request for request in requests for _ in range(slots)])
-        self.round += count
-        return Stretch(first, arms, propensities, posted, visits)
-
-    def _draw(self, count: int, eligible: Bools | None, contexts: list[Context] | None) -> tuple[Draw, Ints]:
-        """Arms and propensities shaped (runs, rounds, slots), and each round's offer."""
-        shape = (self._runs, count, len(self.slots))
-        draw, offer = Draw(np.empty(shape, np.int64), np.empty(shape)), np.empty(count, np.int64)
-        if eligible is not None and self._runs == 1 and self._chooser.mixes_offers and not self._has_slates:
-            offer[:] = [offer_of(subset.tobytes()) for subset in eligible]
-            arms, propensities = self._chooser.draw(count, Decision(eligible))
-            return Draw(arms.reshape(shape), propensities.reshape(shape)), offer
-        subsets, of_round = (
-            ([None], np.zeros(count)) if eligible is None else np.unique(eligible, axis=0, return_inverse=True)
-        )
-        for number, subset in enumerate(subsets):
-            rounds = np.flatnonzero(of_round == number)
-            theirs = contexts and [contexts[at] for at in rounds.tolist()]
-            decision = Decision(None if subset is None else subset[None], theirs, len(self.slots))
-            drawn = (self._chooser.draw_slates if self._has_slates else self._chooser.draw)(len(rounds), decision)
-            draw.arms[:, rounds], draw.propensities[:, rounds] = (
-                it.reshape(self._runs, len(rounds), -1) for it in drawn
-            )
-            offer[rounds] = offer_of(b"" if subset is None else subset.tobytes(), self._chooser.personalises(decision))
-        return draw, offer
 
 
 @dataclass(frozen=True)
@@ -204,17 +57,12 @@ def simulate_policy(
     return Simulation(curve[-1].value, curve[-1].interval, regret[-1], list(environment.arm_names), ends, curve, shares)
 
 
-def learns_contexts(environment: Environment, policy: str) -> bool:
-    """Each run then has a context model of its own, so runs are played one by one."""
-    if not OFFLINE_POLICIES[policy].reads_context:
-        return False
-    visits = changing(environment).visits(0, min(environment.rounds, _ROUNDS_PER_TALLY), np.random.default_rng(0))
-    offers = 0 if visits.eligible is None else len(np.unique(visits.eligible, axis=0))
-    return visits.contexts is not None or offers > offers_per_step(len(environment.arm_names))
+def plays_runs_singly(environment: Environment, policy: str) -> bool:
+    return any(it.is_guarded for it in further_signals(environment)) or learns_contexts(environment, policy)
 
 
 def _batches(environment: Environment, policy: str, runs: int) -> list[tuple[int, int]]:
-    return [(run, 1) for run in range(runs)] if learns_contexts(environment, policy) else [(0, runs)]
+    return [(run, 1) for run in range(runs)] if plays_runs_singly(environment, policy) else [(0, runs)]
 
 
 def _tallies(simulator: Simulator) -> Iterator[tuple[int, Ints, Floats]]:

@@ -2,11 +2,15 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Annotated, Any, NamedTuple, TypeVar
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Path
+from prometheus_client import Counter as CounterMetric
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from ..schema import limits
+from ..schema.definition import OWN_ROUTES
 from ..schema.messages import (
     EXAMPLE_PULL_ID,
     Feedback,
@@ -22,6 +26,7 @@ from ..schema.messages import (
     SelectBatch,
     SelectSlate,
     Short,
+    SignalItem,
     Void,
 )
 from ..schema.problems import Problem, invalid
@@ -32,13 +37,23 @@ Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Any]])
 
 
 class Route(NamedTuple):
+    template: str
     body: type[BaseModel]
     endpoint: Callable[[Any, Worker], Awaitable[Any]]
 
 
+SIGNAL_ROUTE = "/feedback/{signal}"
 ROUTES: dict[str, Route] = {}
 router = APIRouter(tags=["Decisions"])
 
+_Signal = Annotated[
+    str,
+    Path(
+        max_length=limits.ID_LENGTH,
+        json_schema_extra={"not": {"enum": [*OWN_ROUTES]}},
+        openapi_examples={"cart": {"value": "cart"}},
+    ),
+]
 _ITEM: TypeAdapter[Item] = TypeAdapter(Item)
 _PULL = {
     "pull_id": EXAMPLE_PULL_ID,
@@ -54,7 +69,7 @@ _FEEDBACK_PROBLEMS = ("unknown_pull", "unknown_experiment", "different_reward", 
 
 def _post(path: str, example: object, *problems: str) -> Callable[[Endpoint], Endpoint]:
     def register(endpoint: Endpoint) -> Endpoint:
-        ROUTES[path] = Route(endpoint.__annotations__["body"], endpoint)
+        ROUTES[path] = Route(path, endpoint.__annotations__["body"], endpoint)
         return router.post(path, responses=documented(example, *problems, *WITH_A_BODY, "overloaded"))(endpoint)
 
     return register
@@ -106,16 +121,39 @@ async def feedback_batch(body: FeedbackBatch, worker: TheWorker) -> ItemResults:
     results = [_result(item if isinstance(item, Problem) else next(answers)) for item in items]
     kinds = ("unknown" if isinstance(item, Problem) else item.kind for item in items)
     for labels, count in Counter(zip(kinds, (result["status"] for result in results), strict=True)).items():
-        worker.metrics.feedback(*labels).inc(count)
+        _counter(worker, *labels).inc(count)
     return {"results": results}
+
+
+# It comes last, so that it takes only the paths that the others have not.
+@router.post(SIGNAL_ROUTE, responses=documented(_RECORDED, *_FEEDBACK_PROBLEMS, *WITH_A_BODY, "overloaded"))
+async def feedback_signal(signal: _Signal, body: Long, worker: TheWorker) -> Receipt:
+    """Post one of the experiment's further `signals`, such as a cart. It takes the same bodies as a long reward."""
+    return await _single(signal, SignalItem.model_construct(kind=signal, **dict(body)), worker)
+
+
+def route_of(path: str) -> Route | None:
+    """The one that answers a POST to this path, if the gate may call it directly."""
+    if route := ROUTES.get(path):
+        return route
+    start, _, signal = path.rpartition("/")
+    if start != "/feedback" or not 0 < len(signal) <= limits.ID_LENGTH:
+        return None
+    return Route(SIGNAL_ROUTE, Long, partial(feedback_signal, signal))
 
 
 async def _single(kind: str, feedback: Feedback, worker: Worker) -> Receipt:
     [answer] = await worker.feedback([feedback])
-    worker.metrics.feedback(kind, answer.kind if isinstance(answer, Problem) else answer["status"]).inc()
+    _counter(worker, kind, answer.kind if isinstance(answer, Problem) else answer["status"]).inc()
     if isinstance(answer, Problem):
         raise answer
     return answer
+
+
+def _counter(worker: Worker, kind: str, result: str) -> CounterMetric:
+    """A caller may name any signal, so a name is a label only where the result shows that it is defined."""
+    is_known = kind in OWN_ROUTES[:-1] or result in ("recorded", "duplicate", "unattributed", "conflict", "closed")
+    return worker.metrics.feedback(kind if is_known else "unknown", result)
 
 
 def _validated(item: object) -> Item | Problem:

@@ -1,9 +1,9 @@
 """The example answers on the /docs page. A test checks them against the schemas."""
 
-from ..schema.definition import Definition
+from ..schema.definition import Definition, SignalTerms
 from ..schema.messages import EXAMPLE_PULL_ID
 
-DEFINITION = Definition(arms=["a", "b", "c"]).model_dump()
+DEFINITION = Definition(arms=["a", "b", "c"], signals={"cart": SignalTerms()}).model_dump()
 EXPERIMENT = {"name": "ads", **DEFINITION}
 
 STATS = {
@@ -40,10 +40,20 @@ STATS = {
             },
             "probability_best": 0.83,
             "index": {"n": 3900.0, "mean": 0.023, "sd": 0.002},
+            "signals": {"cart": {"count": 210, "estimate": 0.043, "lower": 0.037, "upper": 0.05}},
+            "stopped_by": None,
         }
     },
     "delay": {"rewards": 90, "quantiles": {"p50": 5400.0}, "seconds": [3750.0, 9450.0], "share": [0.42, 0.61]},
     "long_per_short": 0.21,
+    "signals": {
+        "cart": {
+            "count": 210,
+            "delay": {"rewards": 210, "quantiles": {"p50": 95.0}, "seconds": [58.0, 146.0], "share": [0.31, 0.66]},
+            "long_per_unit": 0.53,
+            "long_share": 0.95,
+        }
+    },
     "holdout": None,
     "unattributed": 0,
     "context": None,
@@ -89,6 +99,14 @@ PULLS = {
             "slot": None,
             "unit_hash": "9f2c41d07be35a68",
             "pinned": False,
+            "signals": {
+                "cart": {
+                    "reward": 1.0,
+                    "occurred_at": "2027-01-01T09:31:40.000Z",
+                    "posted_at": "2027-01-01T09:31:40.000Z",
+                }
+            },
+            "signal_terms": {"cart": {"max": 1.0, "value": 0.0}},
         }
     ],
     "next": None,

@@ -17,7 +17,7 @@ from ..schema.problems import MEDIA_TYPE, Problem, internal, invalid_field
 from ..worker.worker import Worker
 from .access import Access
 from .bodies import read_body, refuse_unreadable, salvage
-from .decisions import ROUTES
+from .decisions import route_of
 
 log = logging.getLogger("afterpull")
 
@@ -34,7 +34,7 @@ class Gate:
             await self._app(scope, receive, send)
             return
         started, method, path = perf_counter(), scope["method"], scope["path"]
-        direct = ROUTES.get(path) if method == "POST" else None
+        direct = route_of(path) if method == "POST" else None
         try:
             headers = dict(scope["headers"])
             self._access.check(method, path, headers)
@@ -59,7 +59,7 @@ class Gate:
         except Exception:
             log.exception("A request failed")
             status = await _refuse(send, internal()) if direct else 500  # FastAPI has answered already
-        route = path if direct else getattr(scope.get("route"), "path", "other")
+        route = direct.template if direct else getattr(scope.get("route"), "path", "other")
         self._latency(route, status).observe(perf_counter() - started)
 
     async def _forward(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> int:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from ..schema.problems import InputError
 from .terminal import printable, progress_bar, require_outputs, show_table, warn
 
 if TYPE_CHECKING:
@@ -25,14 +26,29 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
 Report = Annotated[Path | None, Option(dir_okay=False, help="Also write a self-contained HTML page.")]
 
 
-def _column(text: str) -> Any:
-    return Option(metavar="COL", help=text, rich_help_panel="Columns (an export needs none)")
+def _column(text: str, metavar: str = "COL") -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel="Columns (an export needs none)")
+
+
+def _by_signal(text: str) -> Any:
+    return _column(text, "NAME=COL")
+
+
+def _columns_by_signal(option: str, pairs: list[str] | None) -> dict[str, str]:
+    columns: dict[str, str] = {}
+    for name, _, column in (pair.partition("=") for pair in pairs or ()):
+        if not (name and column) or name in columns:
+            raise InputError(
+                f"--{option.replace('_', '-')} takes NAME=COLUMN, such as cart=added, once for each signal."
+            )
+        columns[name] = column
+    return columns
 
 
 def simulate(
     scenario: Annotated[str, Argument(help="A JSON file, or a built-in name such as clickbait.")],
     policies: Policies = None,
-    runs: Annotated[int | None, Option(min=1, show_default="100; 5 with contexts")] = None,
+    runs: Annotated[int | None, Option(min=1, show_default="100; 5 with contexts or a guardrail")] = None,
     seed: Seed = 0,
     exact: Annotated[bool, Option("--exact", help="Never let rounds share their evidence. Slower.")] = False,
     upload_every: Annotated[
@@ -73,6 +89,9 @@ def replay(
     long_time: Annotated[str | None, _column("When the long reward came.")] = None,
     slot: Annotated[str | None, _column("The position in a slate.")] = None,
     context: Annotated[list[str] | None, _column("A feature of the visitor. Repeat it for each.")] = None,
+    signal: Annotated[list[str] | None, _by_signal("A further signal, such as cart=added. Repeat it for each.")] = None,
+    signal_time: Annotated[list[str] | None, _by_signal("When that signal, or short, came.")] = None,
+    signal_delay: Annotated[list[str] | None, _by_signal("Or its delay, as for --delay.")] = None,
     fixed_delay: Annotated[int | None, Option(metavar="ROWS", help="One delay for every long reward.")] = None,
     window: Annotated[float | None, Option(help="Later rewards are lost: in rows, or seconds with --time.")] = None,
     kappa: Annotated[float | None, Option(help="The short reward's weight.", show_default="0")] = None,
@@ -91,6 +110,7 @@ def replay(
     options = {name: value for name, value in locals().items() if name not in ("log", "policies", "as_json", "report")}
     from ..offline import replaying
 
+    options |= {name: _columns_by_signal(name, it) for name, it in options.items() if name.startswith("signal")}
     require_outputs(report, inputs=[log])
     with progress_bar("Replaying") as progress:
         result = replaying.replay(log, policies or _BY_DEFAULT, progress=progress, **options)

@@ -30,6 +30,9 @@ def _show(definition: dict[str, Any], stats: dict[str, Any]) -> None:
     short, long = definition["short_label"] or "short reward", definition["long_label"] or "long reward"
     weight = definition["kappa"] * definition["long_max"] / definition["short_max"]
     objective = f"{long} + {weight:g} × {short}" if weight else long
+    labels = {name: terms["label"] or name for name, terms in definition["signals"].items()}
+    for name, terms in definition["signals"].items():
+        objective += f" {'+−'[terms['value'] < 0]} {abs(terms['value']):g} × {labels[name]}" * bool(terms["value"])
     scale = definition["long_max"] if any(arm["long_count"] for arm in stats["arms"].values()) else None
     rows = [
         [
@@ -38,6 +41,7 @@ def _show(definition: dict[str, Any], stats: dict[str, Any]) -> None:
             f"{arm['pulls']:,}",
             f"{arm['pending']:,}",
             figure(arm["short_mean"]),
+            *(figure(arm["signals"][signal]["estimate"]) for signal in labels),
             figure(_scaled(arm, scale)[0]),
             span(*_scaled(arm, scale)[1:]),
             figure(_scaled(arm["current"], scale)[0]),
@@ -45,17 +49,41 @@ def _show(definition: dict[str, Any], stats: dict[str, Any]) -> None:
         ]
         for name, arm in stats["arms"].items()
     ]
-    columns = ["arm", "state", "pulls", "pending", short, objective, "95% interval", "now", "chance best"]
+    columns = [
+        "arm",
+        "state",
+        "pulls",
+        "pending",
+        short,
+        *labels.values(),
+        objective,
+        "95% interval",
+        "now",
+        "chance best",
+    ]
     show_table(f"{stats['name']}: {stats['policy']}, {stats['pulls']:,} pulls. Rewards are per pull.", columns, rows)
-    print(*map(printable, _findings(stats, objective, scale)), "", sep="\n")
+    findings = *_of_signals(stats, {"long": long, "short": short} | labels), *_findings(stats, objective, scale)
+    print(*map(printable, findings), "", sep="\n")
     for warning in stats["warnings"]:
         warn(f"{stats['name']}: {warning['message']}")
 
 
 def _state(name: str, arm: dict[str, Any], definition: dict[str, Any]) -> str:
     state = "removed" if arm["removed"] else "active" if arm["active"] else "eliminated"
+    state = f"stopped by {arm['stopped_by']}" if arm["stopped_by"] and not arm["removed"] else state
     is_control = definition["holdout"] and definition["holdout"]["arm"] == name
     return ("pinned" if name == definition["pinned"] else state) + ", holdout" * bool(is_control)
+
+
+def _of_signals(stats: dict[str, Any], labels: dict[str, str]) -> Iterator[str]:
+    for name, signal in stats["signals"].items():
+        if signal["long_per_unit"] is not None:
+            yield f"Each {labels[name]} is followed by {figure(signal['long_per_unit'])} in {labels['long']}."
+    for name, label in labels.items() if stats["holdout"] else ():
+        total = stats["holdout"]["gain"][name]["total"]
+        if total["estimate"]:
+            interval = signed_span(total["lower"], total["upper"])
+            yield f"Gain over the control so far: {signed(total['estimate'])} in {label} ({interval})."
 
 
 def _findings(stats: dict[str, Any], objective: str, scale: float | None) -> Iterator[str]:

@@ -108,6 +108,23 @@ def long(
     return _single(replace(item, experiment=experiment, unit=unit, arm=arm))
 
 
+def signal(
+    name: str,
+    pull_id: str | None = None,
+    reward: float | None = 1,
+    *,
+    occurred_at: datetime | None = None,
+    event_id: Id | None = None,
+    revision: int = 0,
+    experiment: str | None = None,
+    unit: Id | None = None,
+    arm: Id | None = None,
+) -> Call[Receipt]:
+    """Post one of the experiment's further signals, such as a cart. The rest is as for `long`."""
+    item = Feedback(name, pull_id, reward, occurred_at=occurred_at, event_id=event_id, revision=revision)
+    return _single(replace(item, experiment=experiment, unit=unit, arm=arm))
+
+
 def void(pull_id: str | None) -> Call[Receipt]:
     """Say that the arm was never shown."""
     return _single(Feedback("void", pull_id))
@@ -201,7 +218,7 @@ def _selection(
 
 
 def _single(item: Feedback) -> Call[Receipt]:
-    call = Call("POST", f"/feedback/{item.kind}", receipt_of, fields_of(item))
+    call = Call("POST", "/feedback/" + _segment(item.kind), receipt_of, fields_of(item))
     return replace(call, path=None, read=lambda nothing: SKIPPED) if is_skipped(item) else call
 
 
@@ -210,8 +227,12 @@ def _given(**fields: Any) -> dict[str, Any]:
 
 
 def _path(name: str) -> str:
+    return "/experiments/" + _segment(name)
+
+
+def _segment(name: str) -> str:
     try:
-        return "/experiments/" + quote(name, safe="").replace(".", "%2E")  # or httpx would resolve ".."
+        return quote(name, safe="").replace(".", "%2E")  # or httpx would resolve ".."
     except UnicodeEncodeError as error:
         raise unsendable("name", error) from None
 

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 from uuid import UUID
 
 Id: TypeAlias = str | int | float | Decimal | UUID
@@ -26,7 +26,7 @@ class Pull:
 class Feedback:
     """An item for `feedback_batch`. It names its pull by `pull_id`, or else by `experiment` and `unit`."""
 
-    kind: Literal["short", "long", "void"]
+    kind: str  # "short", "long", "void", or the name of a further signal
     pull_id: str | None = None
     reward: float | None = None
     _: KW_ONLY

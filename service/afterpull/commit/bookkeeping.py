@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from afterpull_policies.evidence.outcome import Outcome, contribution
+from afterpull_policies.evidence.contribution import totals_of
+from afterpull_policies.evidence.outcome import Outcome
 from afterpull_policies.evidence.totals import SERVE_TERMS
 
 from ..store import journal
@@ -54,7 +55,7 @@ class Bookkeeper:
         for place, pulls in self._served.items():
             add(*place, SERVE_TERMS, pulls)
         for (arm, side, cohort, outcome), times in self._outcomes.items():
-            add(arm, side, cohort, contribution(outcome, self._experiment.rules), times)
+            add(arm, side, cohort, totals_of(outcome, self._experiment.rules), times)
         for (column, cohort), sums in net.items():
             add_to_totals(change, column, sums, cohort, self._fence)
         journal.append(change, self._entries)

@@ -13,7 +13,7 @@ from ..commit.clock import to_text
 from ..commit.copies import storing
 from ..commit.transaction import StaleError, Transaction
 from ..schema import limits
-from ..schema.definition import KEPT_BY_PUT, PATCHABLE, PUTTABLE, Definition
+from ..schema.definition import KEPT_BY_PUT, PATCHABLE, PUTTABLE, Definition, SignalTerms
 from ..schema.problems import Problem, invalid, invalid_field, unknown_experiment
 from ..store.experiment import Experiment
 from ..store.interface import ABSENT, COMMITS, HEAD, Change
@@ -69,6 +69,8 @@ async def patch(transaction: Transaction, name: str, fields: Mapping[str, Any], 
         raise unknown_experiment(name)
     _require_conditions(current, conditions)
     allowed = PATCHABLE if _has_pulls(transaction) else tuple(Definition.model_fields)
+    if "signals" in fields:
+        fields = {**fields, "signals": _patched_signals(current, fields["signals"])}
     if "refund_seconds" in fields:
         current = _with_refund_seconds_set(current)
     elif current.refund_seconds_is_unset and fields.get("retention_seconds") not in (
@@ -94,6 +96,21 @@ async def mark(transaction: Transaction, *, contextual: bool) -> None:
         marked = current.changed({"started": True, "contextual": current.contextual or contextual})
         await transaction.commit(_storing(transaction, marked))
         await transaction.refresh()
+
+
+async def stop(transaction: Transaction, judged: Experiment, broken: Mapping[str, str]) -> None:
+    """Stop these arms, each for its signal, unless the guardrails have changed since they were `judged`."""
+    current = transaction.experiment
+    if current is None or (current.generation, current.rules.guardrails) != (
+        judged.generation,
+        judged.rules.guardrails,
+    ):
+        return
+    if new := {arm: signal for arm, signal in broken.items() if arm not in current.stopped}:
+        revised = current.changed({"stopped": current.stopped | new, "version": current.version + 1})
+        await transaction.commit(_logging(transaction, revised, {}, key=None))
+        for arm, signal in new.items():
+            log.warning("The arm %r of %r was stopped: it broke the guardrail on %r.", arm, current.name, signal)
 
 
 async def _create(transaction: Transaction, name: str, definition: Definition, conditions: Conditions) -> Experiment:
@@ -138,31 +155,58 @@ async def _revise(
         raise invalid(error.errors()) from None
 
     now_ms, started = transaction.clock.now_ms(), _has_pulls(transaction)
+    if started and "signals" in changes:
+        _require_same_signals(old["signals"], changes["signals"])
+        changes["signals"] = old["signals"] | changes["signals"]  # so that each keeps its number
     if started and changes.get("shards", limits.SHARDS) < current.definition.shards:
         raise Problem("conflict", f"Cannot lower shards (now {current.definition.shards}): each of them holds pulls.")
     revised = current.revised(changes, now_ms, started)
     if len(revised.columns) > limits.ARMS_EVER:
         raise invalid_field("arms", f"an experiment can have {limits.ARMS_EVER} arms over its life. Start a new one.")
-    change, state = _storing(transaction, revised), transaction.head.state
-    # What one policy or objective has eliminated says nothing of another.
-    change.put[HEAD][STATE] = (
-        state.restarted() if {"policy", "kappa"} & changes.keys() else state.carried(current, revised)
-    ).encode()
+    change = _logging(transaction, revised, {it: (old[it], new) for it, new in changes.items()}, conditions.key)
     if not started:  # and none may slip in before this commit
         change.expect[HEAD][COMMITS] = (await transaction.space.read({HEAD: [COMMITS]}))[HEAD].get(COMMITS, ABSENT)
         await transaction.read_with_totals({})
         if _has_pulls(transaction):
             raise StaleError
-    entry = {
-        "time": to_text(now_ms),
-        "key": conditions.key,
-        "fields": {it: (old[it], new) for it, new in changes.items()},
-    }
-    change.put[CHANGES][f"{revised.version:010d}"] = orjson.dumps(entry)
-    change.remove[CHANGES] = [f"{revised.version - limits.CHANGES_KEPT:010d}"]
     await transaction.commit(change)
     log.info("The experiment %r had its %s changed, with the key %s.", current.name, ", ".join(changes), conditions.key)
     return revised
+
+
+def _logging(home: Transaction, revised: Experiment, fields: dict[str, tuple[Any, Any]], key: str | None) -> Change:
+    """The change that stores the next version, with the policy's state for it and its entry in the change log."""
+    current, state, change = home.experiment, home.head.state, _storing(home, revised)
+    assert current
+    # What one policy or objective has eliminated says nothing of another.
+    is_new = {"policy", "kappa"} & fields.keys()
+    change.put[HEAD][STATE] = (state.restarted(revised) if is_new else state.carried(current, revised)).encode()
+    if current.stopped != revised.stopped:
+        fields = fields | {"stopped": (current.stopped, revised.stopped)}
+    entry = {"time": to_text(home.clock.now_ms()), "key": key, "fields": fields}
+    change.put[CHANGES][f"{revised.version:010d}"] = orjson.dumps(entry)
+    change.remove[CHANGES] = [f"{revised.version - limits.CHANGES_KEPT:010d}"]
+    return change
+
+
+def _patched_signals(current: Experiment, named: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Signals and fields that are not named stay as they are."""
+    old = current.definition.known_fields()["signals"]
+    return {**old, **{name: old.get(name, SignalTerms().model_dump()) | fields for name, fields in named.items()}}
+
+
+def _require_same_signals(old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    for name, terms in old.items():
+        if name not in new:
+            raise Problem(
+                "conflict",
+                f"Cannot remove the signal {name!r}: pulls may have it. Clear its value and its guardrails instead.",
+            )
+        if new[name]["max"] != terms["max"]:
+            raise Problem(
+                "conflict",
+                f"Cannot change the max of {name!r} (now {terms['max']:g}): the evidence depends on it. Add another.",
+            )
 
 
 def _with_refund_seconds_set(experiment: Experiment) -> Experiment:

@@ -27,6 +27,19 @@ def offer_of(experiment: Experiment, subset: Sequence[str] | None) -> Offer:
     return sorted(positions)
 
 
+def without_stopped(experiment: Experiment, offer: Offer) -> Offer:
+    """A pinned arm stays. If all have been stopped, so does the last of them."""
+    if not experiment.stopped:
+        return offer
+    arms, pinned = experiment.definition.arms, experiment.definition.pinned
+    offered = range(len(arms)) if offer is None else offer
+    if allowed := [at for at in offered if arms[at] not in experiment.stopped or arms[at] == pinned]:
+        return offer if len(allowed) == len(offered) else allowed
+    return [
+        experiment.position_of[next(arm for arm in reversed(experiment.stopped) if is_offered(experiment, arm, offer))]
+    ]
+
+
 def mask_of(experiment: Experiment, offers: Sequence[Offer]) -> Bools | None:
     """A row for each offer. Either all of them are None, or none is."""
     if offers[0] is None:

@@ -6,14 +6,15 @@ from collections.abc import Iterable, Iterator
 from io import TextIOWrapper
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any, Literal, NotRequired, TypeAlias
+from typing import IO, Any, Final, Literal, NotRequired, TypeAlias
 
 import orjson
 from typing_extensions import TypedDict
 
 from afterpull_policies.evidence.contexts import NO_FEATURES
 from afterpull_policies.evidence.outcome import Reward
-from afterpull_policies.evidence.rules import Unreported
+from afterpull_policies.evidence.rules import Rules, Unreported
+from afterpull_policies.evidence.signals import LONG
 
 from ..commit.clock import to_text
 from ..store.record import Record
@@ -26,6 +27,7 @@ MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl", "parquet": "appl
 # A spreadsheet leaves a plain word alone. It would run =A1, and turn 007, 1e5, TRUE or Mar-1 into values.
 _PLAIN_WORD = re.compile(r"(?!(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d)[^\W\d]", re.I)
 TEXT_MARK = "'"
+_OBJECTS: Final = ("context", "signals", "signal_terms")  # their keys differ from row to row, so Parquet has their JSON
 
 
 class Event(TypedDict):
@@ -34,6 +36,13 @@ class Event(TypedDict):
     occurred_at: str
     posted_at: str
     revision: NotRequired[int]  # if above 0
+
+
+class Posted(TypedDict):
+    reward: float
+    occurred_at: str
+    posted_at: str
+    events: NotRequired[list[Event]]
 
 
 class Row(TypedDict):
@@ -62,6 +71,8 @@ class Row(TypedDict):
     slot: int | None
     unit_hash: str | None
     pinned: bool
+    signals: dict[str, Posted] | None
+    signal_terms: dict[str, dict[str, float]] | None
 
 
 class RowPage(TypedDict):
@@ -72,9 +83,10 @@ class RowPage(TypedDict):
 def rows_of(retained: Retained) -> list[Row]:
     experiment, exported_at = retained.experiment, to_text(retained.now_ms)
     rules = experiment.rules
+    terms = {it.name: {"max": it.max, "value": it.value} for it in rules.signals}
     rows: list[Row] = []
     for pull_id, record in retained.records:
-        short, long = record.outcome.short, record.outcome.long
+        short, long = record.outcome.short, record.outcome.of(LONG)
         short_times, long_times = _times(record, short), _times(record, long[-1] if long else None)
         rows.append(
             {
@@ -88,7 +100,7 @@ def rows_of(retained: Retained) -> list[Row]:
                 "short": short.amount if short else None,
                 "short_occurred_at": short_times[0],
                 "short_posted_at": short_times[1],
-                "long": record.outcome.long_amount if long else None,
+                "long": record.outcome.amount(LONG) if long else None,
                 "long_occurred_at": long_times[0],
                 "long_posted_at": long_times[1],
                 "long_events": [_event(record, reward) for reward in long if reward.event_id] or None,
@@ -103,6 +115,8 @@ def rows_of(retained: Retained) -> list[Row]:
                 "slot": record.slot,
                 "unit_hash": record.unit.hex() or None,
                 "pinned": record.pinned and not (record.holdout or record.slot),
+                "signals": _signals(record, rules) or None,
+                "signal_terms": terms or None,
             }
         )
     return rows
@@ -125,6 +139,18 @@ def write_rows(pages: Iterable[list[Row]], file_format: Format, out: IO[bytes]) 
 
 def as_cell_text(name: str) -> str:
     return name if _PLAIN_WORD.match(name) else TEXT_MARK + name
+
+
+def _signals(record: Record, rules: Rules) -> dict[str, Posted]:
+    """The times are those of each one's last event."""
+    found: dict[str, Posted] = {}
+    for signal, terms in rules.further.items():
+        if rewards := record.outcome.of(signal):
+            occurred, posted = (_after(record, it) for it in (rewards[-1].occurred, rewards[-1].posted))
+            found[terms.name] = {"reward": record.outcome.amount(signal), "occurred_at": occurred, "posted_at": posted}
+            if rewards[0].event_id:
+                found[terms.name]["events"] = [_event(record, reward) for reward in rewards]
+    return found
 
 
 def _times(record: Record, reward: Reward | None) -> tuple[str | None, str | None]:
@@ -167,7 +193,7 @@ def _write_parquet(pages: Iterable[list[Row]], out: IO[bytes]) -> None:
     event = pl.Struct({"event_id": str, "reward": float, "occurred_at": str, "posted_at": str, "revision": int})  # type: ignore[dict-item]
     times = [column for column in Row.__annotations__ if column == "time" or column.endswith("_at")]
     schema: dict[str, Any] = dict.fromkeys(Row.__annotations__, pl.Float64)
-    schema |= dict.fromkeys(["pull_id", "arm", "unreported", "context", "slate_id", "unit_hash", *times], pl.String)
+    schema |= dict.fromkeys(["pull_id", "arm", "unreported", *_OBJECTS, "slate_id", "unit_hash", *times], pl.String)
     schema |= dict.fromkeys(["holdout", "void", "pinned"], pl.Boolean)
     schema |= {"slot": pl.Int64, "eligible": pl.List(pl.String), "long_events": pl.List(event)}
     typed = pl.col(times).str.to_datetime("%+", time_unit="ms", time_zone="UTC")
@@ -175,7 +201,6 @@ def _write_parquet(pages: Iterable[list[Row]], out: IO[bytes]) -> None:
         parts = []
         for number, page in enumerate(pages):
             parts.append(Path(folder, f"{number}.parquet"))
-            # Features differ from row to row, so a context is JSON text.
-            rows = [{**row, "context": row["context"] and orjson.dumps(row["context"]).decode()} for row in page]
+            rows = [{**row, **{it: orjson.dumps(row[it]).decode() for it in _OBJECTS if row[it]}} for row in page]
             pl.DataFrame(rows, schema).with_columns(typed).write_parquet(parts[-1])
         pl.scan_parquet(parts, glob=False).sink_parquet(out, row_group_size=50_000)

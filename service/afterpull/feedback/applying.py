@@ -10,7 +10,7 @@ from afterpull_policies.evidence.outcome import (
     RefusalError,
     Reward,
     voided,
-    with_long,
+    with_reward,
     with_short,
 )
 
@@ -70,7 +70,7 @@ def _answer(group: Group, posted: Posted) -> Receipt | Problem:
             return _by_pull(group, item, address) if address else _by_unit(group, item)
         except ClosedError:
             group.require_sure_time()
-            if address and isinstance(item, Long):
+            if address and isinstance(item, Long) and item.signal == "long":
                 orders.mark_late(group, address)
             raise
     except RefusalError as refusal:
@@ -92,10 +92,10 @@ def _by_pull(group: Group, item: Feedback, address: Address) -> Receipt:
         return _click(group, item, address, record, reward)
     if item.event_id and record.unit and group.experiment.definition.attribution:
         return orders.post_by_pull(group, address, record, reward)
-    outcome = with_long(record.outcome, reward, group.experiment.rules, group.is_closed(record))
+    outcome = with_reward(record.outcome, reward, group.experiment.rules, group.is_closed(record))
     group.rewrite(address, record._replace(outcome=outcome))
-    is_new = all(it.event_id != item.event_id or it.revision < item.revision for it in record.outcome.long)
-    return orders.receipt_of(group, address, is_new=is_new)
+    is_new = all(it.identity != reward.identity or it.revision < item.revision for it in record.outcome.rewards)
+    return orders.receipt_of(group, address, reward, is_new=is_new)
 
 
 def _by_unit(group: Group, item: Feedback) -> Receipt:
@@ -132,10 +132,8 @@ def _click(group: Group, item: Short, address: Address, record: Record, reward: 
 def _displaced_by(group: Group, change: Rewritten) -> list[_Displaced]:
     address, before, after = change
     if after.outcome.void:
-        by_unit = [reward for reward in after.outcome.long if reward.search and not before.outcome.void]
-        return [
-            _Displaced(encode_place(address), route_of(after, it)[1], event_hash(str(it.event_id))) for it in by_unit
-        ]
+        by_unit = [reward for reward in after.outcome.rewards if reward.search and not before.outcome.void]
+        return [_Displaced(encode_place(address), route_of(after, it)[1], event_hash(*it.identity)) for it in by_unit]
     if not after.unit or group.experiment.definition.attribution != "last_click":
         return []
     return [
@@ -149,7 +147,7 @@ def _displaced_by(group: Group, change: Rewritten) -> list[_Displaced]:
 def _reattribute(group: Group, displaced: _Displaced) -> None:
     address = group.transaction.space.address_of(displaced.place)
     if record := group.relied_on_at(address):
-        for reward in record.outcome.long:
-            is_meant = reward.search and event_hash(str(reward.event_id)) == displaced.event
+        for reward in record.outcome.rewards:
+            is_meant = reward.search and event_hash(*reward.identity) == displaced.event
             if is_meant and route_of(record, reward)[1] == displaced.scope:
                 orders.reattribute(group, Line(address, record, reward))

@@ -74,7 +74,8 @@ def orders_after(group: Group, record: Record, scope: int, click_ms: int) -> lis
     later = islice(group.units.scan(unit, timed(CLICK, scope, click_ms + 1), timed(CLICK, scope, end_ms)), _MOST_CLICKS)
     # A later click on an older pull does not end it, as that pull's window closes first.
     end_ms = next((time_in(key) for key in later if pull_time_in(key) >= record.time_ms), end_ms)
-    return list(islice(group.units.scan(unit, timed(ORDER, scope, click_ms), timed(ORDER, scope, end_ms)), MAX_EVENTS))
+    keys = group.units.scan(unit, timed(ORDER, scope, click_ms), timed(ORDER, scope, end_ms))
+    return list(islice(keys, MAX_EVENTS * (1 + len(group.experiment.rules.signals))))
 
 
 def pulls_between(group: Group, unit: bytes, scope: int, first_ms: int, last_ms: int, reverse: bool) -> Iterator[bytes]:

@@ -1,6 +1,7 @@
 """Keeping each line of an order on the one pull that it belongs to, whatever the order of posting.
 
-An *order* here is a line whose times count from 1970. Each function may raise `NotLoadedError`.
+An *order* here is a line whose times count from 1970. A further signal's events are treated in the same way.
+Each function may raise `NotLoadedError`.
 """
 
 import math
@@ -16,6 +17,7 @@ from afterpull_policies.evidence.outcome import (
     require_shown,
     revised,
 )
+from afterpull_policies.evidence.signals import LONG
 
 from ..commit.group import Group
 from ..schema.messages import Long, Receipt
@@ -29,7 +31,7 @@ from .rewards import off_pull, on_pull, reward_by_unit
 
 def post_by_unit(group: Group, unit: bytes, item: Long) -> Receipt:
     posted, scope = reward_by_unit(group, item), scope_of(group, item.arm)
-    match known_by_unit(group, unit, str(item.event_id), scope):
+    match known_by_unit(group, unit, posted, scope):
         case []:
             return _place(group, unit, scope, posted, None)
         case [line] if line.record.outcome.void and line.reward.search is None:
@@ -57,18 +59,18 @@ def post_by_pull(group: Group, address: Address, record: Record, reward: Reward)
     """The sender knows best, so the line comes to this pull. Of two pulls that are both named, the later has it."""
     require_shown(record.outcome)
     posted = off_pull(reward, record)
-    known = known_by_pull(group, address, record, str(reward.event_id))
+    known = known_by_pull(group, address, record, posted)
     if not isinstance(known, Line):
         if known and not known.is_from_format_2:
             posted = _both_ways(known.order, posted)._replace(occurred=posted.occurred, posted=posted.posted)
         _add(group, address, posted)
         _forget(group, record.unit, known)
-        return receipt_of(group, address, is_new=True)
+        return receipt_of(group, address, posted, is_new=True)
 
     order, is_new = _both_ways(known.order, posted), posted.revision > known.reward.revision
     if known.address == address:
         _replace(group, known, order)
-        return receipt_of(group, address, is_new=is_new)
+        return receipt_of(group, address, posted, is_new=is_new)
     if is_new and record.slate and route_of(known.record, known.reward)[0] is Route.UNIT:
         raise ConflictError(
             "This event_id was posted as a whole order, so it has no line to refund. Refund it by unit."
@@ -76,12 +78,12 @@ def post_by_pull(group: Group, address: Address, record: Record, reward: Reward)
     if known.record.outcome.void:
         _add(group, address, order)
         _replace(group, known, None)
-        return receipt_of(group, address, is_new=True)
+        return receipt_of(group, address, posted, is_new=True)
     is_later = (record.time_ms, address) > (known.record.time_ms, known.address)
     if (is_later or not known.reward.names_pull) and _try_moving(group, known, address, order):
-        return receipt_of(group, address, is_new=is_new)
+        return receipt_of(group, address, posted, is_new=is_new)
     _replace(group, known, _timed_as(order, known.order))
-    return receipt_of(group, known.address, is_new=is_new) | {"pull_id": known.address.pull_id}
+    return receipt_of(group, known.address, posted, is_new=is_new) | {"pull_id": known.address.pull_id}
 
 
 def reattribute(group: Group, line: Line) -> None:
@@ -100,10 +102,9 @@ def scope_of(group: Group, arm: str | None) -> int:
     return ANY_ARM if arm is None else group.experiment.column_of[arm]
 
 
-def receipt_of(group: Group, address: Address, *, is_new: bool) -> Receipt:
-    """For a long reward."""
+def receipt_of(group: Group, address: Address, reward: Reward, *, is_new: bool) -> Receipt:
     receipt: Receipt = {"status": "recorded" if is_new else "duplicate"}
-    if _record(group, address).outcome.long_amount > group.experiment.rules.long_max:
+    if _record(group, address).outcome.amount(reward.signal) > group.experiment.rules.maxima[reward.signal]:
         receipt["capped"] = True
     return receipt
 
@@ -123,11 +124,12 @@ def _place(group: Group, unit: bytes, scope: int, order: Reward, stray: Stray | 
         _add(group, target.address, _narrowed(order, target))
     except ClosedError:
         group.require_sure_time()
-        mark_late(group, target.address)
+        if order.signal == LONG:
+            mark_late(group, target.address)
         _keep_stray(group, unit, scope, order, stray, is_counted=stray.is_counted if stray else False)
         raise
     _forget(group, unit, stray)
-    return receipt_of(group, target.address, is_new=True) | {"pull_id": target.address.pull_id}
+    return receipt_of(group, target.address, order, is_new=True) | {"pull_id": target.address.pull_id}
 
 
 def _post_again(group: Group, line: Line, posted: Reward) -> Receipt:
@@ -142,7 +144,7 @@ def _post_again(group: Group, line: Line, posted: Reward) -> Receipt:
         if (found := _search_again(group, line, order, must_leave=was_guessed)) is None:
             return {"status": "unattributed"}
         address = found
-    return receipt_of(group, address, is_new=posted.revision > known.revision) | {"pull_id": address.pull_id}
+    return receipt_of(group, address, posted, is_new=posted.revision > known.revision) | {"pull_id": address.pull_id}
 
 
 def _search_again(group: Group, line: Line, order: Reward, *, must_leave: bool) -> Address | None:
@@ -201,7 +203,7 @@ def _replace(group: Group, line: Line, order: Reward | None) -> None:
 
 
 def _keep_stray(group: Group, unit: bytes, scope: int, order: Reward, known: Stray | None, *, is_counted: bool) -> None:
-    prefix = event_prefix(event_hash(str(order.event_id)), *route_by_unit(scope))
+    prefix = event_prefix(event_hash(*order.identity), *route_by_unit(scope))
     if (stray := Stray(prefix, _narrowed(order, None), is_counted)) != known:
         _forget(group, unit, known)
         group.units.add_stray(unit, stray, is_new=known is None or known.prefix != prefix)

@@ -54,8 +54,8 @@ def _published(snapshot: Snapshot, examples: Examples) -> Published:
     if not np.isfinite(model.draws).all():
         raise FloatingPointError("The fit did not converge.")
     of_arms = replace(snapshot.of_arms, audience=model.audience.of_arms(experiment.live_then_removed))
-    worth = Posterior(of_arms).beliefs(np.random.default_rng(0)).own_draws[0]
-    return Published(model, explain(model, examples, experiment.live, worth), snapshot.now_ms)
+    beliefs = Posterior(of_arms).beliefs(np.random.default_rng(0))
+    return Published(model, explain(model, examples, experiment.live, beliefs), snapshot.now_ms)
 
 
 class Fitter:

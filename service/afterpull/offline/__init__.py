@@ -6,6 +6,7 @@
 True
 """
 
+from afterpull_policies.evidence.signals import Signal
 from afterpull_policies.offline.environment import Environment, Rewards, Visits
 from afterpull_policies.offline.estimators import Estimate
 from afterpull_policies.offline.replay import PolicyValue
@@ -24,6 +25,7 @@ __all__ = [
     "PolicyValue",
     "Replay",
     "Rewards",
+    "Signal",
     "Simulation",
     "Visits",
     "replay",

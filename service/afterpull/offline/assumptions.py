@@ -7,6 +7,7 @@ import numpy as np
 from afterpull_policies.evidence.rules import silence_is_zero
 
 from ..stats.display import quoted
+from . import signals
 from .reading import Reading
 
 
@@ -17,6 +18,11 @@ def scale_of(reading: Reading) -> float:
 
 def measure_of(reading: Reading) -> str:
     """What is earned, such as `revenue + 2.5 × click`."""
+    valued = ((it.terms.name, it.terms.value * scale_of(reading)) for it in reading.log.signals if it.terms.value)
+    return _of_rewards(reading) + "".join(f" {'+−'[value < 0]} {abs(value):g} × {name}" for name, value in valued)
+
+
+def _of_rewards(reading: Reading) -> str:
     columns = reading.columns
     if not (reading.log.kappa and reading.short_max):
         return columns["long"]
@@ -40,7 +46,12 @@ def assumptions_of(reading: Reading) -> Iterator[str]:
         yield f"A blank reward is taken to be {blank}."
     if reading.options.cap_rewards:
         yield f"Rewards above {scale_of(reading):,.10g} are capped at that. There are {reading.capped:,}."
-    if log.kappa:
+    for name in signals.names_in(reading.columns):
+        if not {signals.TIME + name, signals.DELAY + name} & named.keys():
+            yield f"{quoted(name)} has no time, so it is taken to be known at once. That flatters a policy."
+    if any(it.terms.value for it in log.signals):
+        yield f"What is earned is {measure_of(reading)}."
+    elif log.kappa:
         yield f"With κ = {log.kappa:g}, what is earned is {measure_of(reading)}."
     elif "short" in named:
         yield f"With κ = 0, only {named['long']} is earned. A policy may still learn from {named['short']}."

@@ -1,7 +1,8 @@
 """From a user's table to a checked `Log`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,19 +16,20 @@ from afterpull_policies.offline.log import Log
 
 from ..schema import limits
 from ..schema.problems import InputError
-from . import cells
+from . import cells, signals
 from .arms import UNIT_SEPARATOR, arms_of
 from .cells import UNREADABLE
 from .columns import MissingColumnError
 from .features import FEATURE, contexts_of
 from .source import OVERFLOW, ROW, Table, opened
 
-_TIMES = ("time", "long_time", "exported_at")
+_TIMES = ("time", "long_time", "exported_at", signals.TIME)  # the starts of roles
 _NAMES = ("arm", "eligible", "unreported")
 _EXPORT_TERMS = ("kappa", "short_max", "long_max", "open_seconds", "unreported", "exported_at")
 _EXPORT = {name: name for name in ("arm", "short", "long", "propensity", "time", "eligible", "holdout", "void")}
 _EXPORT["long_time"] = "long_posted_at"
-_LATER_EXPORT = {name: name for name in ("context", "slot", "pinned")}
+_EXPORT[signals.TIME + "short"] = "short_posted_at"
+_LATER_EXPORTS = ("context", "slot", "pinned"), signals.EXPORTED  # the columns that each release has added
 _DAY_SECONDS = 86_400
 _REMEDY_FOR_COSTS = ". A reward is 0 or more, and higher is better: if these are costs, change their sign"
 
@@ -69,8 +71,8 @@ def read_log(source: Any, columns: Mapping[str, str], options: LogOptions) -> Re
     _require_coherent(columns, options)
     with opened(source, columns) as table:
         frame = _parsed(table, options.time_format, exact_names=is_export)
-        if "long_time" in columns:
-            frame = _with_same_day_rewards(frame)
+        for role in _reward_times(columns):
+            frame = _with_same_day_rewards(frame, role)
         _require_valid(frame, table, options)
         notes = []
         if is_export and (unusable := frame.select(pl.col("^(holdout|void|pinned)$")).sum_horizontal() > 0).any():
@@ -84,11 +86,11 @@ def read_log(source: Any, columns: Mapping[str, str], options: LogOptions) -> Re
 
 
 def _export_columns(source: Any) -> dict[str, str]:
-    try:
-        with opened(source, _LATER_EXPORT):
-            return _EXPORT | _LATER_EXPORT
-    except MissingColumnError:  # it is from before there were these
-        return _EXPORT
+    columns = dict(_EXPORT)
+    for added in ({name: name for name in names} for names in _LATER_EXPORTS):
+        with suppress(MissingColumnError), opened(source, added):
+            columns |= added
+    return columns
 
 
 def _export_options(source: Any, options: LogOptions) -> tuple[LogOptions, float]:
@@ -114,6 +116,13 @@ def _require_coherent(columns: Mapping[str, str], options: LogOptions) -> None:
         "Name a column of rewards with --short or --long.": not {"short", "long"} & columns.keys(),
         "Give only one of --delay, --fixed-delay and --long-time.": delays > 1,
         "--long-time needs --time.": "long_time" in columns and "time" not in columns,
+        "--signal-time needs --time.": bool(_reward_times(columns)) and "time" not in columns,
+        "--fixed-delay counts rows, but with --time, a signal's time counts seconds. Drop one of the three.": (
+            options.fixed_delay is not None
+            and "time" in columns
+            and any(role.startswith((signals.TIME, signals.DELAY)) for role in columns)
+            and "void" not in columns
+        ),
         "--eligible needs --propensity.": "eligible" in columns and "propensity" not in columns,
         "--fixed-delay counts rows, but with --time, --window counts seconds. Drop one of the three.": (
             options.fixed_delay is not None and options.window is not None and "time" in columns
@@ -135,8 +144,8 @@ def _require_coherent(columns: Mapping[str, str], options: LogOptions) -> None:
 
 def _parsed(table: Table, time_format: str | None, exact_names: bool) -> pl.DataFrame:
     schema = table.frame.collect_schema()
-    times = [role for role in _TIMES if role in table.names]
-    numbers = [role for role in table.names if role not in (*_TIMES, *_NAMES) and not _is_context(role)]
+    times = sorted(filter(_is_time, table.names), key=lambda role: role != "time")
+    numbers = [role for role in table.names if role not in (*times, *_NAMES) and not _is_context(role)]
     names = {role: _name(role, schema[role], exact_names) for role in _NAMES if role in table.names}
     names |= {role: _feature(role, schema[role]) for role in table.names if _is_context(role)}
     overflow = {OVERFLOW: pl.col(OVERFLOW).str.strip_chars() != ""} if OVERFLOW in schema else {}
@@ -152,15 +161,25 @@ def _parsed(table: Table, time_format: str | None, exact_names: bool) -> pl.Data
     return parse(decimal_comma=True) if unreadable and cells.has_decimal_commas(table, [*numbers, *times]) else frame
 
 
-def _with_same_day_rewards(frame: pl.DataFrame) -> pl.DataFrame:
+def _is_time(role: str) -> bool:
+    return role.startswith(_TIMES)
+
+
+def _reward_times(roles: Iterable[str]) -> list[str]:
+    return [role for role in roles if role == "long_time" or role.startswith(signals.TIME)]
+
+
+def _with_same_day_rewards(frame: pl.DataFrame, role: str) -> pl.DataFrame:
     """A date without a clock reads as midnight, which on the pull's own day is before the pull."""
-    came, shown = pl.col("long_time"), pl.col("time")
+    came, shown = pl.col(role), pl.col("time")
     same_day = ((came % _DAY_SECONDS == 0) & (shown - came).is_between(0, _DAY_SECONDS, "none")).fill_null(False)
-    return frame.with_columns(long_time=pl.when(same_day).then(shown).otherwise(came), same_day=same_day)
+    dated = {role: pl.when(same_day).then(shown).otherwise(came)}
+    return frame.with_columns(**dated, **{"same_day": same_day} if role == "long_time" else {})
 
 
 def _is_context(role: str) -> bool:
-    return role == "context" or role.startswith(FEATURE)
+    """Or any other JSON object."""
+    return role in ("context", *signals.EXPORTED) or role.startswith(FEATURE)
 
 
 def _feature(role: str, dtype: pl.DataType) -> pl.Expr:
@@ -185,7 +204,7 @@ def _require_valid(frame: pl.DataFrame, table: Table, options: LogOptions) -> No
             checks.append(
                 (role, cell.is_null(), f"should hold the pull's {role}. Remove any row of totals or of units")
             )
-        if role in _TIMES:
+        if _is_time(role):
             checks.append((role, cell.is_infinite(), "is not a time like the column's first. See --time-format"))
         elif role not in _NAMES and not _is_context(role):
             checks.append((role, cell == UNREADABLE, "is not a plain number, such as 1250.5"))
@@ -197,7 +216,7 @@ def _require_valid(frame: pl.DataFrame, table: Table, options: LogOptions) -> No
         )
     checks.append(("slot", pl.col("slot") % 1 != 0, "is not a whole number"))
     checks.append(("propensity", ~pl.col("propensity").is_between(1e-100, 1), "is not a probability above 0"))
-    checks.append(("long_time", pl.col("long_time") < pl.col("time"), "is before the pull's own time"))
+    checks += [(it, pl.col(it) < pl.col("time"), "is before the pull's own time") for it in _reward_times(table.names)]
     for role, broken, cause in checks:
         if role in frame.columns and (row := frame.select(pl.col(ROW).filter(broken).first()).item()) is not None:
             raise table.fault(row, role, cause)
@@ -218,10 +237,18 @@ def _reading(frame: pl.DataFrame, table: Table, options: LogOptions, end: float 
     outside_window, long[outside] = int(np.count_nonzero(outside & (long > 0))), np.nan
     dated = np.isfinite(delay) & ~np.isnan(long)
     last = float(np.max(time + delay, where=dated, initial=time[-1]))
-    window = options.window or float(np.max(delay, where=dated, initial=0)) or float(time[-1]) / rows or 1.0
+    further, short_delay = signals.signals_of(frame, table, long_max), signals.delays_of(frame, "short")
+    others = [it.delay for it in further] + ([] if short_delay is None else [short_delay])
+    longest = max(float(np.max(it, where=np.isfinite(it), initial=0)) for it in (np.where(dated, delay, 0), *others))
+    window = options.window or longest or float(time[-1]) / rows or 1.0
     if undated := np.count_nonzero(np.isnan(delay) & (long > 0)):
         notes.append(f"{undated} long rewards have no delay. A policy learns them when the window closes.")
-    delay[np.isnan(delay)] = window
+    for delays in (delay, *others):
+        delays[np.isnan(delays)] = window
+        delays *= timed or delays is delay or "time" not in frame.columns  # seconds say nothing of rows
+    for signal in further:
+        amount = np.where(signal.delay > window, np.nan, signal.amount)
+        signal.amount[:] = np.nan_to_num(amount) if zero else amount
     if zero:
         short, long = np.nan_to_num(short, copy=False), np.nan_to_num(long, copy=False)
     elif np.isnan(long).all():
@@ -249,6 +276,8 @@ def _reading(frame: pl.DataFrame, table: Table, options: LogOptions, end: float 
         subsets,
         contexts_of(frame, table),
         slot,
+        short_delay,
+        further,
     )
     maxima = (short_max if "short" in frame.columns else None, long_max if has_long else None)
     capped = int((frame["long"] > long_max).sum()) if has_long else 0

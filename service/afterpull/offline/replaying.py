@@ -1,6 +1,6 @@
 """Replaying a log."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from .assumptions import assumptions_of, measure_of, scale_of
 from .doubts import FEW_ROWS, doubts_of_log, doubts_of_policies, guessed_wrongly, is_thin
 from .features import feature_roles
 from .reading import LogOptions, Reading, read_log
+from .signals import signal_roles
 from .simulating import Progress, in_fractions, known_policies, require_slates
 
 _NO_CONTEXT = ":no-context"
@@ -70,6 +71,9 @@ def replay(
     long_time: str | None = None,
     slot: str | None = None,
     context: Sequence[str] | None = None,
+    signal: Mapping[str, str] | None = None,
+    signal_time: Mapping[str, str] | None = None,
+    signal_delay: Mapping[str, str] | None = None,
     fixed_delay: int | None = None,
     window: float | None = None,
     kappa: float | None = None,
@@ -84,13 +88,15 @@ def replay(
     """What each policy would have earned on a log.
 
     `log` is a file, a polars or pandas data frame, a mapping of column names to arrays, or a list of rows.
-    `arm` to `context` name its columns; an export needs none. The rest are the flags of `afterpull replay`.
+    `arm` to `signal_delay` name its columns, the last three by signal; an export needs none.
+    The rest are the flags of `afterpull replay`.
     With contexts, the result also has `thompson:no-context`, which is `thompson` without them.
     """
     names = known_policies(policies)
     named = {"arm": arm, "short": short, "long": long, "propensity": propensity, "eligible": eligible}
     named |= {"delay": delay, "time": time, "long_time": long_time, "slot": slot}
     named |= feature_roles([context] if isinstance(context, str) else context or ())
+    named |= signal_roles(signal or {}, signal_time or {}, signal_delay or {})
     options = LogOptions(kappa, unreported, short_max, long_max, window, fixed_delay, cap_rewards, time_format)
     reading = read_log(log, {role: column for role, column in named.items() if column is not None}, options)
 

@@ -4,19 +4,22 @@ import csv
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from threadpoolctl import threadpool_limits
 
 from afterpull_policies.evidence.rules import silence_is_zero
 from afterpull_policies.offline.baselines import OFFLINE_POLICIES
 from afterpull_policies.offline.description import describe
-from afterpull_policies.offline.environment import Environment
+from afterpull_policies.offline.environment import Environment, further_signals
+from afterpull_policies.offline.funnel import FunnelScenario
 from afterpull_policies.offline.scenario import Scenario
-from afterpull_policies.offline.simulate import Simulation, Simulator, learns_contexts, simulate_policy
+from afterpull_policies.offline.simulate import Simulation, plays_runs_singly, simulate_policy
+from afterpull_policies.offline.simulator import Simulator
 
 from ..export.rows import as_cell_text
 from ..schema.problems import InputError, explain
@@ -25,8 +28,9 @@ World: TypeAlias = str | PathLike[str] | Mapping[str, Any] | Environment
 Progress: TypeAlias = Callable[[float], None]
 
 SCENARIOS = {path.stem: path for path in sorted(Path(__file__).with_name("scenarios").glob("*.json"))}
+_DOCUMENT = TypeAdapter(dict[str, Any])
 MOST_CELLS = 200_000  # runs × arms
-_RUNS, _RUNS_WITH_CONTEXTS = 100, 5
+_RUNS, _RUNS_SINGLY = 100, 5
 
 
 def simulate(
@@ -42,7 +46,7 @@ def simulate(
     """Each policy's regret over seeded runs.
 
     `scenario` is a built-in name, a JSON file, its content as a mapping, or an `Environment` of your own.
-    `runs` is 100, or 5 where `thompson` learns from contexts, since each run then takes much longer.
+    `runs` is 100, or 5 with a guardrail or where `thompson` learns from contexts, since runs are then played singly.
     `exact` has the paper's policies look at the evidence anew in every round, which is a few times slower.
     `upload_every` posts long rewards in bulk, once in that many rounds.
     `progress` is called with each further fraction of the work that is done.
@@ -51,7 +55,7 @@ def simulate(
     if getattr(environment, "slots", ()):
         require_slates(names)
     if runs is None:
-        runs = _RUNS_WITH_CONTEXTS if any(learns_contexts(environment, name) for name in names) else _RUNS
+        runs = _RUNS_SINGLY if any(plays_runs_singly(environment, name) for name in names) else _RUNS
     if not 1 <= runs <= (most := MOST_CELLS // len(environment.arm_names)):
         raise InputError(f"runs must be between 1 and {most} for this many arms.")
     if upload_every is not None and upload_every < 1:
@@ -68,23 +72,29 @@ def simulate(
 def write_log(
     environment: Environment, policy: str, seed: int, exact: bool, upload_every: int | None, path: Path
 ) -> None:
-    """One run, with every reward that ever comes within the window. Any slot and features come last."""
+    """One run, with every reward that ever comes within the window. Any slot, features and signals come last."""
     names = [as_cell_text(name) for name in environment.arm_names]
     silence, slots = 0 if silence_is_zero(environment.unreported) else None, len(getattr(environment, "slots", ()))
     features = sorted({name for segment in getattr(environment, "contexts", ()) for name in segment.context})
+    signals = [it.name for it in further_signals(environment)]
+
+    def cells(amount: float, delay: float) -> tuple[float | None, int | None]:
+        return (silence, None) if math.isnan(amount) else (amount, int(delay))
+
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["round", "arm", "propensity", "short", "long", "delay", *["slot"] * bool(slots), *features])
+        columns = ["round", "arm", "propensity", "short", "long", "delay", *["slot"] * bool(slots), *features]
+        writer.writerow(columns + [name + ending for name in signals for ending in ("", "_delay")])
         for first, arms, propensities, posted, visits in Simulator(
             environment, policy, 1, seed, exact=exact, upload_every=upload_every
         ).stretches():
             rows = zip(*(column[:, 0].tolist() for column in (arms, propensities, *posted[:3])), strict=True)
             for number, (arm, propensity, short, long, delay) in enumerate(rows):
                 visit, slot = divmod(number, slots or 1)
-                late = (silence, None) if math.isnan(long) else (long, int(delay))
+                further = [cells(*(float(it[number, 0]) for it in posted.signals[name])) for name in signals]
                 context = [visits.contexts[visit].get(name) for name in features] if visits.contexts else []
-                row = [first + visit, names[arm], propensity, silence if math.isnan(short) else short, *late]
-                writer.writerow([*row, *[slot] * bool(slots), *context])
+                row = [first + visit, names[arm], propensity, silence if math.isnan(short) else short]
+                writer.writerow([*row, *cells(long, delay), *[slot] * bool(slots), *context, *chain(*further)])
 
 
 def environment_of(scenario: World) -> Environment:
@@ -92,11 +102,11 @@ def environment_of(scenario: World) -> Environment:
         return scenario
     try:
         if isinstance(scenario, Mapping):
-            return Scenario.model_validate(scenario)
+            return (FunnelScenario if "signals" in scenario else Scenario).model_validate(scenario)
         path = Path(scenario)
         if not path.is_file() and (path := SCENARIOS.get(str(scenario), path)) not in SCENARIOS.values():
             raise InputError(f"{scenario} is neither a file nor a built-in scenario: {', '.join(SCENARIOS)}.")
-        return Scenario.model_validate_json(path.read_text("utf-8-sig"))
+        return environment_of(_DOCUMENT.validate_json(path.read_text("utf-8-sig")))
     except ValidationError as error:
         raise InputError(f"The scenario is not valid: {explain(error.errors())}") from None
     except UnicodeDecodeError:

@@ -12,14 +12,29 @@ from . import limits
 
 EXPERIMENT_NAME = r"^[^./\x00-\x1f\x7f][^/\x00-\x1f\x7f]*$"  # it must survive as one segment of a URL
 # A PUT that omits one of these leaves it as it is, so that a deployment script cannot undo a pin.
-KEPT_BY_PUT = ("sticky_seconds", "attribution", "pinned", "shards", "description", "short_label", "long_label")
+KEPT_BY_PUT = (
+    "sticky_seconds",
+    "attribution",
+    "pinned",
+    "shards",
+    "description",
+    "short_label",
+    "long_label",
+    "signals",
+)
 PUTTABLE = ("arms", "explore_floor", "holdout", "retention_seconds", "refund_seconds", *KEPT_BY_PUT)
 PATCHABLE = (*PUTTABLE, "policy", "kappa", "horizon", "cap_rewards", "grace_seconds")
 DEFAULT_REFUND_SECONDS = 90 * 86_400.0
+OWN_ROUTES = ("short", "long", "void", "batch")  # under /feedback
 _DERIVED = ("short_max", "retention_seconds", "refund_seconds", "unreported")
 
 ExperimentName: TypeAlias = Annotated[str, Field(max_length=limits.NAME_LENGTH, pattern=EXPERIMENT_NAME)]
 ArmName: TypeAlias = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH, pattern=r"^[^\x00-\x1f\x7f]+$")]
+SignalName: TypeAlias = Annotated[
+    str,
+    Field(max_length=limits.SIGNAL_NAME_LENGTH, pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$"),
+    Field(json_schema_extra={"not": {"enum": [*OWN_ROUTES]}}),
+]
 Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 Maximum: TypeAlias = Annotated[float, Field(gt=0, le=limits.LARGEST_REWARD)]
 
@@ -37,10 +52,23 @@ class Holdout(Strict):
     share: Share
 
 
+class SignalTerms(Strict):
+    max: Maximum = Field(1.0, description="Its largest total on one pull.")
+    value: float = Field(
+        0.0,
+        ge=-limits.LARGEST_REWARD,
+        le=limits.LARGEST_REWARD,
+        description="What one unit adds to the objective, in the long reward's units. It may be negative.",
+    )
+    at_most: float | None = Field(None, ge=0, description="A guardrail on each arm's mean per pull.")
+    at_least: float | None = Field(None, ge=0, description="A guardrail on each arm's mean per pull.")
+    label: ArmName | None = Field(None, description="What people call it.")
+
+
 class Definition(Strict):
     """After validation, defaults that depend on other fields are filled in."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"arms": ["a", "b", "c"]}]})
+    model_config = ConfigDict(json_schema_extra={"examples": [{"arms": ["a", "b", "c"], "signals": {"cart": {}}}]})
 
     arms: list[ArmName] = Field(min_length=1, max_length=limits.LIVE_ARMS)
     policy: PolicyName = "thompson"
@@ -76,6 +104,9 @@ class Definition(Strict):
     description: str | None = Field(None, max_length=limits.DESCRIPTION_LENGTH)
     short_label: ArmName | None = Field(None, description="What people call the short reward, such as `clicks`.")
     long_label: ArmName | None = Field(None, description="What people call the long reward, such as `revenue`.")
+    signals: dict[SignalName, SignalTerms] = Field(
+        {}, max_length=limits.SIGNALS, description="Further signals by name. Post each to /feedback/NAME."
+    )
 
     _derived: frozenset[str] = frozenset()
 
@@ -110,7 +141,19 @@ class Definition(Strict):
             raise ValueError(f"holdout.arm {self.holdout.arm!r} must be one of arms")
         if self.pinned is not None and self.pinned not in self.arms:
             raise ValueError(f"pinned {self.pinned!r} must be one of arms")
+        for name, terms in self.signals.items():
+            self._check_signal(name, terms)
         return self
+
+    def _check_signal(self, name: str, terms: SignalTerms) -> None:
+        if name in OWN_ROUTES:
+            raise ValueError(f"a signal cannot be called {name!r}: {', '.join(OWN_ROUTES)} are taken")
+        if (terms.at_least or 0) > (terms.max if terms.at_most is None else min(terms.max, terms.at_most)):
+            raise ValueError(f"signals.{name}.at_least cannot be above its at_most or its max")
+        if abs(terms.value) * terms.max > limits.LARGEST_WEIGHT * self.long_max:
+            raise ValueError(
+                f"signals.{name}.value times its max can be at most {limits.LARGEST_WEIGHT:g} times long_max"
+            )
 
     def differences(self, other: "Definition") -> list[str]:
         named = [it for it in Definition.model_fields if it in self.model_fields_set or it not in KEPT_BY_PUT]

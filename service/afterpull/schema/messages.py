@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal, NotRequired, Self, TypeAlias
 
-from pydantic import AwareDatetime, ConfigDict, Field, SkipValidation, model_validator
+from pydantic import AwareDatetime, ConfigDict, Discriminator, Field, SkipValidation, Tag, model_validator
 from typing_extensions import TypedDict
 
 from . import limits
@@ -11,6 +11,7 @@ from .definition import ArmName, Strict
 
 Key: TypeAlias = Annotated[str, Field(min_length=1, max_length=limits.ID_LENGTH)]
 ExperimentKey: TypeAlias = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH)]
+_KINDS = ("short", "long", "void")
 EXAMPLE_PULL_ID = "5d1c0b7e9a4219b56f3a2c07e41dQm3xT0aL9vKp"
 
 
@@ -74,17 +75,23 @@ class Short(_Reward):
 
 
 class Long(_Reward):
+    """A long reward, or one of a further signal."""
+
     model_config = _example(pull_id=EXAMPLE_PULL_ID, reward=1)
     # How far below 0 is only rounding depends on the experiment.
     reward: float = Field(ge=-limits.LARGEST_REWARD, le=limits.LARGEST_REWARD, description="At least 0.")
-    event_id: Key | None = Field(None, description="Long rewards with distinct ids add up.")
+    event_id: Key | None = Field(None, description="Rewards with distinct ids add up.")
     revision: int = Field(0, ge=0, lt=2**63, description="A higher one replaces the amount, as for a refund.")
 
     @model_validator(mode="after")
     def _can_be_found_again(self) -> Self:
         if self.unit is not None and self.event_id is None:
-            raise ValueError("a long reward by unit needs an event_id, such as the order's, so that it counts once")
+            raise ValueError("this reward by unit needs an event_id, such as the order's, so that it counts once")
         return self
+
+    @property
+    def signal(self) -> str:
+        return "long"
 
 
 class Void(Strict):
@@ -117,14 +124,38 @@ class LongItem(Long):
     kind: Literal["long"]
 
 
+class SignalItem(Long):
+    model_config = _example(kind="cart", pull_id=EXAMPLE_PULL_ID, reward=1)
+    kind: str = Field(
+        max_length=limits.ID_LENGTH,
+        description="The name of one of the experiment's signals.",
+        json_schema_extra={"not": {"enum": [*_KINDS]}},
+    )
+
+    @property
+    def signal(self) -> str:
+        return self.kind
+
+
 class VoidItem(Void):
     model_config = _example(kind="void", pull_id=EXAMPLE_PULL_ID)
     kind: Literal["void"]
 
 
+def _kind_of(item: Any) -> str:
+    kind = item.get("kind") if isinstance(item, dict) else None
+    return kind if kind in _KINDS else "signal"
+
+
 Selection: TypeAlias = Select | SelectBatch | SelectSlate
 Feedback: TypeAlias = Short | Long | Void
-Item: TypeAlias = Annotated[ShortItem | LongItem | VoidItem, Field(discriminator="kind")]
+Item: TypeAlias = Annotated[
+    Annotated[ShortItem, Tag("short")]
+    | Annotated[LongItem, Tag("long")]
+    | Annotated[VoidItem, Tag("void")]
+    | Annotated[SignalItem, Tag("signal")],
+    Discriminator(_kind_of),
+]
 
 
 def most_pulls(request: Selection) -> int:

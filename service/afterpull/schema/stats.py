@@ -16,6 +16,10 @@ class Current(Interval):
     long: Interval
 
 
+class ArmSignalStats(Interval):
+    count: int
+
+
 class ArmStats(Interval):
     pulls: int
     pending: int
@@ -34,6 +38,8 @@ class ArmStats(Interval):
     current: Current
     probability_best: float
     index: dict[str, float | None]
+    signals: dict[str, ArmSignalStats]
+    stopped_by: str | None
 
 
 class DelayStats(TypedDict):
@@ -41,6 +47,28 @@ class DelayStats(TypedDict):
     quantiles: dict[str, float] | None
     seconds: list[float]
     share: list[float]
+
+
+class SignalStats(TypedDict):
+    count: int
+    delay: DelayStats
+    long_per_unit: float | None
+    long_share: float | None
+
+
+class Gain(TypedDict):
+    pulls: int
+    per_pull: Interval
+    total: Interval
+
+
+class PeriodGain(Gain):
+    start: str
+    end: str
+
+
+class GainStats(Gain):
+    periods: list[PeriodGain]
 
 
 class SideStats(Interval):
@@ -53,6 +81,7 @@ class HoldoutStats(TypedDict):
     control: SideStats
     treated: SideStats
     lift: Interval
+    gain: dict[str, GainStats]
 
 
 class FeatureStats(TypedDict):
@@ -91,6 +120,7 @@ class Caution(TypedDict):
     message: str
     arm: NotRequired[str]
     feature: NotRequired[str]
+    signal: NotRequired[str]
     since: NotRequired[str]
 
 
@@ -103,6 +133,7 @@ class Stats(TypedDict):
     arms: dict[str, ArmStats]
     delay: DelayStats
     long_per_short: float | None
+    signals: dict[str, SignalStats]
     holdout: HoldoutStats | None
     unattributed: int
     context: ContextStats | None

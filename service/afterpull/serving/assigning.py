@@ -1,4 +1,4 @@
-"""Who gets which arm: the holdout first, then a pinned arm, and else the policy."""
+"""Who gets which arm: the holdout first, then a pinned arm, and else the policy among the arms that are not stopped."""
 
 import hashlib
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from afterpull_policies.decide.chooser import Chooser
 from afterpull_policies.decide.decision import Decision
 from afterpull_policies.evidence.contexts import NO_FEATURES
 
-from ..experiments.eligibility import Offer, is_offered, mask_of
+from ..experiments.eligibility import Offer, is_offered, mask_of, without_stopped
 from ..schema.messages import Selection
 from ..store.experiment import Experiment
 from ..store.record import NO_SIDE
@@ -38,10 +38,12 @@ def assign(experiment: Experiment, chooser: Chooser, visits: Sequence[Visit], rn
     definition, mixes_offers = experiment.definition, chooser.mixes_offers
     alike: dict[object, list[Visit]] = {}
     for visit in visits:
-        slots, offer = visit.request.slots, visit.offer
         visit.personalised = experiment.contextual and chooser.uses_contexts
         if definition.holdout or definition.pinned:
             _fix(experiment, visit, rng)
+        if experiment.stopped and not visit.held:
+            visit.offer = without_stopped(experiment, visit.offer)
+        slots, offer = visit.request.slots, visit.offer
         if len(visit.arms) < _length(experiment, visit):
             offered = offer and (_ANY_OFFER if mixes_offers and not slots else tuple(offer))
             alike.setdefault((slots, offered, len(visit.arms)), []).append(visit)

@@ -22,7 +22,7 @@ from ..store.model import Published
 from ..store.snapshot import Snapshot
 from .backlog import Backlog
 
-_COUNTS = np.array([Totals._fields.index(field) for field in ("served", "short_count", "long_count")])
+_COUNTS = np.array([Totals._fields.index(field) for field in ("served", "short_count", "long_count", "further_count")])
 _FEW_ARMS = 50  # with more, a refit takes long enough to hold other experiments up
 
 
@@ -55,8 +55,8 @@ class Decider:
         if experiment.contextual and chooser.policy.reads_context:
             await self._take_up_model()
         totals = await self._shards.totals(transaction, experiment)
-        (pulls, served), (shorts, _), (longs, _) = totals.values[_COUNTS].dot(self._live_and_all).tolist()
-        progress = Progress(pulls, shorts + longs, experiment.age(now_ms))
+        (pulls, served), *posted = totals.values[_COUNTS].dot(self._live_and_all).tolist()
+        progress = Progress(pulls, sum(live for live, _ in posted), experiment.age(now_ms))
         if chooser.is_stale(progress, count, hurried=self._backlog.is_busy):
             if chooser.policy.reads_table:
                 async with self._refitting:

@@ -13,7 +13,7 @@ from afterpull_policies.evidence.contexts import NO_FEATURES
 from ..commit.clock import to_text
 from ..commit.group import Group
 from ..commit.transaction import Transaction
-from ..experiments.eligibility import is_offered, mask_of, offer_of
+from ..experiments.eligibility import is_offered, mask_of, offer_of, without_stopped
 from ..schema.messages import Preview, Pull, Selection, most_pulls
 from ..schema.problems import Problem
 from ..store.experiment import Experiment
@@ -57,7 +57,10 @@ class Selector:
         """New pulls in place of void ones, with the arms and the propensities that those were drawn with."""
         now_ms = group.pull_time_ms
         step = await self._decider.prepare(group.transaction, len(records), now_ms)
-        records = [it._replace(time_ms=now_ms, step=step, outcome=UNANSWERED, clicks=()) for it in records]
+        signals = len(self.experiment.definition.signals)
+        records = [
+            it._replace(time_ms=now_ms, step=step, outcome=UNANSWERED, clicks=(), signals=signals) for it in records
+        ]
         return list(zip(self._file(group, records, now_ms), records, strict=True))
 
     async def preview(self, home: Transaction, request: Preview) -> dict[str, float]:
@@ -65,7 +68,9 @@ class Selector:
         experiment, arms = self.experiment, self.experiment.definition.arms
         eligible, pinned = offer_of(experiment, request.eligible), experiment.definition.pinned
         await self._decider.prepare(home, 1, home.clock.now_ms())
-        decision = Decision(mask_of(experiment, [eligible]), [request.context or NO_FEATURES])
+        decision = Decision(
+            mask_of(experiment, [without_stopped(experiment, eligible)]), [request.context or NO_FEATURES]
+        )
         probabilities = self._decider.chooser.probabilities(decision)[0]
         if is_offered(experiment, pinned, eligible):
             probabilities = np.array([float(arm == pinned) for arm in arms])
@@ -86,10 +91,11 @@ class Selector:
         return [Visit(request, offer) for _ in range(request.count)]
 
     def _records(self, visits: list[Visit], now_ms: int, step: int) -> list[Record]:
-        experiment, records, request = self.experiment, [], None
+        experiment, records, request, offer = self.experiment, [], None, None
+        signals = len(experiment.definition.signals)
         for visit in visits:
-            if visit.request is not request:
-                request, eligible = visit.request, encode_eligible(visit.offer)
+            if visit.request is not request or visit.offer is not offer:
+                request, offer, eligible = visit.request, visit.offer, encode_eligible(visit.offer)
                 unit = unit_hash(experiment, request.unit) if request.unit else b""
                 context = request.context or NO_FEATURES if experiment.contextual else b""
             slate_id = os.urandom(_SLATE_ID_BYTES) if visit.request.slots else b""
@@ -108,6 +114,7 @@ class Selector:
                     unit,
                     slate_id and bytes([slot]) + slate_id,
                     context,
+                    signals=signals,
                 )
                 records.append(record)
         return records

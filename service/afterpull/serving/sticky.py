@@ -7,7 +7,7 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 from ..commit.group import Group
-from ..experiments.eligibility import Offer, is_offered, offer_of
+from ..experiments.eligibility import Offer, is_offered, offer_of, without_stopped
 from ..schema.messages import Pull, Selection
 from ..schema.problems import Problem
 from ..store.keys import Address
@@ -148,6 +148,7 @@ def _showings(group: Group, unit: bytes, request: Selection) -> Iterator[Repeat]
 
 def _fits(group: Group, repeat: Repeat, request: Selection, eligible: Offer, pinned: str | None) -> bool:
     experiment, records = group.experiment, repeat.pulls.values()
+    eligible = eligible if repeat.first.holdout else without_stopped(experiment, eligible)
     offered = len(experiment.live) if eligible is None else len(eligible)
     return (
         repeat.void_count < len(records) == min(request.slots or 1, offered)

@@ -5,13 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
+from afterpull_policies.arrays import Floats
 from afterpull_policies.evidence.evidence import Evidence
 from afterpull_policies.evidence.signals import REWARDS
 from afterpull_policies.inference.lift import Lift
 from afterpull_policies.inference.summary import Summary
+from afterpull_policies.model.beliefs import share_of_wins_among
 from afterpull_policies.model.posterior import Posterior
 
 from ..commit.clock import to_text
+from ..experiments.eligibility import mask_of, without_stopped
 from ..store.experiment import Experiment
 from ..store.snapshot import Snapshot
 
@@ -54,8 +57,18 @@ class Analysis:
     def lift(self) -> Lift | None:
         return Lift.of(self.sides) if self.sides else None
 
+    @cached_property
+    def probability_best(self) -> Floats:
+        """Of each live arm. One that has been stopped cannot be the best, unless it is all that there is."""
+        beliefs, experiment = self.summary.beliefs, self.experiment
+        among = mask_of(experiment, [without_stopped(experiment, None)]) if experiment.is_stopped.all() else None
+        among = ~experiment.is_stopped if among is None else among
+        return (beliefs.probability_best if among.all() else share_of_wins_among(beliefs.draws, among)).ravel()
+
     def label(self, signal: int) -> str:
         """What the experiment's owner calls it."""
+        if terms := self.experiment.definition.signals.get(name := self.evidence.rules.names[signal]):
+            return terms.label or name
         return getattr(self.experiment.definition, f"{REWARDS[signal]}_label") or f"{REWARDS[signal]} reward"
 
     def time_text(self, age: float) -> str:

@@ -4,28 +4,28 @@ import math
 
 import numpy as np
 
-from afterpull_policies.arrays import Bools, Floats
+from afterpull_policies.arrays import Floats
 from afterpull_policies.decide.catalog import POLICIES
 from afterpull_policies.evidence.evidence import Evidence
-from afterpull_policies.evidence.signals import LONG
+from afterpull_policies.evidence.signals import LONG, SHORT
 from afterpull_policies.evidence.totals import Totals
-from afterpull_policies.inference.band import Band
-from afterpull_policies.inference.delay_curve import DelayCurve
-from afterpull_policies.inference.diagnosis import has_lost_visitors, uncapped
+from afterpull_policies.inference.diagnosis import uncapped
 
 from ..commit.clock import to_text
-from ..schema.stats import ArmStats, DelayStats, HoldoutStats, Interval, Stats
+from ..schema.stats import ArmStats, Stats
 from .analysis import Analysis
 from .context import context_of, slots_of
+from .holdout import holdout_of
+from .intervals import has_evidence, interval
+from .signals import arm_signals, delay_of, signals_of
 from .verdict import verdict_of
 from .warnings import warnings_of
-
-_QUANTILES = (10, 25, 50, 75, 90, 99)
 
 
 def stats_of(analysis: Analysis) -> Stats:
     experiment, summary = analysis.experiment, analysis.summary
     rules, arms = experiment.rules, dict(zip(analysis.names, _arms(analysis), strict=True))
+    totals, long_per_short = analysis.evidence.totals, summary.long_per(SHORT)
     return {
         "name": experiment.name,
         "policy": experiment.definition.policy,
@@ -33,9 +33,12 @@ def stats_of(analysis: Analysis) -> Stats:
         "pulls": sum(arm["pulls"] for arm in arms.values()),
         "pending": sum(arm["pending"] for arm in arms.values()),
         "arms": arms,
-        "delay": _delay(analysis),
-        "long_per_short": summary.long_per_short and summary.long_per_short * rules.long_max / rules.short_max,
-        "holdout": _holdout(analysis),
+        "delay": delay_of(
+            analysis, LONG, round((totals.long_hits if rules.silence_is_zero else totals.long_count).sum())
+        ),
+        "long_per_short": long_per_short and long_per_short * rules.long_max / rules.short_max,
+        "signals": signals_of(analysis),
+        "holdout": holdout_of(analysis),
         "unattributed": analysis.snapshot.unattributed,
         "context": context_of(analysis),
         "slots": slots_of(analysis),
@@ -57,7 +60,7 @@ def _arms(analysis: Analysis) -> list[ArmStats]:
     excess = totals.closed_long_excess if rules.silence_is_zero else totals.long_excess
     whole_means = _means(evidence.final_long()[0], evidence.final_long()[1] + excess, rules.long_max)
     projected_whole = (rules.long_max * uncapped(evidence, lifetime.long.value))[0].tolist()
-    known, pending = _has_evidence(evidence), totals.pending
+    known, pending = has_evidence(evidence), totals.pending
     arms: list[ArmStats] = []
     for arm in range(totals.pulls.shape[1]):
         live, has_short = arm < len(experiment.live), short_means[arm] is not None
@@ -74,7 +77,7 @@ def _arms(analysis: Analysis) -> list[ArmStats]:
                 "long_mean_uncapped": whole_means[arm],
                 "projected_long_uncapped": projected_whole[arm] if known[arm] else None,
                 **interval(lifetime.objective, arm, known[arm]),
-                "active": live and bool(state.active[0, arm]),
+                "active": live and bool(state.active[0, arm] and not experiment.is_stopped[0, arm]),
                 "removed": not live,
                 "short": interval(lifetime.short, arm, has_short, rules.short_max),
                 "projected_long": interval(lifetime.long, arm, known[arm], rules.long_max),
@@ -83,57 +86,18 @@ def _arms(analysis: Analysis) -> list[ArmStats]:
                     "short": interval(current.short, arm, has_short, rules.short_max),
                     "long": interval(current.long, arm, known[arm], rules.long_max),
                 },
-                "probability_best": float(summary.beliefs.probability_best[0, arm]) if live else 0.0,
+                "probability_best": float(analysis.probability_best[arm]) if live else 0.0,
                 "index": {name: _finite(values[0, arm]) for name, values in index.items() if live},
+                "signals": arm_signals(analysis, arm),
+                "stopped_by": experiment.stopped.get(analysis.names[arm]),
             }
         )
     return arms
 
 
-def _holdout(analysis: Analysis) -> HoldoutStats | None:
-    holdout, sides, lift = analysis.experiment.definition.holdout, analysis.sides, analysis.lift
-    if not (holdout and sides and lift):
-        return None
-    known, pulls = _has_evidence(sides), sides.totals.pulls[0]
-    return {
-        "arm": holdout.arm,
-        "share": holdout.share,
-        "control": {"pulls": round(pulls[0]), **interval(lift.sides, 0, known[0])},
-        "treated": {"pulls": round(pulls[1]), **interval(lift.sides, 1, known[1])},
-        "lift": interval(lift.difference, 0, bool(known.all() and not has_lost_visitors(lift.kept).any())),
-    }
-
-
-def _delay(analysis: Analysis) -> DelayStats:
-    rules, totals, delay = analysis.evidence.rules, analysis.evidence.totals, analysis.posterior.exposures[LONG].delay
-    if not delay.any_events.all():
-        return {"rewards": 0, "quantiles": None, "seconds": [], "share": []}
-    curve = DelayCurve.of(delay, rules)
-    seconds, share = curve.seen()
-    return {
-        "rewards": round((totals.long_hits if rules.silence_is_zero else totals.long_count).sum()),
-        "quantiles": {f"p{percent}": curve.quantile(percent / 100) for percent in _QUANTILES},
-        "seconds": seconds.tolist(),
-        "share": share.round(4).tolist(),
-    }
-
-
-def _has_evidence(evidence: Evidence) -> Bools:
-    """Arms that have been pulled, once anything at all is known about any arm."""
-    totals = evidence.totals
-    final = evidence.final_long()[0]
-    known: Bools = (totals.pulls[0] > 0) & bool((totals.short_count + totals.long_count + final).any())
-    return known
-
-
 def _means(counts: Floats, sums: Floats, scale: float) -> list[float | None]:
     pairs = zip(counts[0].tolist(), sums[0].tolist(), strict=True)
     return [scale * reward / count if count else None for count, reward in pairs]
-
-
-def interval(band: Band, arm: int, known: bool, scale: float = 1.0) -> Interval:
-    value, lower, upper = (scale * float(field[0, arm]) if known else None for field in band)
-    return {"estimate": value, "lower": lower, "upper": upper}
 
 
 def _finite(value: float) -> float | None:

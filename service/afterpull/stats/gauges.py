@@ -10,6 +10,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from afterpull_policies.evidence.totals import SIGNAL_COUNTS
+
 from ..schema.problems import Problem
 from ..store.experiment import Experiment
 from ..store.interface import Replication
@@ -80,14 +82,26 @@ class _Stored(Collector):
         pulls = CounterMetricFamily("afterpull_pulls", "Pulls served", labels=labels)
         pending = GaugeMetricFamily("afterpull_pending_pulls", "Open pulls with no long reward", labels=labels)
         warning = GaugeMetricFamily("afterpull_warning", "A warning that stats show", labels=["experiment", "code"])
+        by_signal = ["experiment", "signal"]
+        signalled = GaugeMetricFamily(
+            "afterpull_signal_pulls", "Pulls that have had a further signal", labels=by_signal
+        )
+        stopped = GaugeMetricFamily("afterpull_stopped_arms", "Arms that have broken a guardrail", labels=by_signal)
         for experiment, table in self._experiments or ():
+            stops = [signal for arm, signal in experiment.stopped.items() if arm in experiment.position_of]
+            for signal, terms in experiment.rules.further.items():
+                signalled.add_metric(
+                    [experiment.name, terms.name], table[SIGNAL_COUNTS[signal]][experiment.arm_columns].sum()
+                )
+                if terms.is_guarded:
+                    stopped.add_metric([experiment.name, terms.name], stops.count(terms.name))
             totals = table.of(np.arange(len(experiment.columns)))
             for arm, columns in _labelled(experiment):
                 pulls.add_metric([experiment.name, arm], totals.served[0, columns].sum())
                 pending.add_metric([experiment.name, arm], totals.pending[0, columns].sum())
             for code in sorted(self._warnings.get(experiment.name, ())):
                 warning.add_metric([experiment.name, code], 1)
-        yield from (pulls, pending, warning)
+        yield from (pulls, pending, warning, signalled, stopped)
 
 
 def _labelled(experiment: Experiment) -> Iterator[tuple[str, list[int]]]:

@@ -3,7 +3,9 @@
 import numpy as np
 
 from afterpull_policies.arrays import Floats, Ints
-from afterpull_policies.evidence.signals import REFUND
+from afterpull_policies.evidence.signals import REFUND, REWARDS
+from afterpull_policies.model.design import Design
+from afterpull_policies.model.exposure import Exposure
 
 from ..schema.stats import History
 from .analysis import Analysis
@@ -14,8 +16,8 @@ _LEAST_EXPOSURE = 0.5  # pulls; with less, a period has no rate
 
 
 def history_of(analysis: Analysis) -> History:
-    design, now, rules = analysis.posterior.design, analysis.evidence.now, analysis.experiment.rules
-    (short, long), (first, last, _) = analysis.posterior.exposures.values(), design.cells.times
+    design, now, rules = Design(analysis.evidence), analysis.evidence.now, analysis.experiment.rules
+    (short, long), (first, last, _) = (Exposure(analysis.evidence, design, it) for it in REWARDS), design.cells.times
     has_pulls = design.pulls.sum(axis=(0, 1)) > 0.5
     times = np.maximum.accumulate(first[has_pulls])
     shown = _thinned(times, now)

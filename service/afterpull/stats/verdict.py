@@ -13,6 +13,9 @@ def verdict_of(analysis: Analysis) -> Verdict:
     evidence = posterior.evidence
     if len(arms) == 1:
         return _undecided("There is only one arm, so nothing to compare.")
+    if (is_sound := ~analysis.experiment.is_stopped[0]).sum() < 2:
+        left = f"Only {quoted(arms[is_sound.argmax()])} has not" if is_sound.any() else "Every arm has"
+        return _undecided(f"{left} broken a guardrail, so there is nothing to compare.")
     if not evidence.totals.pulls.any():
         return _undecided("No arm has been shown yet.")
     if diagnosis.zeros_are_missing(posterior):
@@ -20,20 +23,21 @@ def verdict_of(analysis: Analysis) -> Verdict:
             "Only rewards above 0 are posted, but unreported is 'ignore', so the arms cannot be compared. "
             "Post the zeros too, or use an experiment with unreported 'zero'."
         )
-    if (has_lost := diagnosis.has_lost_visitors(posterior.kept[0, : len(arms)])).any():
+    if (has_lost := diagnosis.has_lost_visitors(posterior.kept[0, : len(arms)]) & is_sound).any():
         return _undecided(
             f"More pulls of {quoted(arms[has_lost.argmax()])} are voided than of the other arms, "
             "so the visitors that remain cannot be compared."
         )
-    judged = judge(posterior)
+    judged = judge(posterior, ~is_sound)
     leader, rival = arms[judged.leader[0]], quoted(arms[judged.rival[0]])
     if judged.decided[0] and not diagnosis.zeros_may_be_missing(evidence):
         when = f" since an arm changed, at about {analysis.start_of_epoch(judged.since[0])}" if judged.since[0] else ""
+        sound = "" if is_sound.all() else " that keeps the guardrails"
         if diagnosis.leader_without_cap(analysis.summary):
             when += " on capped rewards, though another leads without the cap"
         return {
             "winner": leader,
-            "reason": f"{quoted(leader)} has beaten every other arm{when}; {rival} comes closest.",
+            "reason": f"{quoted(leader)} has beaten every other arm{sound}{when}; {rival} comes closest.",
         }
     if judged.decided[0]:
         return _undecided("Every long reward so far is above 0, and the many unanswered pulls may have earned nothing.")

@@ -8,6 +8,7 @@ from afterpull_policies.evidence.contexts import MOST_FEATURES
 from afterpull_policies.evidence.signals import LONG, SHORT
 from afterpull_policies.inference import diagnosis
 
+from ..experiments.eligibility import without_stopped
 from ..schema.stats import Caution
 from ..store.units import unit_hash
 from .analysis import Analysis
@@ -32,8 +33,27 @@ _FLAWS = {
 
 
 def warnings_of(analysis: Analysis) -> list[Caution]:
-    kinds = _of_setup, _of_split, _of_capping, _of_busy_unit, _of_stopped_rewards, _of_changed_arms, _of_context
-    return [warning for kind in kinds for warning in kind(analysis)]
+    kinds = _of_guardrails, _of_setup, _of_split, _of_capping, _of_busy_unit, _of_stopped_rewards
+    return [warning for kind in (*kinds, _of_changed_arms, _of_context) for warning in kind(analysis)]
+
+
+def _of_guardrails(analysis: Analysis) -> Iterator[Caution]:
+    experiment, definition = analysis.experiment, analysis.experiment.definition
+    last = without_stopped(experiment, None) if experiment.is_stopped.all() else ()
+    for arm, name in experiment.stopped.items():
+        if arm not in experiment.position_of:
+            continue
+        terms, outcome = definition.signals[name], "It is no longer served, unless a request offers no sound arm."
+        if arm == definition.pinned:
+            outcome = "It is still served, because it is pinned."
+        elif last is None or experiment.position_of[arm] in last:
+            outcome = "It is still served, because no other arm is left."
+        elif definition.holdout and arm == definition.holdout.arm:
+            outcome = "It is still served to the holdout, because it is the control."
+        limits = (("at least", terms.at_least), ("at most", terms.at_most))
+        limit = " and ".join(f"{words} {it:g}" for words, it in limits if it is not None)
+        message = f"{quoted(arm)} has broken the guardrail on {terms.label or name}, of {limit} per pull. {outcome}"
+        yield {"code": "guardrail_broken", "message": message, "arm": arm, "signal": name}
 
 
 def _of_setup(analysis: Analysis) -> Iterator[Caution]:
@@ -121,6 +141,7 @@ def _of_stopped_rewards(analysis: Analysis) -> Iterator[Caution]:
             "code": "rewards_stopped",
             "message": f"No arm has had any {analysis.label(signal)} since about {since}, which is too long for "
             "chance. Check the system that reports rewards. Raise grace_seconds to keep pulls open until it is mended.",
+            "signal": analysis.evidence.rules.names[signal],
             "since": since,
         }
 
@@ -131,7 +152,7 @@ def _of_changed_arms(analysis: Analysis) -> Iterator[Caution]:
     )
     for arm in np.argsort(-epochs, kind="stable")[: min(np.count_nonzero(epochs), _ARMS_NAMED)].tolist():
         name, since, factor = analysis.names[arm], analysis.start_of_epoch(epochs[arm]), np.exp(log_factors[arm])
-        kind = kinds[arm] if analysis.posterior.exposures[SHORT].has_events[0] else LONG
+        kind = kinds[arm] if analysis.posterior.exposures[kinds[arm]].has_events[0] else LONG
         yield {
             "code": "arm_changed",
             "message": f"The {analysis.label(kind)} of {quoted(name)} {'rose' if factor > 1 else 'fell'} by about "

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from afterpull_policies.evidence.contexts import ARM, ContextTable, Feature, Request, code_of
+from afterpull_policies.evidence.contribution import scaled
 from afterpull_policies.evidence.examples import EXAMPLE, Examples
-from afterpull_policies.evidence.outcome import scaled
-from afterpull_policies.evidence.signals import LONG, PULL, SHORT
+from afterpull_policies.evidence.signals import PULL
 
 from .archive import pack, unpack
 from .experiment import Experiment
@@ -57,9 +57,9 @@ class NewExamples:
             change.add[LEARNER][NEW_EXAMPLES] = len(self._rows)
 
     def _amounts(self, record: Record) -> dict[int, float]:
-        short, long = scaled(record.outcome, self._experiment.rules)
-        amounts = {PULL: 0.0, SHORT: short, LONG: long}
-        return {kind: amount for kind, amount in amounts.items() if amount is not None and not record.outcome.void}
+        return (
+            {} if record.outcome.void else {PULL: 0.0} | scaled(record.outcome, self._experiment.rules, record.signals)
+        )
 
 
 def example_count(journal: Cells) -> int:

@@ -8,9 +8,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from afterpull_policies.arrays import Bools, Ints
-from afterpull_policies.decide.catalog import PolicyName
+from afterpull_policies.decide.catalog import POLICIES, PolicyName
 from afterpull_policies.decide.policy import State
 from afterpull_policies.evidence.rules import STEP_SCALE_PER_ARM, Rules, Unreported
+from afterpull_policies.evidence.signals import Signal
 
 from .interface import FORMAT_VERSION
 
@@ -28,6 +29,14 @@ class Stored(BaseModel):
 class StoredHoldout(Stored):
     arm: str
     share: float
+
+
+class StoredSignal(Stored):
+    max: float = 1.0
+    value: float = 0.0
+    at_most: float | None = None
+    at_least: float | None = None
+    label: str | None = None
 
 
 class StoredDefinition(Stored):
@@ -54,10 +63,12 @@ class StoredDefinition(Stored):
     description: str | None = None
     short_label: str | None = None
     long_label: str | None = None
+    signals: dict[str, StoredSignal] = {}  # their order gives their numbers
 
     def known_fields(self) -> dict[str, Any]:
         known: dict[str, Any] = dict.fromkeys(StoredDefinition.model_fields, True)
-        return self.model_dump(include=known | {"holdout": set(StoredHoldout.model_fields)})
+        known |= {"holdout": set(StoredHoldout.model_fields), "signals": {"__all__": set(StoredSignal.model_fields)}}
+        return self.model_dump(include=known)
 
 
 class Sides(NamedTuple):
@@ -90,6 +101,9 @@ class Experiment(Stored):
     columns: list[str | None]  # every arm there has ever been; None is a side of a holdout
     added_later: list[int] = []
     sides: Sides | None = None
+    earlier_sides: list[tuple[Sides, str]] = []  # each with its control arm
+    signals_added_ms: dict[str, int] = {}  # those that came after the first pull
+    stopped: dict[str, str] = {}  # the arms that have broken a guardrail, in that order, each with its signal
     step_scale: int
     upgraded_ms: int = 0  # when format 1 last wrote to it
     refund_seconds_is_unset: bool = True  # by the user, so it follows the retention
@@ -116,6 +130,19 @@ class Experiment(Stored):
             # Lift compares sides that ran side by side, so another holdout starts afresh.
             revised["sides"] = definition.holdout and Sides(control=len(columns), treated=len(columns) + 1)
             columns += [None, None] if definition.holdout else []
+            if self.sides and (holdout := self.definition.holdout):
+                revised["earlier_sides"] = [*self.earlier_sides, (self.sides, holdout.arm)]
+        if "signals" in changes:
+            old, new = self.definition.signals, definition.signals
+            revised["signals_added_ms"] = self.signals_added_ms | {
+                it: now_ms for it in new if started and it not in old
+            }
+            same = [
+                it
+                for it in old
+                if it in new and (old[it].at_most, old[it].at_least) == (new[it].at_most, new[it].at_least)
+            ]
+            revised["stopped"] = {arm: signal for arm, signal in self.stopped.items() if signal in same}
         if not started:
             revised["step_scale"] = STEP_SCALE_PER_ARM * len(definition.arms)
         if not (definition.sticky_seconds or definition.attribution):
@@ -158,6 +185,7 @@ class Experiment(Stored):
             long_max=definition.long_max,
             explore_floor=definition.explore_floor,
             step_scale=self.step_scale,
+            signals=tuple(map(self._signal, definition.signals)),
         )
 
     @cached_property
@@ -207,6 +235,22 @@ class Experiment(Stored):
         later = np.isin(self.live, self.added_later)[None]
         return later if later.any() else None
 
+    @cached_property
+    def stretches(self) -> list[Sides]:
+        """The present holdout's sides, after those of each earlier one that had the same control arm."""
+        if not (self.sides and (holdout := self.definition.holdout)):
+            return []
+        return [*(sides for sides, arm in self.earlier_sides if arm == holdout.arm), self.sides]
+
+    @cached_property
+    def is_stopped(self) -> Bools:
+        """For each live arm."""
+        return np.array([[arm in self.stopped for arm in self.definition.arms]])
+
+    def _signal(self, name: str) -> Signal:
+        terms, added_ms = self.definition.signals[name], self.signals_added_ms.get(name)
+        return Signal(name, terms.max, terms.value, terms.at_most, terms.at_least, added_ms and self.age(added_ms))
+
     def age(self, time_ms: int) -> float:
         """The policies count time in seconds since the experiment was created."""
         return (time_ms - self.created_ms) / 1000
@@ -234,14 +278,16 @@ class StoredState(Stored):
     def state(self, experiment: Experiment) -> State:
         return State(~np.isin(experiment.live, self.eliminated)[None], np.array([[self.phase]]))
 
-    def restarted(self) -> "StoredState":
-        return self.changed(StoredState().model_dump())
+    def restarted(self, experiment: Experiment) -> "StoredState":
+        """An arm that a guardrail has stopped must not eliminate the others."""
+        is_out = experiment.is_stopped[0] & POLICIES[experiment.definition.policy].sweeps & ~experiment.is_stopped.all()
+        return self.changed(StoredState(eliminated=experiment.live[is_out].tolist()).model_dump())
 
     def carried(self, before: Experiment, after: Experiment) -> "StoredState":
         """The state once the arms have changed. Any arm that comes or returns starts the phases again."""
         staying = set(before.live.tolist()) & set(after.live.tolist())
         eliminated = staying.intersection(self.eliminated)
-        if eliminated == staying:
-            return self.restarted()
+        if eliminated == staying or before.stopped != after.stopped:
+            return self.restarted(after)
         phase = self.phase if len(staying) == len(after.live) else 1
         return self.changed({"eliminated": sorted(eliminated), "phase": phase})

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from afterpull_policies.evidence.contribution import Event, events_of, pull_events
 from afterpull_policies.evidence.entries import ALL_ARMS, CLUSTERS, UNTIMED_STEP, Events, Pulls, offer_of
-from afterpull_policies.evidence.outcome import Event, events_of
+from afterpull_policies.evidence.paths import NO_PATH
 from afterpull_policies.evidence.rules import Rules
-from afterpull_policies.evidence.signals import PULL
+from afterpull_policies.evidence.signals import counts_pulls
 from afterpull_policies.evidence.table import Table
 
 from .experiment import Experiment
@@ -33,27 +34,25 @@ _FIELDS = {
     "offer": "I",
     "time": "d",
     "weight": "d",
-    # Those of an `Event`. They are negated to take back what an earlier state of the pull added.
-    "signal": "B",
+    # Those of an `Event`. The sums are negated to take back what an earlier state of the pull added.
+    "kind": "B",
     "pulls": "f",
     "amount": "d",
     "square": "d",
     "delay": "d",
     "lag": "f",
+    "path": "I",
 }
 _ENTRY = struct.Struct("<" + "".join(_FIELDS.values()))
 _ENTRIES = np.dtype([(name, "<" + code) for name, code in _FIELDS.items()])
-_THE_PULL = Event(PULL, pulls=1, amount=0, square=0, delay=0, lag=0)
 
 
 def new_pull(experiment: Experiment, record: Record) -> bytes:
-    return _entry(experiment, record, _THE_PULL)
+    return b"".join([_entry(experiment, record, event) for event in pull_events(experiment.rules, record.signals)])
 
 
 def difference(experiment: Experiment, before: Record, after: Record) -> list[bytes]:
-    old, new = (
-        events_of(it.outcome, experiment.rules) + ([] if it.outcome.void else [_THE_PULL]) for it in (before, after)
-    )
+    old, new = (events_of(it.outcome, experiment.rules, it.signals) for it in (before, after))
     for event in set(old) & set(new):
         while event in old and event in new:
             old.remove(event)
@@ -117,6 +116,8 @@ def with_sides(entries: np.ndarray) -> np.ndarray:
     """Each again for its side of the holdout. Who is held out depends on neither the policy nor the offer."""
     sided = entries[entries["side"] != NO_SIDE]
     sided["arm"], sided["weight"], sided["offer"] = sided["side"], 1, ALL_ARMS
+    if "path" in (entries.dtype.names or ()):
+        sided["path"] = NO_PATH  # paths are kept for all arms together
     return np.concatenate([entries, sided]) if len(sided) else entries
 
 
@@ -127,10 +128,11 @@ def pulls_in(entries: np.ndarray) -> Pulls:
 
 def _add(table: Table, entries: np.ndarray, rules: Rules) -> None:
     entries = with_sides(entries)
-    for signal in np.unique(entries["signal"]).tolist():
-        rows = entries[entries["signal"] == signal]
-        events = Events(*(rows[name].astype(float) for name in Event._fields[1:]))
-        if signal == PULL:
-            table.add_pulls(pulls_in(rows), rules, events.pulls)
+    for kind in np.unique(entries["kind"]).tolist():
+        rows = entries[entries["kind"] == kind]
+        pulls, amount, square, delay, lag = (rows[name].astype(float) for name in Event._fields[1:-1])
+        if counts_pulls(kind):
+            table.add_pulls(pulls_in(rows), rules, pulls, kind)
         else:
-            table.add_events(signal, pulls_in(rows), events, rules)
+            events = Events(pulls, amount, square, delay, lag, rows["path"].astype(np.int64))
+            table.add_events(kind, pulls_in(rows), events, rules)

@@ -9,7 +9,7 @@ import numpy as np
 
 from afterpull_policies.arrays import Floats, Ints, ratio
 from afterpull_policies.evidence.entries import ALL_ARMS, CLUSTERS, NO_SLOT, UNTIMED_STEP
-from afterpull_policies.evidence.signals import LONG, PULL, REWARDS, SHORT
+from afterpull_policies.evidence.signals import LONG, PULL, REWARDS, SHORT, excess_of
 from afterpull_policies.evidence.table import Table
 from afterpull_policies.evidence.timing import Timing, Watermarks
 from afterpull_policies.evidence.totals import Totals
@@ -67,6 +67,7 @@ def migrating(experiment: Experiment, found: dict[str, Cells], now_ms: int) -> C
         _from_format2(table, experiment, found)
         table.refunds_since = now
     _add_delays(table, experiment, totals, delays)
+    _add_excess(table, totals)
     table.timings[LONG].uploads[:, 0] = SumTable(_UPLOAD_FIELDS, (columns,), found[TOTALS]).values
     change = journal.folding(table, {TABLE: {}, JOURNAL: {}})
     change.drop += _OLD_BUCKETS
@@ -153,8 +154,7 @@ def _add_rows(table: Table, keys: Ints, spans: Floats, sums: _Sums) -> None:
     """`keys` has each row's step, cohort, offer, slot and column, and `spans` the times of its first and last pull."""
     cells = table.cells
     period, cell = cells.locate(*keys)
-    for reducer, times, values in zip((np.minimum, np.maximum, np.add), cells.times, (*spans, sums.time), strict=True):
-        reducer.at(times, period, values)
+    cells.widen(period, spans[0], spans[1], sums.time)
     for into, terms in (
         (cells.pull_sums, (sums.pulls, sums.weight, sums.weight_squares)),
         (cells.writable(SHORT), (sums.short_count, sums.short_sum, sums.short_weight, sums.short_weighted)),
@@ -174,6 +174,16 @@ def _add_delays(table: Table, experiment: Experiment, totals: Totals, delays: Su
     timing, used = table.timings[LONG], np.flatnonzero(sums.any(axis=(0, 2)))
     position = timing.locate(used)
     timing.delay_sums[:, position, 0] = sums[:, used]
+
+
+def _add_excess(table: Table, totals: Totals) -> None:
+    """What the cap cut off was kept only for each arm. It is spread as the rewards are, as if all were alike."""
+    if totals.long_capped.any():
+        share, kind = ratio(totals.long_excess, totals.long_sum).T[table.cells.arm], excess_of(LONG)
+        table.cells.writable(kind)[1] = table.cells.of(LONG).amount * share
+        square = totals.long_excess * (ratio(totals.long_excess, totals.long_capped) + 2)
+        table.timings[kind] = Timing.empty(*table.shape)
+        table.timings[kind].delay_sums[:, 0] = totals.long_capped, totals.long_excess, square
 
 
 def _old_edges(experiment: Experiment) -> Floats:

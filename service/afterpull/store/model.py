@@ -37,6 +37,8 @@ def encode_published(published: Published) -> bytes:
     shared, own = zip(*model.variances, strict=True)
     arrays = {"draws": model.draws, "level": model.level, "weights": model.weights, "shared": shared, "own": own}
     arrays |= {"factor": model.audience.by_context, "variance": model.audience.variance}
+    if model.costs is not None:
+        arrays["costs"] = model.costs
     if model.audience.common_offers is not None:
         arrays |= {"offer_factor": model.audience.by_offer, "offer_weights": model.offer_weights}
         arrays["common_offers"] = model.audience.common_offers
@@ -57,6 +59,7 @@ def decode_published(stored: bytes) -> Published:
             factor, arrays.get("offer_factor", np.ones_like(factor)), arrays["variance"], arrays.get("common_offers")
         ),
         flaws=[Flaw(*flaw) for flaw in words["flaws"]],
+        costs=arrays.get("costs"),
         weights=arrays["weights"],
         variances=list(map(Variances, arrays["shared"], arrays["own"])),
         offer_weights=[OfferWeights(*it) for it in offer_weights],

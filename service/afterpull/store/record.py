@@ -4,13 +4,16 @@ A pull with a unit, a click and a purchase takes 57 bytes, which Redis keeps in 
 """
 
 import struct
+from collections.abc import Iterator
 from enum import IntEnum
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import orjson
 
 from afterpull_policies.evidence.entries import NO_SLOT
 from afterpull_policies.evidence.outcome import Outcome, Refund, Reward, Search
+from afterpull_policies.evidence.signals import FURTHER, LONG
 
 from . import format1
 
@@ -38,6 +41,11 @@ class _Tag(IntEnum):
     CONTEXT = 7
     SHOWINGS = 8
     CLICKS = 9
+    SIGNALS = 10
+
+
+# For each signal, the tag of a lone plain reward, and that of a list of events.
+_REWARD_TAGS = {LONG: (_Tag.LONG, _Tag.EVENTS)} | {signal: (16 + signal, 32 + signal) for signal in FURTHER}
 
 
 class Record(NamedTuple):
@@ -58,6 +66,7 @@ class Record(NamedTuple):
     unknown: bytes = b""  # sections that a later release wrote
     showings: tuple[int, ...] | None = None  # as `units.showings_of` has them, if it is not just the first
     clicks: tuple[int, ...] = ()  # the times of further clicks. They add no reward, but `last_click` counts them
+    signals: int = 0  # how many further ones the experiment had then
 
     @property
     def slot(self) -> int | None:
@@ -87,6 +96,7 @@ def encode(record: Record) -> bytes:
         body,
         showings,
         clicks,
+        signals,
     ) = record
     flags = _SECTIONS | _HOLDOUT * holdout | _PINNED * pinned | _PERSONALISED * personalised
     if eligible:
@@ -101,6 +111,8 @@ def encode(record: Record) -> bytes:
         body += _section(_Tag.SHOWINGS, _pack_numbers(showings))
     if clicks:
         body += _section(_Tag.CLICKS, _pack_numbers(clicks))
+    if signals:
+        body += _section(_Tag.SIGNALS, bytes([signals]))
     if outcome is not UNANSWERED:
         flags |= _VOID * outcome.void | _LATE * outcome.late
         body += _rewards(outcome)
@@ -113,11 +125,9 @@ def decode(data: bytes) -> Record:
     if flags & _SECTIONS:
         sections = _sections(data)
         short = _unpack(sections.pop(_Tag.SHORT)) if _Tag.SHORT in sections else None
-        long = (_unpack(sections.pop(_Tag.LONG)),) if _Tag.LONG in sections else ()
-        if _Tag.EVENTS in sections:
-            long = tuple(map(_event, orjson.loads(sections.pop(_Tag.EVENTS))))  # type: ignore[assignment]
+        rewards = tuple(_take_rewards(sections))
     else:
-        short, long, eligible = format1.record_body(data[_HEADER.size :], flags)  # type: ignore[assignment]
+        short, rewards, eligible = format1.record_body(data[_HEADER.size :], flags)
         sections = {_Tag.ELIGIBLE: eligible}
     return Record(
         time_ms,
@@ -133,9 +143,10 @@ def decode(data: bytes) -> Record:
         unit=sections.pop(_Tag.UNIT, b""),
         slate=sections.pop(_Tag.SLATE, b""),
         context=sections.pop(_Tag.CONTEXT, b""),
-        outcome=Outcome(short, long, void=bool(flags & _VOID), late=bool(flags & _LATE)),
+        outcome=Outcome(short, rewards, void=bool(flags & _VOID), late=bool(flags & _LATE)),
         showings=_unpack_numbers(sections.pop(_Tag.SHOWINGS)) if _Tag.SHOWINGS in sections else None,
         clicks=_unpack_numbers(sections.pop(_Tag.CLICKS)) if _Tag.CLICKS in sections else (),
+        signals=sections.pop(_Tag.SIGNALS, b"\0")[0],
         unknown=b"".join(_section(*unread) for unread in sections.items()),
     )
 
@@ -158,21 +169,35 @@ def _sections(data: bytes) -> dict[int, bytes]:
 
 def _rewards(outcome: Outcome) -> bytes:
     packed = _section(_Tag.SHORT, _pack(outcome.short)) if outcome.short else b""
-    if any(reward.event_id or reward.revision for reward in outcome.long):
-        return packed + _section(_Tag.EVENTS, orjson.dumps(list(map(_event_fields, outcome.long))))
-    return packed + b"".join(_section(_Tag.LONG, _pack(reward)) for reward in outcome.long)
+    for signal, (first, *others) in groupby(outcome.rewards, lambda reward: reward.signal):
+        plain, listed = _REWARD_TAGS[signal]
+        if first.event_id or first.revision:
+            packed += _section(listed, orjson.dumps(list(map(_event_fields, (first, *others)))))
+        else:
+            packed += _section(plain, _pack(first))
+    return packed
+
+
+def _take_rewards(sections: dict[int, bytes]) -> Iterator[Reward]:
+    for signal, (plain, listed) in _REWARD_TAGS.items():
+        if plain in sections:
+            yield _unpack(sections.pop(plain))._replace(signal=signal)
+        elif listed in sections:
+            yield from (_event(signal, fields) for fields in orjson.loads(sections.pop(listed)))
 
 
 def _event_fields(reward: Reward) -> list[Any]:
-    *fields, first_revision, search, refund = reward
+    *fields, first_revision, search, refund, _ = reward
     if refund:
         return [*fields, first_revision, *(search or ()), tuple(refund)]
     return [*fields, first_revision, *(search or ())] if first_revision or search else fields
 
 
-def _event(fields: list[Any]) -> Reward:
+def _event(signal: int, fields: list[Any]) -> Reward:
     refund = Refund(*fields.pop()) if isinstance(fields[-1], list) else None
-    return Reward(*fields[:6])._replace(search=Search(*fields[6:]) if fields[6:] else None, refund=refund)
+    return Reward(*fields[:6])._replace(
+        search=Search(*fields[6:]) if fields[6:] else None, refund=refund, signal=signal
+    )
 
 
 def _pack_numbers(numbers: tuple[int, ...]) -> bytes:

@@ -1,5 +1,7 @@
 """For how long a pull's record is kept."""
 
+from afterpull_policies.evidence.signals import LONG
+
 from .experiment import Experiment
 from .record import Record
 
@@ -10,4 +12,4 @@ def is_retained(experiment: Experiment, record: Record, now_ms: int) -> bool:
 
 def is_refundable(experiment: Experiment, record: Record, now_ms: int) -> bool:
     outcome, seconds = record.outcome, (now_ms - record.time_ms - experiment.refund_ms) / 1000
-    return not outcome.void and any(seconds <= reward.posted for reward in outcome.long)
+    return not outcome.void and any(seconds <= reward.posted for reward in outcome.of(LONG))

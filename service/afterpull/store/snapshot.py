@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from afterpull_policies.arrays import Ints
+from afterpull_policies.arrays import Floats, Ints
 from afterpull_policies.evidence.evidence import Evidence
 from afterpull_policies.evidence.table import Table
+from afterpull_policies.evidence.totals import SIGNAL_COUNTS
 
 from . import journal
 from .experiment import Experiment, StoredState
@@ -52,6 +53,10 @@ class Snapshot:
         for found in self.shards:
             totals.add(found[TOTALS])
         return totals
+
+    def counts(self, signal: int) -> Floats:
+        """By column, the pulls that have had this further signal."""
+        return self._totals[SIGNAL_COUNTS[signal]]
 
     @cached_property
     def of_arms(self) -> Evidence:

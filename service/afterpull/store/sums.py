@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from afterpull_policies.arrays import Floats, Ints
-from afterpull_policies.evidence.totals import ON_CLOSE, Totals
+from afterpull_policies.evidence.totals import ON_CLOSE, SIGNAL_COUNTS, Totals
 
 from .interface import Cells, Change
 from .keys import TOTALS, cohort_bucket, parse_sum_cell, sum_cell
@@ -43,10 +43,10 @@ class SumTable:
 
 class TotalsTable(SumTable):
     def __init__(self, columns: int, cells: Cells) -> None:
-        super().__init__(Totals._fields, (columns,), cells)
+        super().__init__((*Totals._fields, *SIGNAL_COUNTS.values()), (columns,), cells)
 
     def of(self, columns: Ints) -> Totals:
-        values = np.maximum(self.values.take(columns, axis=1), 0)
+        values = np.maximum(self.values[: len(Totals._fields)].take(columns, axis=1), 0)
         values[_SUM_ROWS] *= values[_COUNT_ROWS] > 0
         return Totals(*values[:, None])
 

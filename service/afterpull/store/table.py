@@ -7,6 +7,7 @@ import numpy as np
 from afterpull_policies.arrays import Floats
 from afterpull_policies.evidence.cells import Cells
 from afterpull_policies.evidence.entries import CLUSTERS
+from afterpull_policies.evidence.paths import Paths
 from afterpull_policies.evidence.table import Table
 from afterpull_policies.evidence.timing import Timing, Watermarks
 
@@ -17,8 +18,12 @@ def encode_table(table: Table) -> bytes:
     cells = table.cells
     arrays: dict[str, Any] = {"periods": cells.periods, "times": cells.times, "strata": cells.strata}
     arrays |= {"keys": cells.keys, "pulls": cells.pull_sums}
+    for kind, sums in cells.event_sums.items():
+        arrays |= _sparse(f"events{kind}", sums)
+    for signal, paths in table.paths.items():
+        arrays |= {f"paths{signal}": paths.keys, f"by_path{signal}": paths.sums}
     for signal, timing in table.timings.items():
-        arrays |= _sparse(f"events{signal}", cells.writable(signal)) | _sparse(f"delays{signal}", timing.delay_sums)
+        arrays |= _sparse(f"delays{signal}", timing.delay_sums)
         arrays |= {f"bins{signal}": timing.bins, f"marks{signal}": timing.watermarks}
         arrays |= _sparse(f"uploads{signal}", timing.uploads)
     for signal, sums in table.clusters.items():
@@ -27,6 +32,8 @@ def encode_table(table: Table) -> bytes:
         {
             "merged_at": cells.merged_at,
             "refunds_since": table.refunds_since,
+            "kinds": list(cells.event_sums),
+            "paths": list(table.paths),
             "signals": list(table.timings),
             "clusters": list(table.clusters),
         },
@@ -40,9 +47,10 @@ def decode_table(stored: bytes | None, columns: int) -> Table:
     words, arrays = unpack(stored)
     cells = Cells(columns, *(arrays[name] for name in ("periods", "times", "strata", "keys", "pulls")))
     table, cells.merged_at = Table(cells, refunds_since=words["refunds_since"]), words["merged_at"]
+    cells.event_sums = {kind: _dense(arrays, f"events{kind}", len(cells.keys), 1) for kind in words["kinds"]}
+    table.paths = {signal: Paths(arrays[f"paths{signal}"], arrays[f"by_path{signal}"]) for signal in words["paths"]}
     for signal in words["signals"]:
         bins, marks = arrays[f"bins{signal}"], Watermarks(*arrays[f"marks{signal}"])
-        cells.event_sums[signal] = _dense(arrays, f"events{signal}", len(cells.keys), 1)
         delays = _dense(arrays, f"delays{signal}", len(bins), 1, columns)
         table.timings[signal] = Timing(bins, delays, marks, _dense(arrays, f"uploads{signal}", 1, columns))
     table.clusters = {it: _dense(arrays, f"clusters{it}", CLUSTERS, 1, columns) for it in words["clusters"]}

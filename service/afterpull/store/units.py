@@ -23,6 +23,7 @@ from typing import NamedTuple
 import orjson
 
 from afterpull_policies.evidence.outcome import Refund, Reward, Search
+from afterpull_policies.evidence.signals import LONG
 
 from .experiment import Experiment
 from .keys import PAGE, Address
@@ -67,7 +68,7 @@ class Stray(NamedTuple):
 
     @property
     def key(self) -> bytes:
-        amount, occurred, posted, _, revision, first_revision, search, refund = self.order
+        amount, occurred, posted, _, revision, first_revision, search, refund, _ = self.order
         slack_ms, numbers = search.slack_ms if search else 0, (amount, occurred, posted, *(refund or (amount, 0)))
         return self.prefix + _STRAY.pack(*numbers, revision, first_revision, slack_ms, self.is_counted)
 
@@ -92,8 +93,10 @@ def unit_hash(experiment: Experiment, unit: str) -> bytes:
 
 
 @lru_cache(maxsize=4_096)
-def event_hash(event_id: str) -> bytes:
-    return hashlib.blake2b(event_id.encode(), digest_size=_HASH_BYTES).digest()
+def event_hash(signal: int, event_id: str | None) -> bytes:
+    """Of a reward's `identity`: a cart and an order may have the same id."""
+    person = b"" if signal == LONG else bytes([signal])
+    return hashlib.blake2b(str(event_id).encode(), person=person, digest_size=_HASH_BYTES).digest()
 
 
 def encode_place(address: Address) -> bytes:
@@ -107,11 +110,11 @@ def decode_place(home: str, shard: int, place: bytes) -> Address:
 
 
 def keys_of(address: Address, record: Record, rewards: Iterable[Reward] | None = None) -> set[bytes]:
-    """If some of its long `rewards` are given, the keys of the others are left out."""
+    """If some of its `rewards` are given, the keys of the others are left out."""
     place, outcome, scopes = encode_place(address), record.outcome, (ANY_ARM, record.arm)
     slot = 0 if record.slot is None else _FIRST_SLOT - record.slot
     stamps = [(showing << SLOT_BITS | slot).to_bytes(_STAMP_BYTES) for showing in showings_of(record)]
-    events = [(it, event_hash(it.event_id)) for it in (outcome.long if rewards is None else rewards) if it.event_id]
+    events = [(it, event_hash(*it.identity)) for it in (outcome.rewards if rewards is None else rewards) if it.event_id]
     keys = {event_prefix(event, *route_of(record, reward)) + place for reward, event in events}
     if outcome.void:
         return keys | {scoped(VOID, ANY_ARM) + stamp + place for stamp in stamps}
@@ -127,9 +130,9 @@ def keys_of(address: Address, record: Record, rewards: Iterable[Reward] | None =
 
 def changed_keys(address: Address, before: Record, after: Record) -> tuple[set[bytes], set[bytes]]:
     """Those to remove, and those to add."""
-    same = {*before.outcome.long} & {*after.outcome.long} if before.outcome.void == after.outcome.void else ()
+    same = {*before.outcome.rewards} & {*after.outcome.rewards} if before.outcome.void == after.outcome.void else ()
     old, new = (
-        keys_of(address, it, [reward for reward in it.outcome.long if reward not in same]) for it in (before, after)
+        keys_of(address, it, [reward for reward in it.outcome.rewards if reward not in same]) for it in (before, after)
     )
     return old - new, new - old
 
@@ -212,11 +215,11 @@ def is_stray(event: bytes) -> bool:
     return len(event) == _EVENT_PREFIX + _STRAY.size
 
 
-def stray_in(event: bytes, event_id: str) -> Stray:
+def stray_in(event: bytes, signal: int, event_id: str | None) -> Stray:
     amount, occurred, posted, first_amount, after, *revisions, slack_ms, is_counted = _STRAY.unpack_from(
         event, _EVENT_PREFIX
     )
     search = Search(round(occurred * 1000), slack_ms, names_arm=event[1 + _HASH_BYTES] == Route.UNIT_AND_ARM[0])
     refund = None if first_amount == amount else Refund(first_amount, after)
-    order = Reward(amount, occurred, posted, event_id, *revisions)._replace(search=search, refund=refund)
+    order = Reward(amount, occurred, posted, event_id, *revisions)._replace(search=search, refund=refund, signal=signal)
     return Stray(event[:_EVENT_PREFIX], order, is_counted)

@@ -75,7 +75,7 @@ def _lead_of_reward(group: Group, item: Short | Long) -> Lead:
     scope = scope_of(group, item.arm)
     if isinstance(item, Short):
         target = target_of(group, unit, scope, reward, by_click=False)
-    elif known := known_by_unit(group, unit, str(item.event_id), scope):
+    elif known := known_by_unit(group, unit, reward, scope):
         return Lead(Claim.STRAY if isinstance(known, Stray) else Claim.KNOWN)
     else:
         target = find_target(group, unit, scope, reward)

@@ -1,5 +1,6 @@
 """All that one worker does for one experiment."""
 
+import asyncio
 from contextlib import suppress
 from dataclasses import replace
 
@@ -24,6 +25,7 @@ from ..store import snapshot
 from ..store.experiment import Experiment
 from ..store.snapshot import Snapshot
 from .dispatch import Dispatcher
+from .guard import Guard
 from .writer import ShardWriter
 
 _IDLE_MS = 300_000
@@ -47,6 +49,7 @@ class ExperimentRuntime:
         self.shards = Shards(home, clock, deadline, metrics)
         self.transaction = self.shards.home.transaction
         self.learner = Learner(self.shards, fitter, metrics)
+        self.guard = Guard(self.shards, self._read, metrics)
         self.dispatcher = Dispatcher(self.shards, self._writer)
         self.busy_units = BusyUnits(self.shards.home)
         self.next_upkeep_ms = 0
@@ -58,7 +61,12 @@ class ExperimentRuntime:
 
     @property
     def is_idle(self) -> bool:
-        return self.shards.is_idle and self.learner.fitting is None
+        return self.shards.is_idle and not self.tasks
+
+    @property
+    def tasks(self) -> list[asyncio.Task[None]]:
+        """What it has running in the background."""
+        return [task for task in (self.learner.fitting, self.guard.checking) if task]
 
     async def define(self, work: Work[Result]) -> Result:
         """Change the definition in the home, and then in every other shard."""
@@ -71,6 +79,7 @@ class ExperimentRuntime:
 
         result = await self.shards.home.run(confirmed)
         self.next_upkeep_ms = 0
+        self.guard.notice()
         try:
             await self.shards.spread()
         except Problem as problem:
@@ -79,8 +88,15 @@ class ExperimentRuntime:
         return result
 
     async def snapshot(self, name: str) -> Snapshot:
-        """The experiment as the store has it now, with every acknowledged write."""
+        """The experiment as the store has it now, with every acknowledged write and the stops that these call for."""
+        with suppress(Problem):  # a store that is full or paused can still be read
+            await self.busy_units.note()
+        taken, has_stopped = await self._read(name), False
+        with suppress(Problem):
+            has_stopped = await self.guard.enforce(taken)
+        return await self._read(name) if has_stopped else taken
 
+    async def _read(self, name: str) -> Snapshot:
         async def read(readers: list[Transaction]) -> Snapshot:
             await self.shards.close_due_cohorts(readers)
             if (experiment := readers[0].experiment) is None:
@@ -92,8 +108,6 @@ class ExperimentRuntime:
             await self.learner.refresh(experiment)
             return replace(taken, published=self.learner.published, fitting_failure=self.learner.failure)
 
-        with suppress(Problem):  # a store that is full or paused can still be read
-            await self.busy_units.note()
         return await self.shards.read(read)
 
     async def preview(self, name: str, request: Preview) -> dict[str, float]:
@@ -121,6 +135,7 @@ class ExperimentRuntime:
         self.next_upkeep_ms = clock.now_ms() + _UPKEEP_RETRY_MS
         if clock.now_ms() - self._selected_ms > _IDLE_MS:
             self._selector = None  # its draws are most of an experiment's memory
+        self.guard.notice()  # time alone can show that an arm has too few events
         is_behind = await self._writer(0).keep_up()
         if any(await all_of(self._writer(number).keep_up() for number in self.shards.numbers[1:])) or is_behind:
             self.next_upkeep_ms = 0

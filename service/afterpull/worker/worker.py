@@ -90,7 +90,7 @@ class Worker:
             task = asyncio.create_task(self._tick_forever()) if background else None
             yield self
         finally:
-            if tasks := [*([task] if task else []), *self._fits()]:
+            if tasks := [*([task] if task else []), *self._tasks()]:
                 for unfinished in tasks:
                     unfinished.cancel()
                 await asyncio.wait(tasks)
@@ -223,11 +223,12 @@ class Worker:
                 await self._within_deadline(runtime.keep_learning())
                 await runtime.busy_units.note()
 
-    async def finish_fitting(self) -> None:
-        await asyncio.gather(*self._fits())
+    async def finish_tasks(self) -> None:
+        """Wait for the fits and the checks of guardrails that are running."""
+        await asyncio.gather(*self._tasks())
 
-    def _fits(self) -> list[asyncio.Task[None]]:
-        return [runtime.learner.fitting for runtime in self._runtimes.values() if runtime.learner.fitting]
+    def _tasks(self) -> list[asyncio.Task[None]]:
+        return [task for runtime in self._runtimes.values() for task in runtime.tasks]
 
     async def _retire(self, space: str) -> None:
         runtime = self._runtimes[space]
@@ -304,6 +305,7 @@ class Worker:
                 return await runtime.dispatcher.feedback(items)
             finally:
                 self._backlog.release(home, len(items))
+                runtime.guard.notice()
 
     async def _read(self, space: str, wanted: Wanted) -> Listed | None:
         found = await self._within_deadline(self._runtime(space).transaction.space.read({HEAD: [EXPERIMENT], **wanted}))

@@ -1,1 +1,1 @@
-"""How visitors differ: from examples with contexts to a model of each arm's appeal to each visitor."""
+"""How visitors differ: from examples with contexts to a model of what each arm is worth to each visitor."""

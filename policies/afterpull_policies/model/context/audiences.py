@@ -16,7 +16,7 @@ _COMMON_SHARE = 0.05
 
 
 def audience_of(examples: Examples, columns: Floats, surfaces: list[Surface], offers: list[OfferWeights]) -> Audience:
-    """`surfaces` and `offers` have an entry for each reward."""
+    """`surfaces` and `offers` have an entry for each signal."""
     table, arms, visitors = examples.table, len(offers[0].mean), examples.visitors()
     pulls, common = examples.rows[examples.rows["kind"] == PULL], _common_offers(table, visitors, arms)
     is_mixed = ~np.isin(table.offer_numbers, table.offer_numbers if common is None else common)

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from ...arrays import Floats, ratio
+from ...evidence.audience import row_of
 from ...evidence.contexts import ContextTable
 from ...evidence.evidence import Evidence
 from ...evidence.examples import Examples
-from ...evidence.signals import PULL, REWARDS
+from ...evidence.signals import LONG, PULL, SHORT
 from ..posterior import Posterior
 from .audiences import audience_of
 from .model import ContextModel
@@ -31,7 +32,7 @@ def learn(examples: Examples, evidence: Evidence, previous: ContextModel | None)
     """The same examples and evidence always give the same model. `previous` saves steps."""
     arms, table = evidence.totals.pulls.shape[1], examples.table
     posterior = Posterior(replace(evidence, audience=previous.audience.of_arms(np.arange(arms)) if previous else None))
-    kinds = [_pairs(examples, posterior, signal) for signal in REWARDS]
+    kinds = [_pairs(examples, posterior, signal) for signal in evidence.rules.names]
     pulls, visitors, offered = examples.rows[examples.rows["kind"] == PULL], examples.visitors(), table.offered(arms)
 
     scales, flaws = scales_of(table, visitors), flaws_of(table, pulls["context"], pulls["time"])
@@ -40,44 +41,58 @@ def learn(examples: Examples, evidence: Evidence, previous: ContextModel | None)
     design = FeatureDesign(scales, choose_terms(table.values, scales, usable, kinds, arms))
     columns, rng = design.of(table.values), np.random.default_rng(examples.seen)
     guesses, variances = _warm_start(previous, table, design, kinds, arms)
-    offers = (
-        [it.padded(arms) for it in previous.offer_weights] if previous else [OfferWeights.initial(arms)] * len(kinds)
-    )
+    offers = [it.padded(arms) for it in previous.offer_weights] if previous else []
+    known, offers = len(offers), offers + [OfferWeights.initial(arms)] * (len(kinds) - len(offers))
 
-    surfaces, steps = [Surface.zeros(design.width, arms)], _STEPS if previous else _STEPS_AFRESH
-    for at, pairs in enumerate(kinds):
-        # A reward is expected to favour the arms that the one before favours. The regression learns how far it does.
-        earlier = surfaces[-1]
+    found: dict[int, Surface] = {}
+    for signal in posterior.funnel.order:
+        # A signal is expected to favour the arms that its index favours. The regression learns how far it does.
+        at, index = row_of(signal), posterior.funnel.index(signal)[0].tolist()
+        earlier = Surface.weighed(list(found.values()), index) if found else Surface.zeros(design.width, arms)
+        pairs, steps = kinds[at], _STEPS if at < known else _STEPS_AFRESH
         guide = at_pairs(columns, earlier.own, pairs)
         level = (columns @ earlier.shared)[pairs.context].clip(-LARGEST_LOG, LARGEST_LOG)
         offset = level + (offered @ offers[at].mean)[pairs.context]
-        start = guesses[at] - guide - level if previous else guesses[at]
+        start = guesses[at] - guide - level if at < known else guesses[at]
         fitted, variances[at] = regress(columns, design.bounds, pairs.times(offset), guide, start, variances[at], steps)
-        surfaces.append(earlier.followed(slope=1 + fitted.shared[-1], beyond=surface_of(fitted, rng)))
-        offers[at] = weigh_offers(offered, pairs.times(at_pairs(columns, surfaces[-1].whole, pairs)), offers[at])
-    weights = np.array([surface.whole for surface in surfaces[1:]])
+        found[signal] = earlier.followed(slope=1 + fitted.shared[-1], beyond=surface_of(fitted, rng))
+        offers[at] = weigh_offers(offered, pairs.times(at_pairs(columns, found[signal].whole, pairs)), offers[at])
 
-    surfaces = [for_all_visitors(surface, columns, visitors) for surface in surfaces[1:]]
-    short, long = (it.plain.mean.sum() for it in posterior.exposures.values())
-    of_short = ratio(evidence.rules.kappa * short, evidence.rules.kappa * short + long) if long else 1.0
-    objective = Surface(*(of_short * it + (1 - of_short) * other for it, other in zip(*surfaces, strict=True)))
+    surfaces = {signal: for_all_visitors(found[signal], columns, visitors) for signal in evidence.rules.names}
+    gains, costs = _of_objective(posterior, surfaces)
     return ContextModel(
         features=list(table.features),
         design=design,
-        draws=(objective.own[..., None] + objective.noise).astype(np.float16),
-        level=objective.shared,
-        audience=audience_of(examples, columns, surfaces, offers),
+        draws=(gains.own[..., None] + gains.noise).astype(np.float16),
+        level=gains.shared,
+        audience=audience_of(examples, columns, list(surfaces.values()), offers),
         flaws=flaws,
-        weights=weights,
+        costs=None if costs is None else costs.whole - gains.shared[:, None],
+        weights=np.array([found[signal].whole for signal in surfaces]),
         variances=variances,
         offer_weights=offers,
     )
 
 
+def _of_objective(posterior: Posterior, surfaces: dict[int, Surface]) -> tuple[Surface, Surface | None]:
+    """Its gains and its costs. Each signal counts as much as it adds to them."""
+    weights = {LONG: 1.0} | posterior.evidence.rules.weights
+    sizes = np.array([weights.get(signal, 0) * it.plain.mean.sum() for signal, it in posterior.exposures.items()])
+    if not sizes[row_of(LONG)]:  # until it comes, its index stands for it
+        sizes[row_of(LONG)] = sizes.clip(0).sum() or 1
+    gains, costs = (
+        Surface.weighed(list(surfaces.values()), ratio(it, it.sum()).tolist())
+        for it in (sizes.clip(0), -sizes.clip(max=0))
+    )
+    return gains, costs if (sizes < 0).any() else None
+
+
 def _pairs(examples: Examples, posterior: Posterior, signal: int) -> Pairs:
     """Events, and the exposure that the posterior gives each pull for its time, its slot and its age."""
     rules, rows = posterior.evidence.rules, examples.rows
+    since = rules.further[signal].since if signal in rules.further else None
     rows = rows[(rows["kind"] == signal) | ((rows["kind"] == PULL) & rules.silence_is_zero)]
+    rows = rows if since is None else rows[rows["time"] >= since]
     arm, step, is_reward = rows["arm"].astype(np.intp), rows["step"], rows["kind"] == signal
     period = posterior.design.cells.period_at(step, (rows["time"] // rules.cohort_width).astype(np.int64))
     events = rows["count"] * rows["amount"] * posterior.exposures[signal].events_per_amount.item()
@@ -100,7 +115,8 @@ def _pairs(examples: Examples, posterior: Posterior, signal: int) -> Pairs:
 def _offsets(posterior: Posterior, signal: int) -> Floats:
     """(arms, periods): a pull's exposure, for the level, for its arm's latest change and for its age."""
     design, (epoch, log_factor, kind) = posterior.design, (it[0, :, None] for it in posterior.present.accepted)
-    trend = np.exp(-log_factor * (design.period_epoch < epoch) * (kind <= signal))
+    moved = posterior.moved(signal)[0, [[row_of(it or SHORT)] for it in kind[:, 0].tolist()]]
+    trend = 1 + moved * np.expm1(-log_factor) * (design.period_epoch < epoch)
     offset = posterior.present.levels[signal].factors[0, :, design.period_epoch].T * trend
     is_zero = posterior.evidence.rules.silence_is_zero
     return np.asarray(offset * posterior.exposures[signal].delay.arrived[0] if is_zero else offset)
@@ -117,11 +133,12 @@ def _warm_start(
     }
     for new, term in enumerate(design.terms):
         if (old := known.get((term.shape, *(table.features[at] for at in term.features)))) is not None:
-            for now, before in zip(variances, previous.variances, strict=True):
+            for now, before in zip(variances, previous.variances, strict=False):
                 now.shared[new], now.own[: len(before.own), new] = before.shared[old], before.own[:, old]
     padded = np.column_stack([table.values, np.full(len(table.values), np.nan)])
     columns = previous.design.of(
         padded[:, [table.features.index(it) if it in table.features else -1 for it in previous.features]]
     )
     weights = np.pad(previous.weights, [(0, 0), (0, 0), (0, arms - previous.weights.shape[-1])], mode="mean")
+    weights = np.pad(weights, [(0, len(kinds) - len(weights)), (0, 0), (0, 0)])
     return [at_pairs(columns, *pair) for pair in zip(weights, kinds, strict=True)], variances

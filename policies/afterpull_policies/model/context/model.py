@@ -34,8 +34,9 @@ class ContextModel:
     level: Floats  # (columns,): weights for the logarithm of what a visitor is worth to any arm
     audience: Audience
     flaws: list[Flaw]
+    costs: Floats | None  # (columns, arms): for the logarithm of the costs' factor, over that of `level`
     # The next fit starts from these.
-    weights: Floats  # (rewards, columns, arms): for the whole log rate
+    weights: Floats  # (signals, columns, arms): for the whole log rate
     variances: list[Variances]
     offer_weights: list[OfferWeights]
 
@@ -46,10 +47,16 @@ class ContextModel:
         """(contexts, arms, DRAWS), to decide by."""
         return (design @ self._tempered_draws).reshape(len(design), -1, DRAWS)
 
+    def cost_factors(self, design: Floats) -> Floats | None:
+        """(contexts, arms)"""
+        return None if self.costs is None else np.exp(design @ self.costs)
+
     def of_arms(self, arms: Ints) -> "ContextModel":
         """For deciding among these arms. One that is newer than the model is alike for all."""
         known = arms < self.draws.shape[1]
-        return replace(self, draws=self.draws[:, arms * known] * known[:, None], audience=self.audience.of_arms(arms))
+        draws, costs = self.draws[:, arms * known] * known[:, None], self.costs
+        costs = None if costs is None else costs[:, arms * known] * known
+        return replace(self, draws=draws, costs=costs, audience=self.audience.of_arms(arms))
 
     @cached_property
     def _tempered_draws(self) -> Floats:

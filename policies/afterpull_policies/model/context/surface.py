@@ -1,5 +1,6 @@
-"""One reward's log rate as a function of the context and the arm."""
+"""One signal's log rate as a function of the context and the arm."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ LARGEST_LOG = 4.0
 
 
 class Surface(NamedTuple):
-    """One kind of reward's log rate, as weights on the design. Per-arm ones have the shape (columns, arms)."""
+    """One signal's log rate, as weights on the design. Per-arm ones have the shape (columns, arms)."""
 
     shared: Floats
     own: Floats
@@ -23,8 +24,12 @@ class Surface(NamedTuple):
     def zeros(cls, columns: int, arms: int) -> "Surface":
         return cls(np.zeros(columns), np.zeros((columns, arms)), np.zeros((columns, arms, DRAWS)))
 
+    @classmethod
+    def weighed(cls, surfaces: Sequence["Surface"], weights: Sequence[float]) -> "Surface":
+        return cls(*(np.tensordot(weights, part, 1) for part in zip(*surfaces, strict=True)))
+
     def followed(self, slope: float, beyond: "Surface") -> "Surface":
-        """That of a later reward, whose arms differ `slope` times as much as these do, and `beyond` that."""
+        """That of a later signal, whose arms differ `slope` times as much as these do, and `beyond` that."""
         return Surface(self.shared + beyond.shared, slope * self.own + beyond.own, slope * self.noise + beyond.noise)
 
     @property

@@ -33,7 +33,7 @@ const Arms = (() => {
       arm.name === stats.verdict.winner && badge("winner", "good"),
       arm.name === definition.holdout?.arm && badge("holdout"),
       arm.name === definition.pinned && badge("pinned"),
-      !arm.active && badge(arm.removed ? "removed" : "eliminated"),
+      !arm.active && badge(arm.removed ? "removed" : arm.stopped_by ? `stopped by ${arm.stopped_by}` : "eliminated"),
     ];
     const long = (arm) => terms.isMeasured && { ...arm.current.long, ...(arm.long_count ? {} : { estimate: null }) };
     const isRanked = terms.isMeasured || terms.posted("short") > 0;

@@ -1,0 +1,54 @@
+"""What the holdout shows: the lift in the objective, and the gain in each signal."""
+
+import numpy as np
+
+from afterpull_policies.arrays import Bools
+from afterpull_policies.inference.diagnosis import has_lost_visitors
+from afterpull_policies.inference.gain import Gains, spans_of
+from afterpull_policies.model.design import Design
+from afterpull_policies.model.split import kept_share
+
+from ..schema.stats import Gain, GainStats, HoldoutStats, PeriodGain
+from .analysis import Analysis
+from .intervals import has_evidence, interval
+
+
+def holdout_of(analysis: Analysis) -> HoldoutStats | None:
+    holdout, sides, lift = analysis.experiment.definition.holdout, analysis.sides, analysis.lift
+    if not (holdout and sides and lift):
+        return None
+    known, pulls = has_evidence(sides), sides.totals.pulls[0]
+    return {
+        "arm": holdout.arm,
+        "share": holdout.share,
+        "control": {"pulls": round(pulls[0]), **interval(lift.sides, 0, known[0])},
+        "treated": {"pulls": round(pulls[1]), **interval(lift.sides, 1, known[1])},
+        "lift": interval(lift.difference, 0, bool(known.all() and not has_lost_visitors(lift.kept).any())),
+        "gain": _gains(analysis),
+    }
+
+
+def _gains(analysis: Analysis) -> dict[str, GainStats]:
+    evidence = analysis.snapshot.evidence(np.ravel(analysis.experiment.stretches))
+    design, rules = Design(evidence), evidence.rules
+    is_fair, spans = not has_lost_visitors(kept_share(evidence, design)).any(), list(spans_of(design))
+
+    def of_signal(signal: int) -> GainStats:
+        gains, scale = Gains(evidence, design, signal), rules.maxima[signal]
+
+        def over(periods: Bools | bool) -> Gain:
+            pulls, per_pull, total = gains.over(periods)
+            is_known = is_fair and bool(pulls.any())
+            return {
+                "pulls": round(pulls.item()),
+                "per_pull": interval(per_pull, 0, is_known, scale),
+                "total": interval(total, 0, is_known, scale),
+            }
+
+        periods: list[PeriodGain] = [
+            {"start": analysis.time_text(it.start), "end": analysis.time_text(it.end), **over(it.periods)}
+            for it in spans
+        ]
+        return {**over(True), "periods": periods}
+
+    return {name: of_signal(signal) for signal, name in rules.names.items()}

@@ -1,0 +1,68 @@
+"""Stopping the arms that break a guardrail."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from afterpull_policies.inference.guardrails import broken
+
+from ..commit.failures import reason_of
+from ..commit.metrics import Metrics
+from ..commit.shards import Shards
+from ..experiments import define
+from ..schema.problems import Problem
+from ..store.snapshot import Snapshot
+
+_PAUSE_PER_CHECK = 20  # checks that news sets off take at most a twentieth of the time
+
+
+class Guard:
+    """Any worker may check at any moment. A stop is a change to the experiment, so every shard and worker obeys it.
+
+    A check follows news at once, in the background, and otherwise comes with upkeep and with stats.
+    """
+
+    def __init__(self, shards: Shards, read: Callable[[str], Awaitable[Snapshot]], metrics: Metrics) -> None:
+        self.checking: asyncio.Task[None] | None = None
+        self._shards, self._read, self._metrics = shards, read, metrics
+        self._has_news = False
+        self._not_before = 0.0
+
+    def notice(self) -> None:
+        """Something has happened that may show a breach."""
+        experiment = self._shards.experiment
+        if experiment and experiment.rules.guardrails:
+            self._has_news = True
+            self.checking = self.checking or asyncio.create_task(self._check_while_news(experiment.name))
+
+    async def enforce(self, snapshot: Snapshot) -> bool:
+        """Returns whether it found more arms to stop."""
+        experiment = snapshot.experiment
+        if not (experiment.rules.guardrails and (found := await asyncio.to_thread(_newly_broken, snapshot))):
+            return False
+        home = self._shards.home
+        await home.run(partial(define.stop, home.transaction, experiment, found))
+        await self._shards.spread()
+        return True
+
+    async def _check_while_news(self, name: str) -> None:
+        try:
+            while self._has_news:
+                await asyncio.sleep(self._not_before - time.monotonic())
+                self._has_news, snapshot = False, await self._read(name)
+                started = time.process_time()
+                await self.enforce(snapshot)
+                self._not_before = time.monotonic() + _PAUSE_PER_CHECK * (time.process_time() - started)
+        except Problem as problem:
+            if problem.kind != "unknown_experiment":
+                self._metrics.upkeep_failed(f"the guardrails of {name!r}", reason_of(problem))
+        finally:
+            self.checking = None
+
+
+def _newly_broken(snapshot: Snapshot) -> dict[str, str]:
+    experiment = snapshot.experiment
+    arms, names = experiment.definition.arms, experiment.rules.names
+    found = {arms[arm]: names[signal] for arm, signal in broken(snapshot.of_arms).items() if arm < len(arms)}
+    return {arm: signal for arm, signal in found.items() if arm not in experiment.stopped}
