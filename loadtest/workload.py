@@ -20,6 +20,7 @@ CLIENTS = 8
 _PATIENCE_SECONDS = 150
 _BATCH_SIZES = (1, 2, 4, 20, 200)
 _REQUESTS_BETWEEN_FAULTS = 40
+_EVENTS = ("long", "x"), ("long", "y"), ("cart", "x")
 
 
 @dataclass
@@ -30,10 +31,16 @@ class Entry:
     short: float | None = None
     long: float | None = None
     void: bool = False
+    cart: float | None = None
 
 
 def _entries(page: dict[str, Any]) -> dict[str, Entry]:
-    return {row["pull_id"]: Entry(row["arm"], row["short"], row["long"], row["void"]) for row in page["pulls"]}
+    return {
+        row["pull_id"]: Entry(
+            row["arm"], row["short"], row["long"], row["void"], row["signals"] and row["signals"]["cart"]["reward"]
+        )
+        for row in page["pulls"]
+    }
 
 
 class Workload:
@@ -53,7 +60,11 @@ class Workload:
     def __enter__(self) -> Self:
         for name, shards in self._shards.items():
             terms = {"window_seconds": self._window, "retention_seconds": 86_400, "long_max": 4, "shards": shards}
-            terms |= {"sticky_seconds": self._window, "attribution": "last_pull"}
+            terms |= {
+                "sticky_seconds": self._window,
+                "attribution": "last_pull",
+                "signals": {"cart": {"max": 2, "at_most": 2}},
+            }
             self._insist(Client.put_experiment, name, list("abcde"), **terms)
         self._running = [self._pool.submit(self._shop, random.Random(seed)) for seed in range(CLIENTS)]
         self._running.append(self._pool.submit(self._follow_export))
@@ -106,6 +117,8 @@ class Workload:
                     rewards = [reward for entry in mine if (reward := getattr(entry, kind)) is not None]
                     assert stats[f"{kind}_count"] == len(rewards)
                     assert abs((stats[f"{kind}_mean"] or 0) * len(mine) - sum(rewards)) < 1e-6
+                carts = [entry.cart for entry in mine if entry.cart is not None]
+                assert stats["signals"]["cart"]["count"] == len(carts)
 
     def _stored(self, name: str) -> dict[str, Entry]:
         page, stored = {"next": None}, {}
@@ -124,7 +137,7 @@ class Workload:
             first, *others = (pull.pull_id for pull in pulls)
             # Quarters add up exactly. The first pull gets single requests, and the others share a batch.
             singles = [Feedback("short", first, rng.randint(0, 4) / 4)]
-            singles += [Feedback("long", first, rng.randint(0, 4) / 4, event_id=event) for event in "xy"]
+            singles += [Feedback(kind, first, rng.randint(0, 4) / 4, event_id=event) for kind, event in _EVENTS]
             rng.shuffle(singles)
             for item in singles + [Feedback("void", first)] * (rng.random() < 0.1):
                 self._post(name, [item])
@@ -139,12 +152,12 @@ class Workload:
         assert not slates[1][0].repeat or [it.pull_id for it in slates[0]] == [it.pull_id for it in slates[1]]
         ledger |= {pull.pull_id: Entry(pull.arm) for slate in slates for pull in slate}
         self.operations += sum(map(len, slates))
-        amounts = {revision: rng.randint(0, 4) / 4 for revision in rng.sample(range(3), 2)}
+        kind, amounts = rng.choice(("long", "cart")), {it: rng.randint(0, 4) / 4 for it in rng.sample(range(3), 2)}
         for revision, amount in amounts.items():
-            order = Feedback("long", reward=amount, experiment=name, unit=unit, event_id="order", revision=revision)
-            [receipt] = self._feedback([order])
-            if receipt.pull_id in ledger and (revision == max(amounts) or ledger[receipt.pull_id].long is None):
-                ledger[receipt.pull_id].long = amount
+            order = Feedback(kind, reward=amount, experiment=name, unit=unit, event_id="order", revision=revision)
+            entry = ledger.get(str(self._feedback([order])[0].pull_id))
+            if entry and (revision == max(amounts) or getattr(entry, kind) is None):
+                setattr(entry, kind, amount)
         if rng.random() < 0.1:
             self._insist(Client.void_pulls, name, unit=unit)
             for pull in (*slates[0], *slates[1]):

@@ -42,7 +42,11 @@ def random_funnel(kind: str, rng: np.random.Generator) -> dict[str, Any]:
     if kind == "chain":
         signals = [short, cart, step("checkout", 0.6, spreads[2], late / 4, after="cart"), long | {"after": "checkout"}]
     elif kind == "two routes":  # half of the sales have no cart
-        signals = [short, cart, long | {"otherwise": (np.multiply(short["chance"], 0.1 * rng.lognormal(0, 0.1, arms))).tolist()}]
+        signals = [
+            short,
+            cart,
+            long | {"otherwise": (np.multiply(short["chance"], 0.1 * rng.lognormal(0, 0.1, arms))).tolist()},
+        ]
     elif kind == "side steps":
         signals = [short, cart, *(step(it, 0.3, 0.4, late / 3, after="short") for it in ("share", "zoom")), long]
     elif kind == "misleading step":  # arms that fill more carts sell no more for it

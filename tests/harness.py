@@ -163,12 +163,18 @@ def evidence(rules=None, **totals):
 
 
 def assert_same_table(first, second):
+    assert all(by_path(first, it) == by_path(second, it) for it in first.paths | second.paths)
     for field in ("periods", "strata", "keys", "times", "pull_sums"):
         np.testing.assert_allclose(getattr(first.cells, field), getattr(second.cells, field), atol=1e-9)
     for signal in first.timings | second.timings:
         np.testing.assert_allclose(first.cells.of(signal), second.cells.of(signal), atol=1e-9)
         for field in ("bins", "delay_sums", "watermarks", "uploads"):
             np.testing.assert_allclose(getattr(first.timing(signal), field), getattr(second.timing(signal), field))
+
+
+def by_path(table, signal):
+    paths = table.paths[signal]
+    return {path: pulls for path, pulls in zip(paths.keys.tolist(), paths.sums[0, :, 0].tolist(), strict=True) if pulls}
 
 
 def assert_table_matches_totals(evidence):

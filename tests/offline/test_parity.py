@@ -77,3 +77,32 @@ async def test_same_context_model_and_decisions(api, clock, slots):
         clock.advance(1)
     live = (await api.worker.snapshot("ads")).published.model
     np.testing.assert_allclose(live.weights, published.weights, atol=1e-3)
+
+
+@one_store
+@pytest.mark.slow
+async def test_same_evidence_and_decisions_with_signals(api, clock):
+    def step(name, chance, mean, **rest):
+        return {"name": name, "chance": chance, "delay": {"kind": "geometric", "mean": mean}, **rest}
+
+    signals = [step("short", [0.5, 0.8], 2), step("cart", [0.7, 0.3], 6, after="short", value=0.2)]
+    signals += [step("complaint", [0.1, 0.3], 9, value=-0.5), step("long", [0.6, 0.6], 15, after="cart")]
+    arms = [{"name": "a"}, {"name": "b"}]
+    world = environment_of({"rounds": 250, "window": WINDOW, "unreported": "zero", "arms": arms, "signals": signals})
+    await api.define(window_seconds=WINDOW, signals={it.name: {"value": it.value} for it in world.further_signals})
+    simulator, due, now = Simulator(world, "thompson", runs=1, seed=0), defaultdict(list), 0
+    for _, arms, propensities, posted, _ in simulator.stretches():
+        events = {"short": (posted.short, posted.short_delay), "long": (posted.long, posted.delay), **posted.signals}
+        for row in range(len(arms)):
+            pull = await api.select()
+            assert (pull["arm"], pull["propensity"]) == (
+                "ab"[arms[row, 0]],
+                pytest.approx(propensities[row, 0], rel=1e-5),
+            )
+            for kind, (amount, delay) in events.items():
+                due[now + delay[row, 0]] += [(kind, pull)] * bool(amount[row, 0] > 0)
+            for kind, rewarded in due.pop(now, ()):
+                ok(await api.feedback(kind, rewarded, 1))
+            clock.advance(1)
+            now += 1
+    assert_same_table((await api.worker.snapshot("ads")).of_arms.table, simulator.evidence().table)

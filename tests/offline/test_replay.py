@@ -153,3 +153,46 @@ def test_propensities_that_are_guessed_from_shifting_shares_give_no_answer():
 @pytest.mark.slow
 def test_thompson_on_its_own_log_earns_about_what_the_log_did():
     assert abs(np.mean([own_log_gain("no-delay", seed)[0] for seed in range(3)])) < 0.02
+
+
+def test_a_signal_is_read_with_its_time_and_teaches_the_policy_before_any_sale():
+    rng, second = np.random.default_rng(0), np.arange(3000.0)
+    arm = rng.integers(2, size=3000)
+    cart = rng.random(3000) < np.take([0.05, 0.3], arm)
+    log = {
+        "arm": arm,
+        "t": second,
+        "added": cart * 3,
+        "at": np.where(cart, second + 1000, np.nan),
+        "wait": second * 0 + 9000,
+    }
+    log |= {"sale": cart & (rng.random(3000) < 0.5), "took": log["at"] - second}
+    columns = {"arm": "arm", "long": "sale", "time": "t", "delay": "wait", "unreported": "zero"}
+
+    def shares(**signals):
+        return replay(log, ["thompson"], **columns, **signals).policies["thompson"].shares[:, 1]
+
+    timed = shares(signal={"cart": "added"}, signal_time={"cart": "at"})
+    assert timed[:30] == pytest.approx(0.5) and timed[-20:].mean() > 0.65
+    assert shares(signal_delay={"cart": "took"}) == pytest.approx(timed)
+
+
+@pytest.mark.parametrize(
+    ("signals", "cause"),
+    [
+        ({"signal": {"cart": "basket"}}, "no column 'basket'"),
+        ({"signal": {"long": "cart"}}, "--long"),
+        ({"signal": {"cart": "arm"}}, "Row 1, column 'arm'"),
+        ({"signal_time": {"cart": "cart"}}, "needs --time"),
+        ({"signal_time": {"cart": "cart"}, "time": "t"}, "Row 2, column 'cart'.*before the pull"),
+    ],
+)
+def test_a_signal_that_cannot_be_read_is_named(signals, cause):
+    with pytest.raises(InputError, match=cause):
+        replay(
+            {"arm": ["a", "b"], "sale": [1, 0], "cart": [1, 1], "t": [0, 5]},
+            ["uniform"],
+            arm="arm",
+            long="sale",
+            **signals,
+        )

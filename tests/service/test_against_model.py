@@ -1,4 +1,4 @@
-"""Any order of selects, rewards, refunds, voids, new shards and clock steps gives the totals of a plain model."""
+"""Any order of selects, rewards, signals, refunds, voids, new shards and clock steps gives a plain model's totals."""
 
 import asyncio
 import itertools
@@ -8,13 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.harness import Clock, assert_table_matches_totals, ok, refusal, running_worker
+from afterpull_policies.evidence.signals import FURTHER
+from tests.harness import Clock, assert_table_matches_totals, by_path, ok, refusal, running_worker
 
 WINDOW, GRACE, RETENTION, STICKY = 60, 30, 180, 20
 
 worker, unit, amount = st.integers(0, 1), st.sampled_from("uv"), st.sampled_from([0, 0.25, 0.5])
-reward = st.tuples(st.sampled_from(["short", "long"]), worker, st.integers(0, 5), amount, st.booleans())
-order = st.tuples(st.just("order"), worker, unit, st.sampled_from("12"), amount, st.integers(0, 2))
+reward = st.tuples(st.sampled_from(["short", "long", "cart"]), worker, st.integers(0, 5), amount, st.booleans())
+kind = st.sampled_from(["long", "cart"])
+order = st.tuples(st.just("order"), worker, unit, st.sampled_from("12"), amount, st.integers(0, 2), kind)
 steps = st.lists(
     st.one_of(
         st.tuples(st.just("select"), worker, st.none() | unit),
@@ -38,18 +40,22 @@ class ModelPull:
     age: int = 0
     void: bool = False
     rewards: dict = field(default_factory=dict)
-    orders: dict = field(default_factory=dict)  # by id: the revision and the amount
+    orders: dict = field(default_factory=dict)  # by kind and id: the revision and the amount
+
+    def amount(self, kind):
+        amounts = [amount for (of, _), (_, amount) in self.orders.items() if of == kind]
+        return sum(amounts) if amounts else self.rewards.get(kind)
 
     @property
     def long(self):
-        return sum(amount for _, amount in self.orders.values()) if self.orders else self.rewards.get("long")
+        return self.amount("long")
 
     def report(self, kind, amount=None, backdated=False):
         if self.age > RETENTION:
             return 404
         if self.void:
             return 200 if kind == "void" else 409
-        if kind in self.rewards or (kind == "long" and self.orders):
+        if self.amount(kind) is not None:
             return 200 if self.rewards.get(kind) == amount else 409
         if self.age > (WINDOW + GRACE if backdated or kind == "void" else WINDOW):
             return 410
@@ -59,7 +65,7 @@ class ModelPull:
 
     def take_order(self, event, amount, revision):
         known = self.orders.get(event, (-1, None))
-        if self.void or "long" in self.rewards or (revision == known[0] and amount != known[1]):
+        if self.void or event[0] in self.rewards or (revision == known[0] and amount != known[1]):
             return 409
         self.orders[event] = max(known, (revision, amount), key=lambda it: it[0])
         return 200
@@ -101,19 +107,20 @@ class Model:
     def reattribute(self, unit, event, order):
         age = (self.clock.ms - self.ordered_ms[unit, event]) / 1000
         pull = next((it for it in self.of(unit) if age <= it.age <= age + WINDOW and not it.void), None)
-        if pull and pull.age <= WINDOW + GRACE and "long" not in pull.rewards:
+        if pull and pull.age <= WINDOW + GRACE and event[0] not in pull.rewards:
             pull.orders[event] = order
         else:
             self.strays[unit, event] = order
 
-    async def order(self, api, unit, event, amount, revision):
+    async def order(self, api, unit, event, amount, revision, kind):
         # An id is used for less time than anything is retained, so that when exactly it is forgotten plays no part.
-        event = f"{event}-{self.clock.ms // 170_000}"
+        event = kind, f"{event}-{self.clock.ms // 170_000}"
         having = [pull for pull in reversed(self.pulls) if pull.unit == unit and event in pull.orders]
         if having and having[0].age > RETENTION:
             return
         pull = next(iter(having + [it for it in self.of(unit) if it.age <= WINDOW and not it.void]), None)
-        answer = await api.order(unit, event, amount, revision=revision, experiment=self.name)
+        body = {"experiment": self.name, "unit": unit, "event_id": event[1], "reward": amount, "revision": revision}
+        answer = await api.post(f"/feedback/{kind}", json=body)
         if pull is None or (unit, event) in self.strays:
             known = self.strays.get((unit, event), (-1, None))
             if revision == known[0] and amount != known[1]:
@@ -154,15 +161,26 @@ def expected(pulls, unreported):
 async def play(connect, name, unreported, steps):
     model = Model(name, clock := Clock())
     terms = {"window_seconds": WINDOW, "grace_seconds": GRACE, "sticky_seconds": STICKY, "attribution": "last_pull"}
+    terms["signals"] = {"cart": {}}
     async with running_worker(connect(), clock=clock) as one, running_worker(connect(), clock=clock) as two:
         await one.define("ab", name, policy="uniform", unreported=unreported, retention_seconds=RETENTION, **terms)
         for kind, number, *rest in [("select", 0, "u"), *steps]:
             api = (one, two)[number]
             await (getattr(model, kind)(api, *rest) if hasattr(model, kind) else model.feedback(api, kind, *rest))
         stats, snapshot = await two.stats(name), await two.worker.snapshot(name)
-        for arm, shown in stats["arms"].items():
-            wanted = expected([it for it in model.pulls if it.answer["arm"] == arm and not it.void], unreported)
+        table, cart = snapshot.of_arms.table, FURTHER[0]
+        for number, (arm, shown) in enumerate(stats["arms"].items()):
+            pulls = [it for it in model.pulls if it.answer["arm"] == arm and not it.void]
+            wanted, carts = (
+                expected(pulls, unreported),
+                [it for pull in pulls if (it := pull.amount("cart")) is not None],
+            )
+            assert shown["signals"]["cart"]["count"] == len(carts)
+            learned = [it[table.cells.arm == number].sum() for it in table.cells.of(cart)[:2]]
+            assert learned == pytest.approx([len(carts), sum(min(it, 1) for it in carts)])
             assert {key: shown[key] for key in wanted} == wanted
+        paths = sum(by_path(table, cart).values()) if cart in table.paths else 0
+        assert paths == sum(bool(it.amount("cart")) for it in model.pulls if not it.void)
         assert stats["unattributed"] == len(model.strays)
         assert_table_matches_totals(snapshot.of_arms)
         await one.delete(f"/experiments/{name}")

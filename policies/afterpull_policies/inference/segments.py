@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Floats, Ints, ratio
 from ..evidence.contexts import ContextTable
 from ..evidence.examples import Examples
 from ..model.beliefs import Beliefs
@@ -51,7 +51,7 @@ def explain(model: ContextModel, examples: Examples, arms: Ints, beliefs: Belief
     gains = (draws[np.arange(count), best] - draws[:, single]).mean(axis=0)
     lower, upper = np.quantile(gains, [0.025, 0.975]).tolist()
 
-    by_term = _importance(model, design)
+    by_term = _importance(model, design, beliefs)
     importance = dict.fromkeys((feature.name for feature in model.features), 0.0)
     for term, size in zip(model.design.terms, by_term.tolist(), strict=True):
         for feature in term.features:
@@ -72,8 +72,11 @@ def explain(model: ContextModel, examples: Examples, arms: Ints, beliefs: Belief
     return Explanation(ranked, segments[:_MOST_SEGMENTS], int(arms[single]), (float(gains.mean()), lower, upper))
 
 
-def _importance(model: ContextModel, design: Floats) -> Floats:
+def _importance(model: ContextModel, design: Floats, beliefs: Beliefs) -> Floats:
     weights, bounds = model.draws.mean(axis=-1, dtype=np.float32), model.design.bounds
+    if model.costs is not None and beliefs.costs is not None:
+        of_costs = ratio(beliefs.costs.mean(), beliefs.costs.mean() + beliefs.own_draws.mean())
+        weights = (1 - of_costs) * weights - of_costs * model.costs
     weights = weights - weights.mean(axis=1, keepdims=True)
     noise = model.draws.var(axis=-1, dtype=np.float32) / DRAWS  # what a mean of so few draws has by chance
     sizes = [

@@ -18,9 +18,10 @@ from ..evidence.paths import Paths
 from ..evidence.signals import LONG, SHORT
 from .exposure import Exposure
 
-_DEEPER = 4.0  # a prior: the odds for a signal over the one that leads to it
+_DEEPER = 16.0  # a prior: the odds for a signal over the one that leads to it
 _ASIDE = 0.05  # and for one that does not follow from the short reward
 _PRIOR_EVENTS = 2.0
+_ALONE = 0.25  # the chance that one signal predicts the arms better than the index does
 _MATTERS = 0.2  # the share of the long reward that follows a signal
 _TOLERANCE, _MOST_ITERATIONS = 0.002, 50
 
@@ -66,15 +67,22 @@ class Funnel:
         return ratio(weight, total(weight))
 
     def index(self, signal: int) -> Floats:
-        """The weight of each earlier signal in the index for this one. All are 0 while none can be used."""
-        at = self.order.index(signal)
-        weight = self._credits[:, :at, at] + self.prior(signal) * _PRIOR_EVENTS / (1 + self.events(signal))
+        """The weight of each earlier signal in the index for this one. All are 0 while none can be used.
+
+        Events that follow no signal may still go with the short reward from arm to arm, so they count for that.
+        """
+        at, events = self.order.index(signal), self.events(signal)
+        credits = self._credits[:, :at, at]
+        of_base = (events - total(credits)) * (np.equal(self.order, SHORT) & self._has_events)[:, :at]
+        weight = credits + of_base + self.prior(signal) * _PRIOR_EVENTS / (1 + events)
         return ratio(weight, total(weight))
 
-    def trust(self, signal: int) -> Floats:
-        """(runs, 1): from 0 to 1, how far the index rests on events and not on the prior."""
-        credited = total(self._credits[:, :, self.order.index(signal)])
-        return credited / (credited + _PRIOR_EVENTS)
+    def candidates(self, signal: int) -> Floats:
+        """A prior for the best predictor across arms: the index, and then each earlier signal alone."""
+        at, events = self.order.index(signal), self.events(signal)
+        on_the_way = (self._descent[:, :at, at] + _ASIDE) * self._has_events[:, :at]
+        shown = np.hstack([np.full_like(events, 1 - _ALONE), _ALONE * ratio(on_the_way, total(on_the_way))])
+        return (events * shown + _PRIOR_EVENTS * np.hstack([0 * events, self.prior(signal)])) / (events + _PRIOR_EVENTS)
 
     def _lateness(self, signal: int) -> tuple[float, float]:
         """Of signals that come together, the commoner leads to the rarer."""

@@ -14,7 +14,6 @@ from .funnel import Funnel
 from .link import LINES, Draws, choose, log_evidence
 from .regression import Rates
 
-_WITHIN_PULLS = 0.85  # a prior for the funnel's index, once events have shown it
 _NEGLIGIBLE = 0.002
 
 
@@ -25,8 +24,7 @@ def draw_index(
     draws = [it.relative for it in earlier.values()]
     if len(draws) < 2:
         return _weighed(draws, funnel.index(signal)[:, None]) if draws else None
-    within = _WITHIN_PULLS * funnel.trust(signal)
-    prior = np.hstack([within, (1 - within) * funnel.prior(signal)])
+    prior = funnel.candidates(signal)
     alone = np.eye(len(draws)) * (prior[:, 1:, None] > 0)
     candidates = np.concatenate([funnel.index(signal)[:, None], alone], axis=1)
     log_weight = np.log(prior + TINY) - 1e3 * (prior.max(axis=0) < _NEGLIGIBLE)
