@@ -154,6 +154,21 @@ def peaks(bench: Bench) -> Iterator[list[str]]:
             ]
 
 
+def peak_with_slates(service: servers.Service) -> list[str]:
+    service.kill()
+    service.start()
+    with clients_of(service) as (client, http):
+        client.put_experiment("wall", arm_names(1000), window_seconds=600)
+        for _ in range(3_000):
+            slate = client.select_slate("wall", 50)
+            client.feedback_batch(Feedback(kind, slate[0].pull_id, 1) for kind in ("short", "long"))
+        client.stats("wall")
+        http.get("/metrics").raise_for_status()
+        peak = peak_megabytes(service.process.pid)
+        client.delete_experiment("wall")
+    return ["1 of 1,000 arms, after 3,000 slates of 50, stats and a scrape", peak, "0"]
+
+
 @contextmanager
 def clients_of(service: servers.Service) -> Iterator[tuple[Client, httpx.Client]]:
     with (
@@ -196,7 +211,10 @@ def orders(bench: Bench) -> None:
 
 
 def memory(bench: Bench) -> None:
-    print_table(["experiments in use", "the worker, MB", "its fitting process, MB"], peaks(bench))
+    print_table(
+        ["experiments in use", "the worker, MB", "its fitting process, MB"],
+        [*peaks(bench), peak_with_slates(bench.service)],
+    )
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -64,23 +63,20 @@ def against_baselines(world: dict[str, Any]) -> list[str]:
 def against_vowpal_wabbit(world: dict[str, Any]) -> list[str]:
     from . import vowpal  # here, so that the other tables need no more than afterpull
 
-    started = time.perf_counter()
     ours = simulate(world, ["thompson"], runs=CONTEXT_RUNS, seed=SEED)["thompson"]
-    seconds, started = (time.perf_counter() - started) / CONTEXT_RUNS, time.perf_counter()
     # The data sets of real contexts name their features x0, x1 and so on, and there less exploration may pay.
     scales = (100, 10) if "x0" in world["contexts"][0]["context"] else (100,)
     theirs = min(vowpal.regret(environment_of(world), scale) for scale in scales)
-    speed = seconds / (time.perf_counter() - started) * len(scales)
     blind = world | {"contexts": [segment | {"context": {}} for segment in world["contexts"]]}
     without = simulate(blind, ["thompson"], runs=RUNS // 2, seed=SEED)["thompson"]
-    return [f"{ours.regret:,.0f}", f"{without.regret:,.0f}", f"{theirs:,.0f}", f"{speed:.2f}"]
+    return [f"{ours.regret:,.0f}", f"{without.regret:,.0f}", f"{theirs:,.0f}"]
 
 
 if __name__ == "__main__":
     family, worlds = sys.argv[1], {Path(path).stem: world_at(Path(path)) for path in sys.argv[2:]}
     if family == "context":
         worlds |= {"100 arms": hundred_arms(), **built_in(*CONTEXT), "segments, with drift": segments_with_drift()}
-        columns, measure = ["thompson", "without context", "Vowpal Wabbit", "time ÷ its time"], against_vowpal_wabbit
+        columns, measure = ["thompson", "without context", "Vowpal Wabbit"], against_vowpal_wabbit
     else:
         worlds |= built_in(*{"drift": DRIFT, "slates": SLATES}[family])
         columns, measure = ["thompson", *BASELINES], against_baselines

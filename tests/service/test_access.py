@@ -14,7 +14,10 @@ async def test_each_role_reaches_its_own_routes_and_no_others(start_worker):
     api = await start_worker(access=Access(KEYS))
     for template, methods in ok(await api.get("/openapi.json"))["paths"].items():
         for method in methods if template not in OPEN else ():
-            path, needed = template.format(name="ads"), {"post": "client", "get": "reader"}.get(method, "admin")
+            path, needed = (
+                template.format(name="ads", signal="cart"),
+                {"post": "client", "get": "reader"}.get(method, "admin"),
+            )
             needed = {"preview": "reader", "void": "admin"}.get(template.removeprefix("/experiments/{name}/"), needed)
             for wrong in ({}, {"authorization": "Bearer " + "x" * 16}, {"authorization": "Basic " + "a" * 16}):
                 refusal(await api.request(method, path, headers=wrong), 401)

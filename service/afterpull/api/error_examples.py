@@ -15,8 +15,8 @@ ERRORS = {
     ),
     "different_reward": Problem(
         "conflict",
-        "This long reward was already recorded as 1.0, not 0.5, and cannot change. "
-        "To correct a long reward, raise its revision. To add several up, give each its own event_id, "
+        "This reward was already recorded as 1.0, not 0.5, and cannot change. "
+        "To correct any but a short reward, raise its revision. To add several up, give each its own event_id, "
         "or each line of an order its arm.",
     ),
     "fixed_field": Problem(

@@ -183,7 +183,7 @@ def _is_context(role: str) -> bool:
 
 
 def _feature(role: str, dtype: pl.DataType) -> pl.Expr:
-    if dtype.is_numeric() or dtype == pl.Boolean:
+    if role.startswith(FEATURE) and (dtype.is_numeric() or dtype == pl.Boolean):
         return pl.col(role)
     return pl.col(role).struct.json_encode() if dtype == pl.Struct else cells.text(role)
 
