@@ -181,6 +181,7 @@ def test_a_signal_is_read_with_its_time_and_teaches_the_policy_before_any_sale()
     ("signals", "cause"),
     [
         ({"signal": {"cart": "basket"}}, "no column 'basket'"),
+        ({"signal": {"cart": "huge"}}, "Row 2, column 'huge'.*too large"),
         ({"signal": {"long": "cart"}}, "--long"),
         ({"signal": {"cart": "arm"}}, "Row 1, column 'arm'"),
         ({"signal_time": {"cart": "cart"}}, "needs --time"),
@@ -190,7 +191,7 @@ def test_a_signal_is_read_with_its_time_and_teaches_the_policy_before_any_sale()
 def test_a_signal_that_cannot_be_read_is_named(signals, cause):
     with pytest.raises(InputError, match=cause):
         replay(
-            {"arm": ["a", "b"], "sale": [1, 0], "cart": [1, 1], "t": [0, 5]},
+            {"arm": ["a", "b"], "sale": [1, 0], "cart": [1, 1], "huge": [1, np.inf], "t": [0, 5]},
             ["uniform"],
             arm="arm",
             long="sale",

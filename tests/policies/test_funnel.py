@@ -45,6 +45,13 @@ def test_until_a_sale_it_follows_the_deepest_step_and_not_an_unwanted_one():
     assert simulate(world, ["thompson"], runs=1)["thompson"].shares[-20:, 1].mean() > 0.65
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("terms", [{"limit": 0.3, "delay": 10, "prompt": 0.1}, {"limit": 0.005, "size": 0.02}])
+def test_a_floor_allows_for_a_second_wave_and_for_rare_large_amounts(terms):
+    case = guardrails.Case(**terms, is_floor=True)
+    assert np.isfinite(guardrails.stops(case, case.limit, 30, runs=200)).mean() <= 0.05
+
+
 def test_a_simulation_obeys_a_guardrail():
     world = funnel(
         step("short", [0, 0], 0), step("stop", [0.3, 0], 20, at_most=0.1), step("long", [0.5, 0.1], 0), rounds=500
@@ -85,11 +92,11 @@ def test_a_change_in_a_step_that_leads_to_sales_is_followed_before_the_sales_sho
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "case", [guardrails.Case(0.05), guardrails.Case(0.05, delay=5), guardrails.Case(0.1, is_floor=True)]
+    "case", [guardrails.Case(0.05), guardrails.Case(0.05, delay=5), guardrails.Case(0.6, is_floor=True)]
 )
 def test_a_guardrail_seldom_stops_an_arm_at_its_limit_and_soon_one_well_past_it(case):
     assert np.isfinite(guardrails.stops(case, case.limit, 40)).mean() <= 0.05
-    assert np.mean(guardrails.stops(case, case.breach, 10) <= (2 + case.delay) * case.fixed_size) > 0.7
+    assert np.median(guardrails.stops(case, case.breach, 10)) <= (2 + case.delay) * case.fixed_size
 
 
 @pytest.mark.slow

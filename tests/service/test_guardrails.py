@@ -105,9 +105,13 @@ async def test_only_a_changed_guardrail_judges_it_anew(api):
     await api.define(policy="uniform", signals=GUARDED)
     pulls = await annoy(api, "a")
     await api.batch(pull_item("unsubscribe", it, reward=0, revision=1) for it in pulls[::2])
-    for terms, arms in (({"label": "opt-outs"}, {"b"}), ({"at_most": 0.06}, {"b"}), ({"at_most": 0.9}, {"a", "b"})):
+    for terms, arms in (
+        ({"label": "opt-outs"}, {"b"}),
+        ({"at_most": 0.04}, {"b"}),
+        ({"at_most": 0.06}, {"b"}),
+        ({"at_most": 0.9}, {"a", "b"}),
+    ):
         await api.change(signals={"unsubscribe": terms})
-        await api.worker.finish_tasks()
         assert await served(api) == arms
 
 
@@ -121,6 +125,29 @@ async def test_too_few_events_stop_an_arm_only_once_they_are_overdue(api, clock)
     assert await warnings(api) == {}
     clock.advance(30)
     assert list(await warnings(api)) == ["a"]
+
+
+@one_store
+async def test_reporting_that_lags_for_all_arms_stops_none(api, clock):
+    await api.define(policy="uniform", signals={"loaded": {"at_least": 0.8}})
+    for reported in (1, 1, 2, 2, 2):
+        await api.reward_all((await api.select_many(600))[::reported], lambda arm: 1, "loaded")
+        clock.advance(3600)
+        assert await warnings(api) == {}
+
+
+@one_store
+async def test_under_ignore_silence_is_unknown_only_once_zeros_are_posted(api, clock):
+    await api.define(policy="ucb", signals=GUARDED, window_seconds=10)
+    for reward, stopped in ((1, []), (0, ["a", "b"])):
+        await api.reward_all(
+            [it for arm in "ab" for it in (await api.select_many(1000, eligible=[arm]))[:20]],
+            lambda arm, it=reward: it,
+            "unsubscribe",
+        )
+        clock.advance(20)
+        assert sorted(await warnings(api)) == stopped
+        assert ("zeros_missing" in str((await api.stats())["warnings"])) == (not stopped)
 
 
 @one_store

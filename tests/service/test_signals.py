@@ -116,6 +116,7 @@ async def test_a_signal_that_is_added_counts_on_the_pulls_from_then_on(api):
     stats = await api.stats()
     cart = stats["arms"]["a"]["signals"]["cart"]
     assert (cart["count"], cart["estimate"]) == (56, pytest.approx(50 / 80)) and len(await carts(api)) == 57
+    assert [bool(row["signal_terms"]) for row in await api.rows()].count(True) == 100
     assert stats["holdout"]["gain"]["cart"]["pulls"] == sum(not it["holdout"] for it in after[:80])
 
 
@@ -199,6 +200,18 @@ async def test_an_export_replays_with_its_signals(api, clock, tmp_path, file_for
     assert cart.amount.sum() == 5 and cart.delay[cart.amount > 0] == pytest.approx([3] * 10)
     result = replay(path, ["thompson"])
     assert result.logged.value * result.scale == pytest.approx(0.25) and result.measure == "long + 0.5 × cart"
+
+
+@one_store
+async def test_replay_counts_a_signal_from_when_it_was_added(api, clock):
+    await api.define(policy="uniform")
+    before = await api.select_many(50)
+    clock.advance(7)
+    await api.change(signals={"stop": {"at_most": 0.9}})
+    await api.reward_all(before[:5] + (await api.select_many(50))[:3], lambda arm: 1, "stop")
+    [stop] = read_log(rows := await api.rows(), {}, LogOptions()).log.signals
+    assert (stop.terms.since, stop.terms.is_unwanted, stop.amount.sum()) == (7, True, 3)
+    assert replay(rows, ["thompson"]).rows == 100
 
 
 @one_store

@@ -5,7 +5,7 @@ import numpy as np
 from ..arrays import Bools, Floats, ratio
 from ..evidence.entries import MIXED_OFFERS
 from ..evidence.evidence import Evidence
-from ..evidence.signals import LONG, REWARDS
+from ..evidence.signals import LONG, REWARDS, SHORT
 from ..model.changes import Accepted
 from ..model.posterior import Posterior
 from .summary import Summary
@@ -63,9 +63,16 @@ def zeros_are_missing(posterior: Posterior) -> bool:
     totals, rules = posterior.evidence.totals, posterior.evidence.rules
     if rules.silence_is_zero:
         return False
-    shorts, longs = ((posterior.exposures[it].delay.arrived * posterior.design.pulls).sum() for it in REWARDS)
-    only_purchases = _ENOUGH_REWARDS <= totals.long_count.sum() == totals.long_hits.sum() < _ANSWERED_SHARE * longs
-    only_clicks = _ENOUGH_REWARDS <= totals.short_count.sum() == totals.short_sum.sum() < _ANSWERED_SHARE * shorts
+    due = {
+        signal: _ANSWERED_SHARE * (it.delay.arrived * it.design.pulls).sum()
+        for signal, it in posterior.exposures.items()
+    }
+    for signal in rules.further:
+        exposure = posterior.exposures[signal]
+        if _ENOUGH_REWARDS <= exposure.posted.sum() < due[signal] and not exposure.has_zeros.any():
+            return True
+    only_purchases = _ENOUGH_REWARDS <= totals.long_count.sum() == totals.long_hits.sum() < due[LONG]
+    only_clicks = _ENOUGH_REWARDS <= totals.short_count.sum() == totals.short_sum.sum() < due[SHORT]
     return bool(only_purchases or only_clicks)
 
 

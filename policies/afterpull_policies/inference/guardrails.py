@@ -3,20 +3,21 @@
 An arm's pulls are taken in the order in which they were made. While its mean keeps to the limit, a likelihood ratio
 against a worse mean ever passes 1 / α with a probability of at most α: Ville's inequality. That holds at every pull,
 so the test may look at the oldest ones alone, whose events have come. What is still to come is taken in the arm's
-favour, so no forecast can stop an arm for having too much of a signal.
+favour, so no forecast can stop an arm.
 """
 
 import numpy as np
 from scipy.special import logsumexp
 
-from ..arrays import Floats
+from ..arrays import Floats, ratio, total
 from ..evidence.evidence import Evidence
 from ..model.design import Design
 from ..model.exposure import Exposure
+from ..model.sample import Sample
 
 ERROR_RATE = 0.05
 _OF_LATER_STARTS = 0.1  # the share of it for an arm that was sound at first
-_MOST_STEPS = 200
+_MOST_STEPS = 200  # that share is split among this many starts, which no experiment's steps reach
 # The worse means, as factors on the limit's odds, and a prior for each.
 _ODDS = np.array([1.03, 1.1, 1.25, 1.5, 2, 3, 5, 12])[:, None, None, None]
 _PRIOR = np.array([0.03, 0.04, 0.06, 0.1, 0.2, 0.35, 0.15, 0.07])[:, None, None, None]
@@ -41,34 +42,43 @@ def breaches(evidence: Evidence) -> dict[int, Floats]:
         # Under `ignore`, a closed pull that was never answered is no evidence.
         pulls = np.where(evidence.closed_periods(), exposure.by_period, exposure.design.pulls)
         if terms.at_most is not None:
-            tests.append(_test(exposure, exposure.amount, pulls, terms.at_most / terms.max))
+            known = np.where(exposure.has_zeros[..., None], pulls, exposure.design.pulls)
+            tests.append(
+                _test(exposure, exposure.amount, known, terms.at_most / terms.max, exposure.moments.dispersion())
+            )
         if terms.at_least is not None:
-            due = _surely_due(evidence, exposure)
-            tests.append(_test(exposure, due - exposure.amount, due, 1 - terms.at_least / terms.max))
+            due = _surely_due(evidence, exposure) if evidence.rules.silence_is_zero else exposure.posted
+            pulls = due if evidence.rules.silence_is_zero else pulls
+            # A low mean may lack rare large amounts, so its spread as seen says nothing. None passes that of 0 or 1.
+            tests.append(_test(exposure, due - exposure.amount, pulls, 1 - terms.at_least / terms.max, np.ones(1)))
         found[signal] = np.max(tests, axis=0) - np.log(len(tests))
     return found
 
 
 def _surely_due(evidence: Evidence, exposure: Exposure) -> Floats:
-    """By period: the pulls whose events would have come by now."""
-    delay, is_closed = exposure.delay, evidence.closed_periods()
-    triangle = delay.triangle._replace(lower=delay.triangle.lower * _SLOWER, upper=delay.triangle.upper * _SLOWER)
-    reached = sum(share[:, None, None] * triangle.older(until, place=1) for share, until in delay.streams)
-    due = exposure.design.pulls * (delay.shared_curve @ np.asarray(reached).mT) / exposure.tail.most[..., None]
-    if not evidence.rules.silence_is_zero:
-        due = np.minimum(due, exposure.posted) * exposure.posted / np.maximum(exposure.design.pulls, 1)
-    return np.where(is_closed, exposure.by_period, due)
+    """By period: the pulls whose events would have come by now.
+
+    A delay curve cannot show that, since a second wave may be to come, or reporting may lag. The other arms can: they
+    have had at least as large a share of their events as they have of the most that they could get.
+    """
+    delay, is_closed, pulls = exposure.delay, evidence.closed_periods(), exposure.design.pulls
+    closed_amount, closed = (total(it * is_closed) for it in (exposure.amount, pulls))
+    most = pulls * Sample(ratio(closed_amount, closed).clip(0, 1), closed).interval()[1]
+    arrived = ratio(*(np.maximum(it.sum(axis=1, keepdims=True) - it, 0) for it in (exposure.amount, most)))
+    slower = delay.triangle._replace(lower=delay.triangle.lower * _SLOWER, upper=delay.triangle.upper * _SLOWER)
+    if_slower = delay.shared_curve @ slower.older(np.array([evidence.now]), place=1).mT
+    return np.asarray(pulls * np.where(is_closed, 1, np.minimum(arrived, 1) * if_slower))
 
 
-def _test(exposure: Exposure, amount: Floats, pulls: Floats, limit: float) -> Floats:
+def _test(exposure: Exposure, amount: Floats, pulls: Floats, limit: float, dispersion: Floats) -> Floats:
     """Of the mean of `amount`, which is in [0, 1] for each pull, against an upper `limit`."""
     if limit < _TINY_LIMIT:
         return np.where(amount.sum(axis=-1) > _TINY_LIMIT, np.inf, -np.inf)
-    moments, steps = exposure.moments, exposure.design.cells.period_steps
-    dispersion = (moments.dispersion() * moments.design_effect())[..., None]
+    steps, dispersion = exposure.design.cells.period_steps, (dispersion * exposure.moments.design_effect())[..., None]
     log_ratio = (amount * np.log(_ODDS) - pulls * np.log1p(min(limit, 1) * (_ODDS - 1))).cumsum(axis=-1) / dispersion
     from_the_start = logsumexp(log_ratio, axis=0, b=_PRIOR).max(axis=-1) + np.log(ERROR_RATE * (1 - _OF_LATER_STARTS))
-    # The same from the start of any later step, so that a long good past does not hide a bad present.
+    # The same from the start of any later step, so that a long good past does not hide a bad present. For each
+    # worse mean, the best such start is where the ratio was lowest.
     lowest = np.minimum.accumulate(np.where(np.diff(steps, append=-1) != 0, log_ratio, 0), axis=-1)
     error_rate = ERROR_RATE * _OF_LATER_STARTS / _MOST_STEPS
     from_later = (log_ratio - lowest + np.log(_PRIOR * error_rate)).max(axis=(0, -1))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from ..arrays import TINY, Floats, ratio, total
+from ..arrays import TINY, Bools, Floats, ratio, total
 from ..evidence.evidence import Evidence
 from ..evidence.signals import SHORT
 from ..evidence.timing import DelaySums
@@ -62,6 +62,13 @@ class Exposure:
     @cached_property
     def posted(self) -> Floats:
         return self.design.by_period(self._sums.pulls)
+
+    @property
+    def has_zeros(self) -> Bools:
+        """(runs, 1): whether a further signal has ever been posted as 0, on any arm."""
+        paths = self._evidence.table.paths.get(self.signal)
+        hits = 0 if paths is None else paths.sums[0].sum(axis=0)[:, None]
+        return np.asarray(total(self.posted.sum(axis=-1)) > hits + 0.5)
 
     @property
     def pending(self) -> Floats:

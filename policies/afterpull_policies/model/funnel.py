@@ -82,7 +82,8 @@ class Funnel:
         at, events = self.order.index(signal), self.events(signal)
         on_the_way = (self._descent[:, :at, at] + _ASIDE) * self._has_events[:, :at]
         shown = np.hstack([np.full_like(events, 1 - _ALONE), _ALONE * ratio(on_the_way, total(on_the_way))])
-        return (events * shown + _PRIOR_EVENTS * np.hstack([0 * events, self.prior(signal)])) / (events + _PRIOR_EVENTS)
+        unseen = np.hstack([0 * events, self.prior(signal)])
+        return ratio(events * shown + _PRIOR_EVENTS * unseen, events + _PRIOR_EVENTS)
 
     def _lateness(self, signal: int) -> tuple[float, float]:
         """Of signals that come together, the commoner leads to the rarer."""

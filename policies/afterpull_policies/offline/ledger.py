@@ -11,7 +11,7 @@ from ..evidence.entries import Events, Pulls
 from ..evidence.evidence import Evidence
 from ..evidence.paths import NO_PATH, path_of
 from ..evidence.rules import Rules
-from ..evidence.signals import LONG, REFUND, SHORT
+from ..evidence.signals import LONG, REFUND, SHORT, pulls_of
 from ..evidence.table import Table
 from ..evidence.totals import ON_CLOSE, SERVE_TERMS, Totals, long_terms, pair_terms, short_terms
 from .calendar import Calendar
@@ -112,7 +112,12 @@ class Ledger:
         self._add(cell, SERVE_TERMS)
         if self._table:
             keys = batch.time[:, None], step[:, None], batch.offer[:, None], batch.slot[:, None]
-            self._table.add_pulls(Pulls(*keys, batch.arms, np.arange(runs), 1 / batch.propensities), self._rules)
+            pulls = Pulls(*keys, batch.arms, np.arange(runs), 1 / batch.propensities)
+            self._table.add_pulls(pulls, self._rules)
+            for signal, terms in self._rules.further.items():
+                if terms.since is not None:
+                    count = (pulls.time >= terms.since) * np.ones(runs)
+                    self._table.add_pulls(pulls, self._rules, count, pulls_of(signal))
         signals = {signal: Postings(*map(np.ravel, it)) for signal, it in batch.signals(self._rules).items()}
         for signal, (amount, due, delay) in signals.items():
             posted, (other, other_due, _) = _posted(amount), signals[LONG if signal == SHORT else SHORT]

@@ -83,7 +83,9 @@ class _Player:
             horizon=len(log),
             window=log.window * self._pace,
             step_scale=STEP_SCALE_PER_ARM * arms,
-            signals=tuple(it.terms for it in log.signals),
+            signals=tuple(
+                it.terms._replace(since=it.terms.since and it.terms.since * self._pace) for it in log.signals
+            ),
         )
         self._ledger = Ledger(self._rules, 1, arms, end=log.time[-1] * self._pace, table=chosen.reads_table)
         self._chooser = Chooser(chosen, State.initial(1, arms), np.random.default_rng(seed))

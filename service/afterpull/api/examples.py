@@ -106,7 +106,7 @@ PULLS = {
                     "posted_at": "2027-01-01T09:31:40.000Z",
                 }
             },
-            "signal_terms": {"cart": {"max": 1.0, "value": 0.0}},
+            "signal_terms": {"cart": {"max": 1.0, "value": 0.0, "at_most": None, "at_least": None}},
         }
     ],
     "next": None,

@@ -40,6 +40,12 @@ def without_stopped(experiment: Experiment, offer: Offer) -> Offer:
     ]
 
 
+def last_resort(experiment: Experiment) -> str | None:
+    """The arm that is served because all have been stopped."""
+    stopped = [arm for arm in experiment.stopped if arm in experiment.position_of]
+    return stopped[-1] if experiment.is_stopped.all() else None
+
+
 def mask_of(experiment: Experiment, offers: Sequence[Offer]) -> Bools | None:
     """A row for each offer. Either all of them are None, or none is."""
     if offers[0] is None:

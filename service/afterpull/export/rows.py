@@ -27,6 +27,7 @@ MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl", "parquet": "appl
 # A spreadsheet leaves a plain word alone. It would run =A1, and turn 007, 1e5, TRUE or Mar-1 into values.
 _PLAIN_WORD = re.compile(r"(?!(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d)[^\W\d]", re.I)
 TEXT_MARK = "'"
+SIGNAL_TERMS = ("max", "value", "at_most", "at_least")
 _OBJECTS: Final = ("context", "signals", "signal_terms")  # their keys differ from row to row, so Parquet has their JSON
 
 
@@ -72,7 +73,7 @@ class Row(TypedDict):
     unit_hash: str | None
     pinned: bool
     signals: dict[str, Posted] | None
-    signal_terms: dict[str, dict[str, float]] | None
+    signal_terms: dict[str, dict[str, float | None]] | None  # of those that it had at the time of the pull
 
 
 class RowPage(TypedDict):
@@ -83,7 +84,7 @@ class RowPage(TypedDict):
 def rows_of(retained: Retained) -> list[Row]:
     experiment, exported_at = retained.experiment, to_text(retained.now_ms)
     rules = experiment.rules
-    terms = {it.name: {"max": it.max, "value": it.value} for it in rules.signals}
+    terms = [(it.name, {field: getattr(it, field) for field in SIGNAL_TERMS}) for it in rules.signals]
     rows: list[Row] = []
     for pull_id, record in retained.records:
         short, long = record.outcome.short, record.outcome.of(LONG)
@@ -116,7 +117,7 @@ def rows_of(retained: Retained) -> list[Row]:
                 "unit_hash": record.unit.hex() or None,
                 "pinned": record.pinned and not (record.holdout or record.slot),
                 "signals": _signals(record, rules) or None,
-                "signal_terms": terms or None,
+                "signal_terms": dict(terms[: record.signals]) or None,
             }
         )
     return rows

@@ -214,6 +214,8 @@ def _require_valid(frame: pl.DataFrame, table: Table, options: LogOptions) -> No
         checks.append(
             (role, pl.col(role) > most_allowed, f"is above the maximum, {most_allowed:g}. Raise --{role}-max")
         )
+    amounts = [role for role in table.names if role.startswith(signals.AMOUNT)]
+    checks += [(it, pl.col(it) > limits.LARGEST_REWARD, "is too large for an amount") for it in amounts]
     checks.append(("slot", pl.col("slot") % 1 != 0, "is not a whole number"))
     checks.append(("propensity", ~pl.col("propensity").is_between(1e-100, 1), "is not a probability above 0"))
     checks += [(it, pl.col(it) < pl.col("time"), "is before the pull's own time") for it in _reward_times(table.names)]
@@ -246,6 +248,7 @@ def _reading(frame: pl.DataFrame, table: Table, options: LogOptions, end: float 
     for delays in (delay, *others):
         delays[np.isnan(delays)] = window
         delays *= timed or delays is delay or "time" not in frame.columns  # seconds say nothing of rows
+    further = further if timed else [it._replace(terms=it.terms._replace(since=None)) for it in further]
     for signal in further:
         amount = np.where(signal.delay > window, np.nan, signal.amount)
         signal.amount[:] = np.nan_to_num(amount) if zero else amount

@@ -1,6 +1,7 @@
 """From a log's columns of further signals, or an export's `signals`, to amounts and delays."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 
 import numpy as np
@@ -11,6 +12,7 @@ from afterpull_policies.arrays import Floats
 from afterpull_policies.evidence.signals import FURTHER, Signal
 from afterpull_policies.offline.log import LoggedSignal
 
+from ..export.rows import SIGNAL_TERMS
 from ..schema.problems import InputError
 from .source import ROW, Table
 
@@ -60,21 +62,33 @@ def signals_of(frame: pl.DataFrame, table: Table, long_max: float) -> list[Logge
 
 
 def _exported(frame: pl.DataFrame, table: Table, long_max: float) -> list[LoggedSignal]:
-    terms: dict[str, Signal] = {}
-    defined = frame.select(ROW, "signal_terms").drop_nulls().unique("signal_terms", keep="last", maintain_order=True)
-    posted = frame.select(ROW, "signals", "time").with_row_index("position").drop_nulls("signals")
-    row, role = 0, "signal_terms"
-    try:
-        for row, text in defined.iter_rows():  # noqa: B007, as a fault names the row
-            terms |= {name: Signal(name, it["max"], it["value"] / long_max) for name, it in orjson.loads(text).items()}
-        found, role = (
-            {name: LoggedSignal(it, *np.full((2, len(frame)), np.nan)) for name, it in terms.items()},
-            "signals",
-        )
-        for position, row, text, time in posted.iter_rows():  # noqa: B007
+    """A signal counts from the first row that has its terms."""
+    found: dict[str, LoggedSignal] = {}
+    rows, start = frame.select(ROW, *EXPORTED, "time").with_row_index("position"), frame["time"][0]
+    for position, row, _, text, time in (
+        rows.drop_nulls("signal_terms").unique("signal_terms", keep="first").sort("position").iter_rows()
+    ):
+        with _as_exported(table, row, "signal_terms"):
             for name, it in orjson.loads(text).items():
-                found[name].amount[position] = min(it["reward"] / terms[name].max, 1)
-                found[name].delay[position] = max(datetime.fromisoformat(it["posted_at"]).timestamp() - time, 0)
+                known = found.get(name) or LoggedSignal(
+                    Signal(name, since=time - start if position else None), *np.full((2, len(frame)), np.nan)
+                )
+                terms = known.terms._replace(
+                    **{field: it[field] for field in SIGNAL_TERMS} | {"value": it["value"] / long_max}
+                )
+                found[name] = known._replace(terms=terms)
+    for position, row, text, _, time in rows.drop_nulls("signals").iter_rows():
+        with _as_exported(table, row, "signals"):
+            for name, it in orjson.loads(text).items():
+                if name in found and time - start >= (found[name].terms.since or 0):
+                    found[name].amount[position] = min(it["reward"] / found[name].terms.max, 1)
+                    found[name].delay[position] = max(datetime.fromisoformat(it["posted_at"]).timestamp() - time, 0)
+    return list(found.values())
+
+
+@contextmanager
+def _as_exported(table: Table, row: int, role: str) -> Iterator[None]:
+    try:
+        yield
     except (ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError):
         raise table.fault(row, role, "is not as the export wrote it") from None
-    return list(found.values())

@@ -14,7 +14,7 @@ from afterpull_policies.model.beliefs import share_of_wins_among
 from afterpull_policies.model.posterior import Posterior
 
 from ..commit.clock import to_text
-from ..experiments.eligibility import mask_of, without_stopped
+from ..experiments.eligibility import last_resort
 from ..store.experiment import Experiment
 from ..store.snapshot import Snapshot
 
@@ -61,8 +61,7 @@ class Analysis:
     def probability_best(self) -> Floats:
         """Of each live arm. One that has been stopped cannot be the best, unless it is all that there is."""
         beliefs, experiment = self.summary.beliefs, self.experiment
-        among = mask_of(experiment, [without_stopped(experiment, None)]) if experiment.is_stopped.all() else None
-        among = ~experiment.is_stopped if among is None else among
+        among = ~experiment.is_stopped | np.equal(experiment.definition.arms, last_resort(experiment) or "")
         return (beliefs.probability_best if among.all() else share_of_wins_among(beliefs.draws, among)).ravel()
 
     def label(self, signal: int) -> str:

@@ -8,7 +8,7 @@ from afterpull_policies.evidence.contexts import MOST_FEATURES
 from afterpull_policies.evidence.signals import LONG, SHORT
 from afterpull_policies.inference import diagnosis
 
-from ..experiments.eligibility import without_stopped
+from ..experiments.eligibility import last_resort
 from ..schema.stats import Caution
 from ..store.units import unit_hash
 from .analysis import Analysis
@@ -39,14 +39,13 @@ def warnings_of(analysis: Analysis) -> list[Caution]:
 
 def _of_guardrails(analysis: Analysis) -> Iterator[Caution]:
     experiment, definition = analysis.experiment, analysis.experiment.definition
-    last = without_stopped(experiment, None) if experiment.is_stopped.all() else ()
     for arm, name in experiment.stopped.items():
         if arm not in experiment.position_of:
             continue
         terms, outcome = definition.signals[name], "It is no longer served, unless a request offers no sound arm."
         if arm == definition.pinned:
             outcome = "It is still served, because it is pinned."
-        elif last is None or experiment.position_of[arm] in last:
+        elif arm == last_resort(experiment) and definition.pinned is None:
             outcome = "It is still served, because no other arm is left."
         elif definition.holdout and arm == definition.holdout.arm:
             outcome = "It is still served to the holdout, because it is the control."

@@ -1,5 +1,6 @@
 """An experiment as it is stored. These models are not the API's: they keep the fields that they do not know."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
@@ -37,6 +38,10 @@ class StoredSignal(Stored):
     at_most: float | None = None
     at_least: float | None = None
     label: str | None = None
+
+    def is_looser_than(self, other: "StoredSignal") -> bool:
+        highest, theirs = (math.inf if it.at_most is None else it.at_most for it in (self, other))
+        return highest > theirs or (self.at_least or 0) < (other.at_least or 0)
 
 
 class StoredDefinition(Stored):
@@ -137,12 +142,7 @@ class Experiment(Stored):
             revised["signals_added_ms"] = self.signals_added_ms | {
                 it: now_ms for it in new if started and it not in old
             }
-            same = [
-                it
-                for it in old
-                if it in new and (old[it].at_most, old[it].at_least) == (new[it].at_most, new[it].at_least)
-            ]
-            revised["stopped"] = {arm: signal for arm, signal in self.stopped.items() if signal in same}
+            revised["stopped"] = {arm: it for arm, it in self.stopped.items() if not new[it].is_looser_than(old[it])}
         if not started:
             revised["step_scale"] = STEP_SCALE_PER_ARM * len(definition.arms)
         if not (definition.sticky_seconds or definition.attribution):

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import traceback
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -20,7 +21,7 @@ _PAUSE_PER_CHECK = 20  # checks that news sets off take at most a twentieth of t
 class Guard:
     """Any worker may check at any moment. A stop is a change to the experiment, so every shard and worker obeys it.
 
-    A check follows news at once, in the background, and otherwise comes with upkeep and with stats.
+    A check follows news at once, in the background, and otherwise comes with upkeep, with stats and with changes.
     """
 
     def __init__(self, shards: Shards, read: Callable[[str], Awaitable[Snapshot]], metrics: Metrics) -> None:
@@ -57,6 +58,8 @@ class Guard:
         except Problem as problem:
             if problem.kind != "unknown_experiment":
                 self._metrics.upkeep_failed(f"the guardrails of {name!r}", reason_of(problem))
+        except Exception:
+            self._metrics.upkeep_failed(f"the guardrails of {name!r}", traceback.format_exc())
         finally:
             self.checking = None
 

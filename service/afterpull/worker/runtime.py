@@ -79,9 +79,10 @@ class ExperimentRuntime:
 
         result = await self.shards.home.run(confirmed)
         self.next_upkeep_ms = 0
-        self.guard.notice()
         try:
             await self.shards.spread()
+            if (experiment := self.transaction.experiment) and experiment.rules.guardrails:
+                await self.guard.enforce(await self._read(experiment.name))
         except Problem as problem:
             detail = "The change is stored, but a shard is away. It takes the change when it is back."
             raise Problem("unavailable", detail) from problem
