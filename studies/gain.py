@@ -66,7 +66,7 @@ def coverage(case: Case, runs: int = EXPERIMENTS) -> tuple[float, float, float]:
     posted.append(Posted(excess_of(LONG), excess, delay, amount**2 - 1))
     rules = Rules(unreported="zero", window=PULLS, refundable_for=2 * PULLS, step_scale=200)
     evidence = History(rules, 2 * stretch + side, users, posted).at(PULLS)
-    _, per_pull, total = Gains(evidence, Design(evidence), LONG).over()
+    _, per_pull, _, total = Gains(evidence, Design(evidence), LONG).over()
 
     control, treated = _SALES * orders * np.subtract(1, case.refunded)
     so_far, ever = ((keenness * side * it).sum(axis=0)[:, None] for it in (has_come, 1))

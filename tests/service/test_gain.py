@@ -1,5 +1,7 @@
 """What a holdout says that the bandit has earned."""
 
+from collections import defaultdict
+
 import pytest
 
 from tests.harness import one_store, pull_item
@@ -57,3 +59,17 @@ async def test_refunds_and_voids_are_taken_off(api, clock):
     await api.batch([pull_item("void", treated[0])])
     clock.advance(50 * 86_400)
     assert (await gain(api))["total"]["estimate"] == pytest.approx(-30 * (len(treated) - 1))
+
+
+@pytest.mark.parametrize("delays", [(0, 5), (5, 0)])
+async def test_a_side_whose_rewards_are_only_slower_is_no_gain_or_loss(api, clock, delays):
+    await api.define(holdout={"arm": "a", "share": 0.5}, window_seconds=60)
+    due = defaultdict(list)
+    for second in range(24):
+        for pull in (await api.select_many(200))[::2]:
+            due[second + delays[pull["holdout"]]].append(pull)
+        await api.reward_all(due.pop(second, ()), lambda arm: 1)
+        clock.advance(1)
+    found = await gain(api)
+    known = [it["per_pull"] for it in (found, *found["periods"]) if it["per_pull"]["estimate"] is not None]
+    assert len(known) > 4 and all(abs(it["estimate"]) < 0.15 for it in known)

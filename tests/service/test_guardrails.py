@@ -101,7 +101,7 @@ async def test_a_sticky_user_leaves_it(api):
 
 
 @one_store
-async def test_only_a_changed_guardrail_judges_it_anew(api):
+async def test_a_changed_guardrail_judges_it_anew(api):
     await api.define(policy="uniform", signals=GUARDED)
     pulls = await annoy(api, "a")
     await api.batch(pull_item("unsubscribe", it, reward=0, revision=1) for it in pulls[::2])
@@ -125,6 +125,16 @@ async def test_too_few_events_stop_an_arm_only_once_they_are_overdue(api, clock)
     assert await warnings(api) == {}
     clock.advance(30)
     assert list(await warnings(api)) == ["a"]
+    await api.reward_all(pulls, {"a": 1}.get, "loaded")
+    assert await warnings(api) == {}
+
+
+@one_store
+async def test_a_stop_goes_when_the_pulls_that_showed_it_are_voided(api):
+    await api.define(policy="uniform", signals=GUARDED)
+    await api.batch(pull_item("void", it) for it in await annoy(api, "a"))
+    await api.worker.finish_tasks()
+    assert await served(api) == {"a", "b"} and len(ok(await api.get("/experiments/ads/changes"))["changes"]) == 2
 
 
 @one_store

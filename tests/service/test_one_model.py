@@ -199,3 +199,14 @@ async def test_batches_of_rewards_that_are_posted_a_little_sooner_or_later_are_n
         await api.reward_all(pulls, lambda arm: 1 if rng.random() < 0.3 else None, "short")
         clock.advance(3)
         assert codes(await api.stats()) == []
+
+
+async def test_a_backlog_without_dates_is_not_taken_for_the_first_of_many_rewards(api, clock):
+    await api.define(policy="uniform")
+    pulls = []
+    for _ in range(10):
+        pulls += await api.select_many(300)
+        clock.advance(0.5)
+    await api.reward_all(pulls[::4], lambda arm: 1)
+    long = (await api.arm())["projected_long"]
+    assert long["lower"] < 0.25 < long["upper"] and long["estimate"] == pytest.approx(0.25, abs=0.03)

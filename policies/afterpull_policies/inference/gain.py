@@ -22,6 +22,8 @@ from .band import Band
 
 _SPANS = 8
 _LEAST_EXPOSURE = 0.5  # pulls
+_ALIKE = 0.9  # the least ratio between the shares of the two sides' rewards that have arrived
+_RIPE = 0.3  # the least share of their rewards from which to say what pulls earn in the end
 _TAIL = 0.025
 
 
@@ -30,6 +32,7 @@ class Gain(NamedTuple):
 
     pulls: Floats  # the treated ones that had a control beside them
     per_pull: Band  # once its rewards have come
+    is_ripe: Bools  # enough of them have for `per_pull` to mean something
     total: Band  # so far
 
 
@@ -46,6 +49,10 @@ class Gains:
         exposure, table = Exposure(evidence, design, signal), evidence.table
         self._pulls, self._exposure = exposure.design.pulls, exposure.by_period
         self._so_far = self._pulls if evidence.rules.silence_is_zero else exposure.posted
+        # While one side's rewards have come and the other's have not, the difference is only one of timing.
+        arrived = exposure.delay.arrived.mT if evidence.rules.silence_is_zero else np.ones_like(self._pulls).mT
+        sooner, later = (it(_control(arrived), _treated(arrived)) for it in (np.maximum, np.minimum))
+        self._is_comparable = (later >= _ALIKE * sooner).repeat(2, axis=-1).mT
         net = exposure.amount + design.by_period(design.cells.of(excess_of(signal)).amount)
         self._amounts: list[Floats] = [net]
         if signal == LONG and (refunds := Refunds.of(evidence, design, exposure)):
@@ -59,22 +66,23 @@ class Gains:
         self._size, self._largest = _event_sizes(moments)
 
     def over(self, periods: Bools | bool = True) -> Gain:
-        """The estimate allows for the refunds that are foreseen, and for a side whose rewards are slower.
+        """The estimate allows for the refunds that are foreseen, and for a side whose rewards are a little slower.
 
         The intervals also hold if there is no more of either.
         """
+        periods = periods & self._is_comparable
         foreseen, *others = ((it * periods).sum(axis=-1) for it in self._amounts)
         exposure, so_far = ((it * periods).sum(axis=-1) for it in (self._exposure, self._so_far))
         counts = (_control(so_far) > 0) & (_treated(so_far) > 0)
-        is_ripe = (_control(exposure) >= _LEAST_EXPOSURE) & (_treated(exposure) >= _LEAST_EXPOSURE)
-        exposure = np.where(is_ripe.repeat(2, axis=-1), exposure, so_far * ratio(total(exposure), total(so_far)))
+        has_begun = (_control(exposure) >= _LEAST_EXPOSURE) & (_treated(exposure) >= _LEAST_EXPOSURE)
+        exposure = np.where(has_begun.repeat(2, axis=-1), exposure, so_far * ratio(total(exposure), total(so_far)))
         gain, *alternatives = (self._difference(it, exposure, counts) for it in (foreseen, *others))
         plain = self._difference(others[0] if others else foreseen, so_far, counts)
         gain = gain.spanning(*alternatives)
         due, pulls = (total(_treated(it) * counts) for it in (exposure, so_far))
         per_pull = Band(*(ratio(it, due) for it in gain)).spanning(Band(*(ratio(it, pulls) for it in plain)))
         treated = total(_treated((self._pulls * periods).sum(axis=-1)) * counts)
-        return Gain(treated * (due >= _LEAST_EXPOSURE), per_pull, gain.spanning(plain))
+        return Gain(treated * (due >= _LEAST_EXPOSURE), per_pull, due >= _RIPE * pulls, gain.spanning(plain))
 
     def _difference(self, amount: Floats, pulls: Floats, counts: Bools) -> Band:
         weights = ratio(_treated(pulls), _control(pulls)) * counts

@@ -6,6 +6,8 @@ so the test may look at the oldest ones alone, whose events have come. What is s
 favour, so no forecast can stop an arm.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 from scipy.special import logsumexp
 
@@ -22,16 +24,18 @@ _MOST_STEPS = 200  # that share is split among this many starts, which no experi
 _ODDS = np.array([1.03, 1.1, 1.25, 1.5, 2, 3, 5, 12])[:, None, None, None]
 _PRIOR = np.array([0.03, 0.04, 0.06, 0.1, 0.2, 0.35, 0.15, 0.07])[:, None, None, None]
 _SLOWER = 8.0  # an arm is not stopped for too few events while it may just be this many times slower than the others
+_LIFTED_BELOW = np.log(0.1)  # a stop whose evidence has shrunk to this, as by voids or by late events, is lifted
 _TINY_LIMIT = 1e-9
 
 
-def broken(evidence: Evidence) -> dict[int, int]:
-    """In the first run: the arms that have broken one, the worst first, each with its signal."""
-    found = [(it, arm, signal) for signal, by_arm in breaches(evidence).items() for arm, it in enumerate(by_arm[0])]
-    worst: dict[int, int] = {}
-    for _, arm, signal in sorted((it for it in found if it[0] > 0), reverse=True):
-        worst.setdefault(arm, signal)
-    return worst
+def stopped_after(evidence: Evidence, stopped: Mapping[int, int]) -> dict[int, int]:
+    """In the first run: the arms to stop, each with its signal. Those that are `stopped` come first, then the worst."""
+    found = {signal: it[0] for signal, it in breaches(evidence).items()}
+    after = {arm: signal for arm, signal in stopped.items() if signal in found and found[signal][arm] > _LIFTED_BELOW}
+    new = [(it, arm, signal) for signal in found for arm, it in enumerate(found[signal].tolist()) if it > 0]
+    for _, arm, signal in sorted(new, reverse=True):
+        after.setdefault(arm, signal)
+    return after
 
 
 def breaches(evidence: Evidence) -> dict[int, Floats]:

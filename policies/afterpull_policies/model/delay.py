@@ -23,6 +23,7 @@ _POOLED_EVENTS = 0.5  # an arm's own curve starts as this many events from the s
 _UNEVEN_TIMING = 0.1  # how far arms' pulls differ in time within a period, as a share of the most that they could
 _EXTREME_PLACES = (-0.5, 1.5)  # in a bin: a batch of events may all come a little sooner or later than the others
 _NEARLY_ALL = 0.02
+_AT_ONCE, _BACKLOG_ODDS = 0.6, 20.0  # the first is the events' mean delay over their pulls' mean age
 _CHANCE = 3.0  # standard errors
 _MISSED_EVENTS = 30.0  # if so many were due and none came, reporting has stopped
 
@@ -43,6 +44,9 @@ class Delay:
         self._own_exposure = ratio(*(total(self._exposed * it) + 1 for it in (own_curve, self.shared_curve)))
         self.curve: Floats = self.shared_curve + self.own * (own_curve - self.shared_curve)
         self.arrived: Floats = np.where(self.any_events, self.curve @ self._reach.mT, triangle.is_final)
+        self.is_backlog = _is_backlog(triangle, reporting.latest, self.arrived)
+        if self.is_backlog.any():
+            self.arrived = np.where(self.is_backlog[..., None], triangle.made_by(reporting.latest), self.arrived)
 
     @classmethod
     def fit(cls, triangle: Triangle, reporting: Reporting) -> "Delay":
@@ -54,11 +58,6 @@ class Delay:
     @property
     def until(self) -> Floats:
         return np.asarray(sum(share * until for share, until in self.streams))
-
-    @property
-    def exposed(self) -> Floats:
-        """(runs, 1, bins): the pulls that are old enough to have shown each delay."""
-        return np.asarray(self._exposed.sum(axis=1, keepdims=True))
 
     @cached_property
     def shared_error(self) -> Floats:
@@ -74,7 +73,7 @@ class Delay:
     @cached_property
     def shared_variance(self) -> Floats:
         """(runs, 1): of the logarithm of all arms' rates, from the long delays that few pulls have had time to show."""
-        exposed = np.maximum(self.exposed, TINY)
+        exposed = np.maximum(self._exposed.sum(axis=1, keepdims=True), TINY)
         inflation = total(self.shared_curve * exposed) * total(self.shared_curve / exposed)
         return np.asarray((np.maximum(inflation - 1, 0) / (self.events.sum(axis=1, keepdims=True) + 1))[..., 0])
 
@@ -134,6 +133,26 @@ def _chain_ladder(triangle: Triangle, reach: Floats) -> tuple[Floats, Floats, Fl
         if np.abs(arrived - before).max() < _TOLERANCE:
             break
     return curve, arrived, level
+
+
+def _is_backlog(triangle: Triangle, latest: Floats, arrived: Floats) -> Bools:
+    """(runs, 1): whether the events were posted together and undated, so that their delays are just their pulls' ages.
+
+    A curve would take the young pulls' events for the first of very many. But they are as common as the old pulls'.
+    """
+    by_period = triangle.by_period.sum(axis=1)
+    delays = triangle.by_delay.sum(axis=1) @ (triangle.lower + triangle.upper) / 2
+    came_together = delays > _AT_ONCE * (by_period * (latest[:, None] - triangle.time)).sum(axis=-1)
+    if not came_together.any():
+        return came_together[:, None]
+
+    def log_likelihood(share: Floats) -> Floats:
+        exposure = triangle.pulls * share + TINY
+        due = (exposure * ratio(total(triangle.by_period), total(exposure))).sum(axis=1) + TINY
+        return total(by_period * np.log(due) - (by_period + LEVEL_EVENTS) * np.log(due + LEVEL_EVENTS))
+
+    log_odds = log_likelihood(triangle.made_by(latest)) - log_likelihood(arrived)
+    return np.asarray(came_together[:, None] & (log_odds > np.log(_BACKLOG_ODDS)))
 
 
 def _has_own_curve(triangle: Triangle, reach: Floats, curve: Floats, arrived: Floats) -> Floats:

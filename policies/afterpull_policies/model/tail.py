@@ -44,7 +44,7 @@ class Tail(NamedTuple):
         latest = np.minimum(share / _LAST, 2 * beyond(delay.shared_curve, _VERY_LAST) / _VERY_LAST)  # 0 after a spike
         least_growth = _STEADY_GROWTH if may_be_late else _LEAST_GROWTH
         return cls(
-            factor=1 + latest * _sum_of_growth(np.minimum(growth, _LIKELY_GROWTH), doublings),
+            factor=1 + latest * _sum_of_growth(np.minimum(growth, _LIKELY_GROWTH), doublings) * ~delay.is_backlog,
             most=1 + generous / _LAST * _sum_of_growth(np.maximum(growth, least_growth), doublings),
             slower=_slower(delay, age, may_be_late) * (doublings > 0),
             age=age,

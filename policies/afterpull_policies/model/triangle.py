@@ -58,6 +58,10 @@ class Triangle(NamedTuple):
         share += 0.5
         return np.asarray(share.clip(0, 1, out=share))
 
+    def made_by(self, time: Floats) -> Floats:
+        """(runs, 1, periods): the share of each period's pulls that had been made by then, or is final."""
+        return np.maximum(self.older(time, place=0)[:, None, :, 0], self.is_final)
+
     def reach(self, streams: Sequence[Stream], place: float | None = None) -> Floats:
         """As `older`, for the events that have been reported, and relative to the oldest pulls.
 

@@ -16,7 +16,7 @@ from ..evidence.contexts import NO_FEATURES, Context, Request, encode_context, o
 from ..evidence.entries import NO_SLOT, offer_of, set_of_arms
 from ..evidence.evidence import Evidence
 from ..evidence.rules import STEP_SCALE_PER_ARM, Rules
-from ..inference.guardrails import broken
+from ..inference.guardrails import stopped_after
 from ..model.context.model import ContextModel
 from .baselines import BASELINES, OFFLINE_POLICIES
 from .environment import Environment, Rewards, Visits, changing, further_signals
@@ -85,7 +85,7 @@ class Simulator:
         self._has_slates = bool(slots := list(getattr(environment, "slots", ())))
         self.slots: Floats = np.array(slots or [1.0])  # each one's factor
         self._exact = exact
-        self.stopped: list[int] = []  # the arms that have broken a guardrail, in that order. Only a lone run obeys them
+        self.stopped: dict[int, int] = {}  # as `stopped_after` gives them. Only a lone run obeys them
         self._next_guard = 0
         self.round = 0
 
@@ -117,11 +117,11 @@ class Simulator:
 
     def _guard(self, evidence: Evidence) -> None:
         self._next_guard = self.round + refit_interval(self.round, self._arms)
-        if new := [arm for arm in broken(evidence) if arm not in self.stopped]:
-            self.stopped += new
+        if (stopped := stopped_after(evidence, self.stopped)) != self.stopped:
+            self.stopped = stopped
             if self._policy.sweeps and len(self.stopped) < self._arms:  # a stopped arm may have eliminated the others
                 state = State.initial(1, self._arms)
-                state.active[:, self.stopped] = False
+                state.active[:, list(stopped)] = False
                 self._chooser.adopt(state)
 
     def _allowed(self, eligible: Bools | None, count: int) -> Bools | None:
@@ -131,7 +131,7 @@ class Simulator:
             np.ones((count, self._arms), bool) if eligible is None else eligible,
             np.full(self._arms, np.inf),
         )
-        rank[self.stopped] = range(len(self.stopped))
+        rank[list(self.stopped)] = range(len(self.stopped))
         ranks = np.where(offered, rank, -1)
         return np.asarray(ranks >= np.sort(ranks, axis=1)[:, -len(self.slots), None])
 

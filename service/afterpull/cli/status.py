@@ -10,6 +10,8 @@ from ..stats.display import figure, quoted, signed, signed_span, span
 from .remote import Key, Url, connected
 from .terminal import printable, show_table, warn
 
+_NOTABLE_SHARE = 0.1  # of the long reward
+
 
 def status(
     experiment: Annotated[str | None, Argument(show_default="all")] = None, url: Url = DEFAULT_URL, key: Key = None
@@ -77,7 +79,7 @@ def _state(name: str, arm: dict[str, Any], definition: dict[str, Any]) -> str:
 
 def _of_signals(stats: dict[str, Any], labels: dict[str, str]) -> Iterator[str]:
     for name, signal in stats["signals"].items():
-        if signal["long_per_unit"] is not None:
+        if (signal["long_share"] or 0) >= _NOTABLE_SHARE:
             yield f"Each {labels[name]} is followed by {figure(signal['long_per_unit'])} in {labels['long']}."
     for name, label in labels.items() if stats["holdout"] else ():
         total = stats["holdout"]["gain"][name]["total"]

@@ -98,19 +98,17 @@ async def mark(transaction: Transaction, *, contextual: bool) -> None:
         await transaction.refresh()
 
 
-async def stop(transaction: Transaction, judged: Experiment, broken: Mapping[str, str]) -> None:
-    """Stop these arms, each for its signal, unless the guardrails have changed since they were `judged`."""
+async def stop(transaction: Transaction, judged: Experiment, stopped: dict[str, str]) -> None:
+    """Have just these arms stopped, unless the guardrails or the stops have changed since they were `judged`."""
     current = transaction.experiment
-    if current is None or (current.generation, current.rules.guardrails) != (
-        judged.generation,
-        judged.rules.guardrails,
-    ):
-        return
-    if new := {arm: signal for arm, signal in broken.items() if arm not in current.stopped}:
-        revised = current.changed({"stopped": current.stopped | new, "version": current.version + 1})
+    if current and _terms_of_stops(current) == _terms_of_stops(judged):
+        revised = current.changed({"stopped": stopped, "version": current.version + 1})
         await transaction.commit(_logging(transaction, revised, {}, key=None))
-        for arm, signal in new.items():
-            log.warning("The arm %r of %r was stopped: it broke the guardrail on %r.", arm, current.name, signal)
+        log.warning("The arms of %r that guardrails have stopped are now: %s.", current.name, stopped or "none")
+
+
+def _terms_of_stops(experiment: Experiment) -> object:
+    return experiment.generation, experiment.rules.guardrails, experiment.stopped
 
 
 async def _create(transaction: Transaction, name: str, definition: Definition, conditions: Conditions) -> Experiment:

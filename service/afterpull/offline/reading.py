@@ -250,6 +250,8 @@ def _reading(frame: pl.DataFrame, table: Table, options: LogOptions, end: float 
         delays *= timed or delays is delay or "time" not in frame.columns  # seconds say nothing of rows
     further = further if timed else [it._replace(terms=it.terms._replace(since=None)) for it in further]
     for signal in further:
+        if late := np.count_nonzero((signal.delay > window) & (signal.amount > 0)):
+            notes.append(f"{late:,} events of {signal.terms.name!r} fall outside the window, and do not count.")
         amount = np.where(signal.delay > window, np.nan, signal.amount)
         signal.amount[:] = np.nan_to_num(amount) if zero else amount
     if zero:

@@ -2,6 +2,7 @@
 
 import csv
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
@@ -78,13 +79,17 @@ def write_log(
     features = sorted({name for segment in getattr(environment, "contexts", ()) for name in segment.context})
     signals = [it.name for it in further_signals(environment)]
 
+    columns = ["round", "arm", "propensity", "short", "long", "delay", *["slot"] * bool(slots), *features]
+    columns += [name + ending for name in signals for ending in ("", "_delay")]
+    if (commonest := Counter(columns).most_common(1)[0])[1] > 1:
+        raise InputError(f"The log would have two columns called {commonest[0]!r}. Rename that feature or signal.")
+
     def cells(amount: float, delay: float) -> tuple[float | None, int | None]:
         return (silence, None) if math.isnan(amount) else (amount, int(delay))
 
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        columns = ["round", "arm", "propensity", "short", "long", "delay", *["slot"] * bool(slots), *features]
-        writer.writerow(columns + [name + ending for name in signals for ending in ("", "_delay")])
+        writer.writerow(columns)
         for first, arms, propensities, posted, visits in Simulator(
             environment, policy, 1, seed, exact=exact, upload_every=upload_every
         ).stretches():

@@ -37,11 +37,11 @@ def _gains(analysis: Analysis) -> dict[str, GainStats]:
         gains, scale = Gains(evidence, design, signal), rules.maxima[signal]
 
         def over(periods: Bools | bool) -> Gain:
-            pulls, per_pull, total = gains.over(periods)
+            pulls, per_pull, is_ripe, total = gains.over(periods)
             is_known = is_fair and bool(pulls.any())
             return {
                 "pulls": round(pulls.item()),
-                "per_pull": interval(per_pull, 0, is_known, scale),
+                "per_pull": interval(per_pull, 0, is_known and is_ripe.item(), scale),
                 "total": interval(total, 0, is_known, scale),
             }
 

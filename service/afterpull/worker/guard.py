@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from afterpull_policies.inference.guardrails import broken
+from afterpull_policies.inference.guardrails import stopped_after
 
 from ..commit.failures import reason_of
 from ..commit.metrics import Metrics
@@ -38,12 +38,13 @@ class Guard:
             self.checking = self.checking or asyncio.create_task(self._check_while_news(experiment.name))
 
     async def enforce(self, snapshot: Snapshot) -> bool:
-        """Returns whether it found more arms to stop."""
+        """Returns whether it found arms to stop, or stops to lift."""
         experiment = snapshot.experiment
-        if not (experiment.rules.guardrails and (found := await asyncio.to_thread(_newly_broken, snapshot))):
+        stopped = await asyncio.to_thread(_stopped, snapshot) if experiment.rules.guardrails else {}
+        if stopped == experiment.stopped:
             return False
         home = self._shards.home
-        await home.run(partial(define.stop, home.transaction, experiment, found))
+        await home.run(partial(define.stop, home.transaction, experiment, stopped))
         await self._shards.spread()
         return True
 
@@ -64,8 +65,10 @@ class Guard:
             self.checking = None
 
 
-def _newly_broken(snapshot: Snapshot) -> dict[str, str]:
-    experiment = snapshot.experiment
-    arms, names = experiment.definition.arms, experiment.rules.names
-    found = {arms[arm]: names[signal] for arm, signal in broken(snapshot.of_arms).items() if arm < len(arms)}
-    return {arm: signal for arm, signal in found.items() if arm not in experiment.stopped}
+def _stopped(snapshot: Snapshot) -> dict[str, str]:
+    """A removed arm stays stopped, in case it comes back, but is not stopped anew."""
+    experiment, rules = snapshot.experiment, snapshot.experiment.rules
+    arms = [str(experiment.columns[column]) for column in experiment.live_then_removed.tolist()]
+    before = {arms.index(arm): rules.numbers[signal] for arm, signal in experiment.stopped.items()}
+    after = stopped_after(snapshot.of_arms, before)
+    return {arms[arm]: rules.names[it] for arm, it in after.items() if arm in before or arm < len(experiment.live)}
