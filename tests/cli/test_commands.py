@@ -155,3 +155,28 @@ def test_status_gives_the_lift_in_the_user_s_units(run, live_service):
         client.feedback_batch(Feedback("long", pull.pull_id, 100 if pull.holdout else 113.1) for pull in pulls)
     shown = run("status", "lift", "--url", live_service.url)
     assert f"Lift over '{name}': +13.1 in revenue per pull" in shown and "+13.1%" in shown
+
+
+def test_status_shows_signals_stops_and_the_gain(run, url):
+    with Client(url, timeout=30) as client:
+        client.put_experiment("mail", ["old", "new"], policy="uniform", holdout={"arm": "old", "share": 0.5})
+        run("patch", "mail", 'signals={"stop": {"at_most": 0.1, "label": "opt-outs"}}', "--url", url)
+        for pull in client.select_batch("mail", 100):
+            assert pull.arm == "old" or client.signal("stop", pull.pull_id).status == "recorded"
+        shown = " ".join(run("status", "mail", "--url", url).split())
+        client.delete_experiment("mail")
+    assert "stopped by" in shown and "Gain over the control so far: +" in shown and "in opt-outs" in shown
+
+
+def test_a_simulated_log_replays_with_its_signals(run, tmp_path):
+    delay = {"kind": "fixed", "rounds": 5}
+    signals = [{"name": name, "chance": [0.2, 0.8], "delay": delay} for name in ("short", "cart", "long")]
+    world = {"rounds": 100, "unreported": "zero", "arms": [{"name": "a"}, {"name": "b"}], "signals": signals}
+    (path := tmp_path / "world.json").write_text(json.dumps(world))
+    assert "cart" in run("simulate", path, "--policy", "uniform", "--runs", 1, "--log", log := tmp_path / "log.csv")
+    assert set(pl.read_csv(log).select("cart", "cart_delay").rows()) == {(0, None), (1, 5)}
+
+    replaying = partial(run, "replay", log, "--arm", "arm", "--long", "long", "--policy", "uniform")
+    assert "'cart' has no time" in replaying("--signal", "cart=cart")
+    assert "has no time" not in replaying("--signal", "cart=cart", "--signal-delay", "cart=cart_delay")
+    assert "NAME=COLUMN" in replaying("--signal", "cart")

@@ -175,3 +175,14 @@ def test_the_demo_shows_traffic_at_once(page, tmp_path):
         page.goto(f"{demo.url}/dashboard")
         page.get_by_role("link", name="spring-ads").click()
         expect(page.get_by_role("img", name="Clicks per pull over time")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_a_signals_value_is_in_the_score_and_a_stopped_arm_says_why(page, site):
+    signals = {"stop": {"value": -30, "at_most": 0.05, "label": "unsubscribes"}}
+    site.put_experiment("mail", ["a", "b"], policy="uniform", signals=signals, **SHOP)
+    sell(site, "mail", {"a": 40, "b": 20})
+    site.feedback_batch(Feedback("stop", pull.pull_id, 1) for pull in site.select_batch("mail", 200, eligible=["a"]))
+    visit(page, site, "mail")
+    expect(card(page, "How each arm")).to_contain_text("a stopped by stop")
+    expect(card(page, "How each arm")).to_contain_text(re.compile(r"revenue − 30(\.0)? × unsubscribes"))

@@ -133,7 +133,7 @@ async def test_too_few_events_stop_an_arm_only_once_they_are_overdue(api, clock)
 async def test_a_stop_goes_when_the_pulls_that_showed_it_are_voided(api):
     await api.define(policy="uniform", signals=GUARDED)
     await api.batch(pull_item("void", it) for it in await annoy(api, "a"))
-    await api.worker.finish_tasks()
+    await api.learn()
     assert await served(api) == {"a", "b"} and len(ok(await api.get("/experiments/ads/changes"))["changes"]) == 2
 
 

@@ -144,7 +144,7 @@ def _is_backlog(triangle: Triangle, latest: Floats, arrived: Floats) -> Bools:
     delays = triangle.by_delay.sum(axis=1) @ (triangle.lower + triangle.upper) / 2
     came_together = delays > _AT_ONCE * (by_period * (latest[:, None] - triangle.time)).sum(axis=-1)
     if not came_together.any():
-        return came_together[:, None]
+        return np.zeros((len(by_period), 1), bool)
 
     def log_likelihood(share: Floats) -> Floats:
         exposure = triangle.pulls * share + TINY

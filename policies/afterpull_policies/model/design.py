@@ -10,13 +10,12 @@ from functools import cached_property
 import numpy as np
 
 from ..arrays import Bools, Floats, Grouping, Ints, ratio, sums_by, total
-from ..evidence.audience import Audience
 from ..evidence.cells import Cells
 from ..evidence.entries import ALL_ARMS, MIXED_OFFERS, set_of_arms
 from ..evidence.evidence import Evidence
 
 _STEPS_PER_EPOCH = 2  # counted back from now, so each epoch has about a quarter of the pulls that have followed it
-_MOST_ENTRIES = 500_000  # blocks × arms
+_MOST_ENTRIES = 1_000_000  # blocks × arms × signals
 _FEWEST_OFFER_PULLS = 10
 _LEVEL_PRIOR, _STRATA_WITH_PRIOR = 2.0, 3  # events for a stratum: its level is within a factor of about two
 
@@ -30,7 +29,7 @@ class Design:
         self._by_period = Grouping(cells.arm * len(cells.periods) + cells.period, self.arms * len(cells.periods))
         self.pulls = self.by_period(cells.sums.pulls)
 
-        offers = np.where(_is_common(cells, evidence.audience), cells.stratum_offers, MIXED_OFFERS)
+        offers = np.where(_is_common(evidence), cells.stratum_offers, MIXED_OFFERS)
         (self.stratum_offers, self.stratum_slots), stratum = _distinct(offers, cells.stratum_slots)
         self.period_epoch = _epochs(evidence, self.pulls.sum(axis=(0, 1)) / self.runs, stratum[cells.stratum])
         (self.block_epoch, self.block_stratum), self.cell_block = _distinct(
@@ -99,14 +98,15 @@ class Design:
         return np.ascontiguousarray(sums.T).reshape(self.runs, self.arms, -1)
 
 
-def _is_common(cells: Cells, audience: Audience | None) -> Bools:
+def _is_common(evidence: Evidence) -> Bools:
     """The strata whose offer has enough pulls for levels of its own, as far as there is room."""
+    cells, audience = evidence.table.cells, evidence.audience
     if audience and audience.common_offers is not None:
         return np.isin(set_of_arms(cells.stratum_offers), audience.common_offers)
     offers, offer = np.unique(cells.stratum_offers, return_inverse=True)
     pulls = sums_by(offer[cells.stratum], cells.sums.pulls.mean(axis=1), len(offers))
     order = np.argsort(-pulls, kind="stable")
-    has_room = (np.bincount(offer)[order].cumsum() * cells.arms <= _MOST_ENTRIES)[order.argsort()]
+    has_room = (np.bincount(offer)[order].cumsum() <= _most_blocks(evidence))[order.argsort()]
     return np.asarray((((pulls >= _FEWEST_OFFER_PULLS) & has_room) | (offers == ALL_ARMS))[offer])
 
 
@@ -116,11 +116,15 @@ def _epochs(evidence: Evidence, pulls: Floats, stratum: Ints) -> Ints:
     age = evidence.rules.step(pulls[::-1].cumsum()[::-1]) // _STEPS_PER_EPOCH
     is_first = (np.diff(cells.period_steps) != 0) | (np.diff(age) != 0)
     epoch = np.r_[0, (is_first & (pulls[1:] > 0) & (pulls.cumsum()[:-1] > 0)).cumsum()]
-    while epoch[-1] and cells.arms * len(cells.keys) > _MOST_ENTRIES:
-        if len(_distinct(epoch[cells.period], stratum)[0][0]) * cells.arms <= _MOST_ENTRIES:
+    while epoch[-1] and len(cells.keys) > _most_blocks(evidence):
+        if len(_distinct(epoch[cells.period], stratum)[0][0]) <= _most_blocks(evidence):
             break
         epoch = epoch[-1] // 2 - (epoch[-1] - epoch) // 2
     return np.asarray(epoch)
+
+
+def _most_blocks(evidence: Evidence) -> float:
+    return _MOST_ENTRIES / evidence.table.cells.arms / len(evidence.rules.names)
 
 
 def _distinct(first: Ints, second: Ints) -> tuple[tuple[Ints, Ints], Ints]:

@@ -23,7 +23,7 @@ from ..store.snapshot import Snapshot
 from .backlog import Backlog
 
 _COUNTS = np.array([Totals._fields.index(field) for field in ("served", "short_count", "long_count", "further_count")])
-_FEW_ARMS = 50  # with more, a refit takes long enough to hold other experiments up
+_SMALL_FIT = 100  # arms × signals × shards. With more, a refit takes long enough to hold other experiments up
 
 
 class Decider:
@@ -99,7 +99,7 @@ class Decider:
         def assess() -> object:
             return self.chooser.assess(Snapshot(experiment, self._stored, found, now_ms, self._published).of_arms)
 
-        is_small = len(experiment.columns) * len(found) <= _FEW_ARMS
+        is_small = len(experiment.columns) * len(experiment.rules.names) * len(found) <= _SMALL_FIT
         assessment = assess() if is_small else await asyncio.to_thread(assess)
         self.chooser.accept(Evidence(experiment.rules, totals, experiment.age(now_ms)), assessment)
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from afterpull_policies.inference.guardrails import stopped_after
@@ -12,16 +12,19 @@ from ..commit.failures import reason_of
 from ..commit.metrics import Metrics
 from ..commit.shards import Shards
 from ..experiments import define
+from ..feedback.applying import Posted
+from ..schema.messages import Long
 from ..schema.problems import Problem
 from ..store.snapshot import Snapshot
 
-_PAUSE_PER_CHECK = 20  # checks that news sets off take at most a twentieth of the time
+_GROWTH_PER_CHECK, _MOST_UNCHECKED = 0.03, 50  # of the guarded events that this worker has taken
+_PAUSE_PER_CHECK = 4  # so that checks take at most a fifth of the time
 
 
 class Guard:
     """Any worker may check at any moment. A stop is a change to the experiment, so every shard and worker obeys it.
 
-    A check follows news at once, in the background, and otherwise comes with upkeep, with stats and with changes.
+    A check runs in the background after new guarded events and with upkeep. Stats and changes wait for one.
     """
 
     def __init__(self, shards: Shards, read: Callable[[str], Awaitable[Snapshot]], metrics: Metrics) -> None:
@@ -29,6 +32,16 @@ class Guard:
         self._shards, self._read, self._metrics = shards, read, metrics
         self._has_news = False
         self._not_before = 0.0
+        self._events = self._unchecked = 0
+
+    def count(self, items: Sequence[Posted]) -> None:
+        """They have been committed."""
+        if (experiment := self._shards.experiment) and (guardrails := experiment.rules.guardrails):
+            guarded = {terms.name for terms in guardrails.values()}
+            self._unchecked += sum(isinstance(item, Long) and item.signal in guarded for item, _ in items)
+            if self._unchecked > min(self._events * _GROWTH_PER_CHECK, _MOST_UNCHECKED):
+                self._events, self._unchecked = self._events + self._unchecked, 0
+                self.notice()
 
     def notice(self) -> None:
         """Something has happened that may show a breach."""

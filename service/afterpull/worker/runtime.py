@@ -136,7 +136,7 @@ class ExperimentRuntime:
         self.next_upkeep_ms = clock.now_ms() + _UPKEEP_RETRY_MS
         if clock.now_ms() - self._selected_ms > _IDLE_MS:
             self._selector = None  # its draws are most of an experiment's memory
-        self.guard.notice()  # time alone can show that an arm has too few events
+        self.guard.notice()  # time and voids change the evidence too
         is_behind = await self._writer(0).keep_up()
         if any(await all_of(self._writer(number).keep_up() for number in self.shards.numbers[1:])) or is_behind:
             self.next_upkeep_ms = 0

@@ -305,7 +305,7 @@ class Worker:
                 return await runtime.dispatcher.feedback(items)
             finally:
                 self._backlog.release(home, len(items))
-                runtime.guard.notice()
+                runtime.guard.count(items)
 
     async def _read(self, space: str, wanted: Wanted) -> Listed | None:
         found = await self._within_deadline(self._runtime(space).transaction.space.read({HEAD: [EXPERIMENT], **wanted}))

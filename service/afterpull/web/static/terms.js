@@ -3,7 +3,12 @@ function termsOf(definition, stats) {
   const [short, long] = [definition.short_label ?? "short reward", definition.long_label ?? "long reward"];
   const arms = Object.entries(stats.arms).map(([name, arm]) => ({ ...arm, name }));
   const posted = (kind) => Charts.sum(arms.map((arm) => arm[`${kind}_count`]));
-  const weight = (definition.kappa * definition.long_max) / definition.short_max;
+  const parts = [
+    [(definition.kappa * definition.long_max) / definition.short_max, short],
+    ...Object.entries(definition.signals).map(([name, signal]) => [signal.value, signal.label ?? name]),
+  ]
+    .filter(([weight]) => weight)
+    .map(([weight, name]) => `${weight < 0 ? "−" : "+"} ${Format.figure(Math.abs(weight))} × ${name}`);
   const inUnits = (interval) =>
     Object.fromEntries(
       ["estimate", "lower", "upper"].map((end) => [
@@ -23,8 +28,8 @@ function termsOf(definition, stats) {
     inUnits,
     isMeasured,
     hasLift,
-    objective: weight ? "score" : long,
-    formula: weight ? `${long} + ${Format.figure(weight)} × ${short}` : null,
+    objective: parts.length ? "score" : long,
+    formula: parts.length ? [long, ...parts].join(" ") : null,
     relativeLift: hasLift && control.lower > 0 ? lift.estimate / control.estimate : null,
     isLiftClear: hasLift && (lift.lower > 0 || lift.upper < 0),
     leader:
