@@ -173,7 +173,8 @@ def test_a_simulated_log_replays_with_its_signals(run, tmp_path):
     signals = [{"name": name, "chance": [0.2, 0.8], "delay": delay} for name in ("short", "cart", "long")]
     world = {"rounds": 100, "unreported": "zero", "arms": [{"name": "a"}, {"name": "b"}], "signals": signals}
     (path := tmp_path / "world.json").write_text(json.dumps(world))
-    assert "cart" in run("simulate", path, "--policy", "uniform", "--runs", 1, "--log", log := tmp_path / "log.csv")
+    log = tmp_path / "log.csv"
+    assert "cart" in run("simulate", path, "--policy", "uniform", "--runs", 1, "--log", log)
     assert set(pl.read_csv(log).select("cart", "cart_delay").rows()) == {(0, None), (1, 5)}
 
     replaying = partial(run, "replay", log, "--arm", "arm", "--long", "long", "--policy", "uniform")
