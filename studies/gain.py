@@ -46,13 +46,13 @@ def coverage(case: Case, runs: int = EXPERIMENTS) -> tuple[float, float, float]:
     The truth is what such pulls earn on average, net of all refunds. For the total, only orders so far count.
     """
     rng, shape, run = np.random.default_rng(0), (PULLS, runs), np.arange(runs)
-    stretch = (np.arange(PULLS) * len(case.shares) // PULLS)[:, None]
-    users, luck, keenness = None, rng.random(shape), 2.0**stretch
+    stage = (np.arange(PULLS) * len(case.shares) // PULLS)[:, None]
+    users, luck, keenness = None, rng.random(shape), 2.0**stage
     if case.has_users:
         activity = 1 / np.arange(5, _USERS + 5)
         users = rng.choice(_USERS, shape, p=activity / activity.sum())
         luck, keenness = rng.random((_USERS, runs))[users, run], keenness * rng.gamma(1, 1, (_USERS, runs))[users, run]
-    side = (luck >= np.take(case.shares, stretch)).astype(int)
+    side = (luck >= np.take(case.shares, stage)).astype(int)
     orders = _ORDER / _CAP * np.array([1, case.order])
     amount = (rng.random(shape) < _SALES[side] * keenness) * orders[side]
     amount *= rng.lognormal(-(case.sigma**2) / 2, case.sigma, shape)
@@ -65,7 +65,7 @@ def coverage(case: Case, runs: int = EXPERIMENTS) -> tuple[float, float, float]:
     posted = [Posted(LONG, capped, delay), Posted(REFUND, capped * is_refunded, refund_delay)]
     posted.append(Posted(excess_of(LONG), excess, delay, amount**2 - 1))
     rules = Rules(unreported="zero", window=PULLS, refundable_for=2 * PULLS, step_scale=200)
-    evidence = History(rules, 2 * stretch + side, users, posted).at(PULLS)
+    evidence = History(rules, 2 * stage + side, users, posted).at(PULLS)
     _, per_pull, _, total = Gains(evidence, Design(evidence), LONG).over()
 
     control, treated = _SALES * orders * np.subtract(1, case.refunded)

@@ -92,7 +92,13 @@ def test_a_change_in_a_step_that_leads_to_sales_is_followed_before_the_sales_sho
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "case", [guardrails.Case(0.05), guardrails.Case(0.05, delay=5), guardrails.Case(0.6, is_floor=True)]
+    "case",
+    [
+        guardrails.Case(0.05),
+        guardrails.Case(0.05, delay=5),
+        guardrails.Case(0.0005, size=0.02),
+        guardrails.Case(0.6, is_floor=True),
+    ],
 )
 def test_a_guardrail_seldom_stops_an_arm_at_its_limit_and_soon_one_well_past_it(case):
     assert np.isfinite(guardrails.stops(case, case.limit, 40)).mean() <= 0.05

@@ -1,7 +1,7 @@
 """What the treated side of a holdout has earned beyond what the control would have, uncapped.
 
-A *stretch* is a time in which the holdout's share was fixed, so its two sides met the same conditions. The control's
-mean in each stretch stands in for that stretch's treated pulls. Each of the two totals is a weighted sum of skewed
+A *stage* is a time in which the holdout's share was fixed, so its two sides met the same conditions. The control's
+mean in each stage stands in for that stage's treated pulls. Each of the two totals is a weighted sum of skewed
 amounts, and gets Fay and Feuer's Gamma interval. They are combined by Newcombe's method.
 """
 
@@ -43,7 +43,7 @@ class Span(NamedTuple):
 
 
 class Gains:
-    """Of one signal. The evidence has two columns for each stretch: its control side, and then its treated one."""
+    """Of one signal. The evidence has two columns for each stage: its control side, and then its treated one."""
 
     def __init__(self, evidence: Evidence, design: Design, signal: int) -> None:
         exposure, table = Exposure(evidence, design, signal), evidence.table
@@ -135,7 +135,7 @@ def _gamma_quantile(mean: Floats, variance: Floats, share: float) -> Floats:
 
 
 def _of_side(by_column: Floats) -> Floats:
-    """For each column, the sum over its side of all stretches."""
+    """For each column, the sum over its side of all stages."""
     return np.tile(
         np.concatenate([total(_control(by_column)), total(_treated(by_column))], -1), by_column.shape[-1] // 2
     )

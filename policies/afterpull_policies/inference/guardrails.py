@@ -1,9 +1,12 @@
 """Whether an arm has broken a guardrail, by a test that may be looked at after every pull.
 
-An arm's pulls are taken in the order in which they were made. While its mean keeps to the limit, a likelihood ratio
-against a worse mean ever passes 1 / α with a probability of at most α: Ville's inequality. That holds at every pull,
-so the test may look at the oldest ones alone, whose events have come. What is still to come is taken in the arm's
-favour, so no forecast can stop an arm.
+An arm's pulls are taken in the order in which they were made. While its mean keeps to the limit, the product of
+
+    (1 + stake · the pull's amount) / (1 + stake · the limit)
+
+ever passes 1 / α with a probability of at most α: Ville's inequality. So does a mixture over stakes. That holds at
+every pull, so the test may look at the oldest ones alone, whose events have come. What is still to come is taken in
+the arm's favour, so no forecast can stop an arm.
 """
 
 from collections.abc import Mapping
@@ -20,9 +23,10 @@ from ..model.sample import Sample
 ERROR_RATE = 0.05
 _OF_LATER_STARTS = 0.1  # the share of it for an arm that was sound at first
 _MOST_STEPS = 200  # that share is split among this many starts, which no experiment's steps reach
-# The worse means, as factors on the limit's odds, and a prior for each.
-_ODDS = np.array([1.03, 1.1, 1.25, 1.5, 2, 3, 5, 12])[:, None, None, None]
-_PRIOR = np.array([0.03, 0.04, 0.06, 0.1, 0.2, 0.35, 0.15, 0.07])[:, None, None, None]
+# For events of 1, the product is the likelihood ratio of a worse mean. These are its odds over the limit's.
+_ODDS = np.array([1.03, 1.1, 1.25, 1.5, 2, 3, 5, 12])
+_PRIOR = np.array([0.03, 0.04, 0.06, 0.1, 0.2, 0.35, 0.15, 0.07])
+_OF_SMALL_AMOUNTS, _STAKE_GROWTH = 0.25, 2.5  # smaller events need higher stakes, which get this share of the prior
 _SLOWER = 8.0  # an arm is not stopped for too few events while it may just be this many times slower than the others
 _LIFTED_BELOW = np.log(0.1)  # a stop whose evidence has shrunk to this, as by voids or by late events, is lifted
 _TINY_LIMIT = 1e-9
@@ -47,13 +51,12 @@ def breaches(evidence: Evidence) -> dict[int, Floats]:
         pulls = np.where(evidence.closed_periods(), exposure.by_period, exposure.design.pulls)
         if terms.at_most is not None:
             known = np.where(exposure.has_zeros[..., None], pulls, exposure.design.pulls)
-            tests.append(
-                _test(exposure, exposure.amount, known, terms.at_most / terms.max, exposure.moments.dispersion())
-            )
+            _, amount, square, _ = exposure.moments
+            size = np.where(amount > 0, ratio(square, amount), 1).clip(_TINY_LIMIT, 1)
+            tests.append(_test(exposure, exposure.amount, known, terms.at_most / terms.max, size))
         if terms.at_least is not None:
             due = _surely_due(evidence, exposure) if evidence.rules.silence_is_zero else exposure.posted
             pulls = due if evidence.rules.silence_is_zero else pulls
-            # A low mean may lack rare large amounts, so its spread as seen says nothing. None passes that of 0 or 1.
             tests.append(_test(exposure, due - exposure.amount, pulls, 1 - terms.at_least / terms.max, np.ones(1)))
         found[signal] = np.max(tests, axis=0) - np.log(len(tests))
     return found
@@ -74,16 +77,33 @@ def _surely_due(evidence: Evidence, exposure: Exposure) -> Floats:
     return np.asarray(pulls * np.where(is_closed, 1, np.minimum(arrived, 1) * if_slower))
 
 
-def _test(exposure: Exposure, amount: Floats, pulls: Floats, limit: float, dispersion: Floats) -> Floats:
-    """Of the mean of `amount`, which is in [0, 1] for each pull, against an upper `limit`."""
+def _test(exposure: Exposure, amount: Floats, pulls: Floats, limit: float, size: Floats) -> Floats:
+    """Of the mean of `amount`, which is in [0, 1] for each pull, against an upper `limit`.
+
+    `size` is at least the sum of the amounts' squares over their sum. By Jensen's inequality, the product is then at
+    least what events of that one size would give.
+    """
     if limit < _TINY_LIMIT:
         return np.where(amount.sum(axis=-1) > _TINY_LIMIT, np.inf, -np.inf)
-    steps, dispersion = exposure.design.cells.period_steps, (dispersion * exposure.moments.design_effect())[..., None]
-    log_ratio = (amount * np.log(_ODDS) - pulls * np.log1p(min(limit, 1) * (_ODDS - 1))).cumsum(axis=-1) / dispersion
-    from_the_start = logsumexp(log_ratio, axis=0, b=_PRIOR).max(axis=-1) + np.log(ERROR_RATE * (1 - _OF_LATER_STARTS))
+    stakes, prior = (it[:, None, None, None] for it in _stakes(limit))
+    by_period = amount * (np.log1p(stakes * size[..., None]) / size[..., None]) - pulls * np.log1p(
+        stakes * min(limit, 1)
+    )
+    log_ratio = by_period.cumsum(axis=-1) / exposure.moments.design_effect()[..., None]
+    from_the_start = logsumexp(log_ratio, axis=0, b=prior).max(axis=-1) + np.log(ERROR_RATE * (1 - _OF_LATER_STARTS))
     # The same from the start of any later step, so that a long good past does not hide a bad present. For each
-    # worse mean, the best such start is where the ratio was lowest.
-    lowest = np.minimum.accumulate(np.where(np.diff(steps, append=-1) != 0, log_ratio, 0), axis=-1)
+    # stake, the best such start is where the product was lowest.
+    ends_step = np.diff(exposure.design.cells.period_steps, append=-1) != 0
+    lowest = np.minimum.accumulate(np.where(ends_step, log_ratio, 0), axis=-1)
     error_rate = ERROR_RATE * _OF_LATER_STARTS / _MOST_STEPS
-    from_later = (log_ratio - lowest + np.log(_PRIOR * error_rate)).max(axis=(0, -1))
+    from_later = (log_ratio - lowest + np.log(prior * error_rate)).max(axis=(0, -1))
     return np.asarray(np.maximum(from_the_start, from_later))
+
+
+def _stakes(limit: float) -> tuple[Floats, Floats]:
+    """With their prior. They are fixed beforehand: choosing them by the amounts seen would stop too many arms."""
+    higher = _ODDS[-1] * _STAKE_GROWTH ** np.arange(1, 1 - np.log(limit * _ODDS[-1]) / np.log(_STAKE_GROWTH))
+    if not len(higher):
+        return _ODDS - 1, _PRIOR
+    of_higher = np.full(len(higher), _OF_SMALL_AMOUNTS / len(higher))
+    return np.r_[_ODDS - 1, higher], np.r_[_PRIOR * (1 - _OF_SMALL_AMOUNTS), of_higher]

@@ -127,12 +127,9 @@ class Simulator:
     def _allowed(self, eligible: Bools | None, count: int) -> Bools | None:
         if not self.stopped:
             return eligible
-        offered, rank = (
-            np.ones((count, self._arms), bool) if eligible is None else eligible,
-            np.full(self._arms, np.inf),
-        )
-        rank[list(self.stopped)] = range(len(self.stopped))
-        ranks = np.where(offered, rank, -1)
+        rank = np.full((count, self._arms), np.inf)  # a stopped arm fills a slot only if no other can
+        rank[:, list(self.stopped)] = range(len(self.stopped))
+        ranks = rank if eligible is None else np.where(eligible, rank, -1)
         return np.asarray(ranks >= np.sort(ranks, axis=1)[:, -len(self.slots), None])
 
     def _unchanging_rounds(self) -> int:

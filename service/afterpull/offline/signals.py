@@ -62,28 +62,29 @@ def signals_of(frame: pl.DataFrame, table: Table, long_max: float) -> list[Logge
 
 
 def _exported(frame: pl.DataFrame, table: Table, long_max: float) -> list[LoggedSignal]:
-    """A signal counts from the first row that has its terms."""
-    found: dict[str, LoggedSignal] = {}
-    rows, start = frame.select(ROW, *EXPORTED, "time").with_row_index("position"), frame["time"][0]
-    for position, row, _, text, time in (
-        rows.drop_nulls("signal_terms").unique("signal_terms", keep="first").sort("position").iter_rows()
-    ):
-        with _as_exported(table, row, "signal_terms"):
-            for name, it in orjson.loads(text).items():
-                known = found.get(name) or LoggedSignal(
-                    Signal(name, since=time - start if position else None), *np.full((2, len(frame)), np.nan)
-                )
-                terms = known.terms._replace(
-                    **{field: it[field] for field in SIGNAL_TERMS} | {"value": it["value"] / long_max}
-                )
-                found[name] = known._replace(terms=terms)
-    for position, row, text, _, time in rows.drop_nulls("signals").iter_rows():
+    rows = frame.select(ROW, *EXPORTED, "time").with_row_index("position")
+    terms = _exported_terms(rows, table, long_max)
+    found = {name: LoggedSignal(it, *np.full((2, len(frame)), np.nan)) for name, it in terms.items()}
+    for position, row, posted, defined, time in rows.drop_nulls(EXPORTED).iter_rows():
         with _as_exported(table, row, "signals"):
-            for name, it in orjson.loads(text).items():
-                if name in found and time - start >= (found[name].terms.since or 0):
-                    found[name].amount[position] = min(it["reward"] / found[name].terms.max, 1)
+            for name, it in orjson.loads(posted).items():
+                if name in orjson.loads(defined):
+                    found[name].amount[position] = min(it["reward"] / terms[name].max, 1)
                     found[name].delay[position] = max(datetime.fromisoformat(it["posted_at"]).timestamp() - time, 0)
     return list(found.values())
+
+
+def _exported_terms(rows: pl.DataFrame, table: Table, long_max: float) -> dict[str, Signal]:
+    """A signal counts from the first row that has its terms."""
+    terms: dict[str, Signal] = {}
+    changes = rows.drop_nulls("signal_terms").unique("signal_terms", keep="first", maintain_order=True)
+    for position, row, _, defined, time in changes.iter_rows():
+        with _as_exported(table, row, "signal_terms"):
+            for name, it in orjson.loads(defined).items():
+                known = terms.get(name) or Signal(name, since=time - rows["time"][0] if position else None)
+                fields = {field: it[field] for field in SIGNAL_TERMS}
+                terms[name] = known._replace(**fields)._replace(value=it["value"] / long_max)
+    return terms
 
 
 @contextmanager

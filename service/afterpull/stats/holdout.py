@@ -29,7 +29,7 @@ def holdout_of(analysis: Analysis) -> HoldoutStats | None:
 
 
 def _gains(analysis: Analysis) -> dict[str, GainStats]:
-    evidence = analysis.snapshot.evidence(np.ravel(analysis.experiment.stretches))
+    evidence = analysis.snapshot.evidence(np.ravel(analysis.experiment.stages))
     design, rules = Design(evidence), evidence.rules
     is_fair, spans = not has_lost_visitors(kept_share(evidence, design)).any(), list(spans_of(design))
 

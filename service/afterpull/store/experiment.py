@@ -236,7 +236,7 @@ class Experiment(Stored):
         return later if later.any() else None
 
     @cached_property
-    def stretches(self) -> list[Sides]:
+    def stages(self) -> list[Sides]:
         """The present holdout's sides, after those of each earlier one that had the same control arm."""
         if not (self.sides and (holdout := self.definition.holdout)):
             return []
