@@ -28,6 +28,12 @@ class _Clock:
     def now_ms(self) -> int:
         return self.ms
 
+    def may_expire(self, since_ms: int, lifetime_ms: float) -> bool:
+        return True
+
+    def may_have_jumped(self, since_ms: int) -> bool:
+        return False
+
     async def synchronise(self, store: object) -> None:
         pass
 

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from afterpull.offline import InputError, Rewards, simulate
-from studies.calibration import CHANGING, CONTESTS, contest, current_coverage, share_with_a_winner
+from afterpull_policies.inference.diagnosis import notable_changes
+from afterpull_policies.model.posterior import Posterior
+from studies.calibration import CHANGING, CONTESTS, contest, current_coverage, looks, share_with_a_winner
 
 
 @pytest.mark.parametrize(
@@ -76,3 +78,10 @@ def test_identical_arms_seldom_get_a_winner(name):
 @pytest.mark.parametrize("name", ["all rates triple", "nightly uploads"])
 def test_current_rates_cover_the_truth(name):
     assert current_coverage(CHANGING[name], runs=6).mean() >= 0.9
+
+
+@pytest.mark.slow
+def test_a_jump_in_all_rates_is_no_change_of_an_arm_when_arms_take_turns():
+    world, policy = CONTESTS["all rates triple, ucb"]
+    posterior = Posterior(*looks(world, policy, 0, [15_000], runs=200))
+    assert notable_changes(posterior).epoch.any(axis=-1).mean() <= 0.03

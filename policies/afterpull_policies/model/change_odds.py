@@ -27,6 +27,8 @@ _HIGHEST_RATE = 0.7
 _SMOOTHING = 0.5  # events
 _WINDOW = 6  # epochs on either side of a boundary, between which the level is compared
 _LEAST_WOBBLE = 0.015**2  # a variance; the level moves this much without anything having happened
+_MISSED_SHARE = 0.5  # of the level's move: how far the levels of arms that take turns typically differ
+_STEADY_EVENTS = 10.0  # an epoch with fewer is mostly taken to have the usual level
 _MEDIAN_SQUARE = 0.455  # of a standard normal
 
 
@@ -86,7 +88,17 @@ def _scores(fit: Fit, design: Design, design_effect: Floats, matters: Floats) ->
     weight = matters[..., None] / np.maximum(by_row_effect, typical)
     by_row = [it * weight for it in (events - from_itself, predicted - from_itself, events, usual)]
     error = by_row[-1].sum(axis=1, keepdims=True) * fit.counts.shared_error
-    return _Scores(*(design.by_epoch(it).astype(np.float32) for it in (*by_row, error)))
+    scores = _Scores(*(design.by_epoch(it).astype(np.float32) for it in (*by_row, error)))
+    return _allowing_for_turns(scores, design) if design.took_turns.any() else scores
+
+
+def _allowing_for_turns(scores: _Scores, design: Design) -> _Scores:
+    """Arms that take turns meet different levels within an epoch, so it counts for less where the level moved."""
+    seen, due = (it.sum(axis=1, keepdims=True) + _STEADY_EVENTS for it in (scores.events, scores.usual))
+    steps = np.abs(np.diff(np.log(seen / due)))
+    moved = np.pad(steps, [(0, 0), (0, 0), (1, 0)]) + np.pad(steps, [(0, 0), (0, 0), (0, 1)])
+    weight = 1 / (1 + (scores.won + scores.lost) / 2 * (design.took_turns * _MISSED_SHARE * moved) ** 2)
+    return scores._replace(won=scores.won * weight, lost=scores.lost * weight)
 
 
 def _gaps(fit: Fit) -> Floats:

@@ -16,6 +16,7 @@ from ..evidence.evidence import Evidence
 
 _STEPS_PER_EPOCH = 2  # counted back from now, so each epoch has about a quarter of the pulls that have followed it
 _MOST_ENTRIES = 1_000_000  # blocks × arms × signals
+_CERTAIN = 1.001  # the mean weight of pulls whose propensities are 1
 _FEWEST_OFFER_PULLS = 10
 _LEVEL_PRIOR, _STRATA_WITH_PRIOR = 2.0, 3  # events for a stratum: its level is within a factor of about two
 
@@ -56,6 +57,14 @@ class Design:
         """Of all pulls."""
         pulls = sums_by(self.period_epoch, self.pulls.sum(axis=(0, 1)))
         return np.asarray(pulls / max(pulls.sum(), 1))
+
+    @cached_property
+    def took_turns(self) -> Bools:
+        """(runs, 1, epochs): where several arms were pulled, but not at random. `ucb` plays each for a long run."""
+        epoch = Grouping(self.period_epoch[self.cells.period], self.epochs)
+        pulls, weight = (epoch.sum(it).T[:, None] for it in self.cells.sums[:2])
+        most = np.add.reduceat(self.pulls, self.epoch_starts, axis=-1).max(axis=1, keepdims=True)
+        return np.asarray((weight < _CERTAIN * pulls) & (most < pulls))
 
     @property
     def is_mixed(self) -> Bools:
