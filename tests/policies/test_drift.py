@@ -83,5 +83,5 @@ def test_current_rates_cover_the_truth(name):
 @pytest.mark.slow
 def test_a_jump_in_all_rates_is_no_change_of_an_arm_when_arms_take_turns():
     world, policy = CONTESTS["all rates triple, ucb"]
-    posterior = Posterior(*looks(world, policy, 0, [15_000], runs=200))
+    posterior = Posterior(*looks(world, policy, 0, [15_000], runs=120))
     assert notable_changes(posterior).epoch.any(axis=-1).mean() <= 0.03

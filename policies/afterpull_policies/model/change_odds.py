@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
-from ..arrays import Floats, Ints, ratio, total
+from ..arrays import Bools, Floats, Ints, ratio, total
 from ..evidence.signals import LONG, SHORT
 from .design import Design
 from .level import at_usual_levels
@@ -38,12 +38,13 @@ class Noise(NamedTuple):
     design_effects: dict[int, Floats]  # by signal
     audience_variance: Floats  # (arms,)
     matters: dict[int, Floats]  # as `Funnel.matters`. A change in any other signal is not looked for
+    took_turns: Bools  # as in `Design`
 
     def of_runs(self, runs: Ints) -> "Noise":
         effects, matters = (
             {signal: it[runs] for signal, it in of.items()} for of in (self.design_effects, self.matters)
         )
-        return self._replace(design_effects=effects, matters=matters)
+        return self._replace(design_effects=effects, matters=matters, took_turns=self.took_turns[runs])
 
 
 class Hypotheses(NamedTuple):
@@ -68,6 +69,8 @@ class _Scores(NamedTuple):
 
 def weigh_changes(fits: Mapping[int, Fit], rates: Mapping[int, Rates], design: Design, noise: Noise) -> Hypotheses:
     own = {it: _scores(fit, design, noise.design_effects[it], noise.matters[it]) for it, fit in fits.items()}
+    if noise.took_turns.any():
+        own = {signal: _allowing_for_turns(it, noise.took_turns) for signal, it in own.items()}
     own[SHORT] = _combined(own[SHORT], own[LONG])
     scores = _Scores(*(np.stack(kinds, axis=1) for kinds in zip(*own.values(), strict=True)))
     found = scores.won.shape[2] - design.arms
@@ -88,16 +91,15 @@ def _scores(fit: Fit, design: Design, design_effect: Floats, matters: Floats) ->
     weight = matters[..., None] / np.maximum(by_row_effect, typical)
     by_row = [it * weight for it in (events - from_itself, predicted - from_itself, events, usual)]
     error = by_row[-1].sum(axis=1, keepdims=True) * fit.counts.shared_error
-    scores = _Scores(*(design.by_epoch(it).astype(np.float32) for it in (*by_row, error)))
-    return _allowing_for_turns(scores, design) if design.took_turns.any() else scores
+    return _Scores(*(design.by_epoch(it).astype(np.float32) for it in (*by_row, error)))
 
 
-def _allowing_for_turns(scores: _Scores, design: Design) -> _Scores:
+def _allowing_for_turns(scores: _Scores, took_turns: Bools) -> _Scores:
     """Arms that take turns meet different levels within an epoch, so it counts for less where the level moved."""
     seen, due = (it.sum(axis=1, keepdims=True) + _STEADY_EVENTS for it in (scores.events, scores.usual))
     steps = np.abs(np.diff(np.log(seen / due)))
     moved = np.pad(steps, [(0, 0), (0, 0), (1, 0)]) + np.pad(steps, [(0, 0), (0, 0), (0, 1)])
-    weight = 1 / (1 + (scores.won + scores.lost) / 2 * (design.took_turns * _MISSED_SHARE * moved) ** 2)
+    weight = 1 / (1 + (scores.won + scores.lost) / 2 * (took_turns * _MISSED_SHARE * moved) ** 2)
     return scores._replace(won=scores.won * weight, lost=scores.lost * weight)
 
 

@@ -55,7 +55,9 @@ class Posterior:
         self.fits = {signal: regress(it, priors[signal]) for signal, it in counts.items()}
         design_effects = {signal: it.moments.design_effect() for signal, it in self.exposures.items()}
         over_time = audience.variance_over_time() if audience else np.zeros(design.arms)
-        noise = Noise(design_effects, over_time, {signal: self.funnel.matters(signal) for signal in self.fits})
+        noise = Noise(
+            design_effects, over_time, {signal: self.funnel.matters(signal) for signal in self.fits}, design.took_turns
+        )
         self.present = find_changes(self.fits, design, priors, noise)
         self.kept = kept_share(evidence, design)
 
