@@ -155,6 +155,7 @@ def test_thompson_on_its_own_log_earns_about_what_the_log_did():
     assert abs(np.mean([own_log_gain("no-delay", seed)[0] for seed in range(3)])) < 0.02
 
 
+@pytest.mark.slow
 def test_a_signal_is_read_with_its_time_and_teaches_the_policy_before_any_sale():
     rng, second = np.random.default_rng(0), np.arange(3000.0)
     arm = rng.integers(2, size=3000)

@@ -34,6 +34,7 @@ def test_the_order_and_the_links_are_learned_whatever_the_order_of_the_names():
     assert shares == pytest.approx([0.2 * 0.45 / (0.2 * 0.45 + 0.05), 0], abs=0.05)
 
 
+@pytest.mark.slow
 def test_until_a_sale_it_follows_the_deepest_step_and_not_an_unwanted_one():
     world = funnel(
         step("short", [0.5, 0.3, 0.3], 0),
@@ -52,6 +53,7 @@ def test_a_floor_allows_for_a_second_wave_and_for_rare_large_amounts(terms):
     assert np.isfinite(guardrails.stops(case, case.limit, 30, runs=200)).mean() <= 0.05
 
 
+@pytest.mark.slow
 def test_a_simulation_obeys_a_guardrail():
     world = funnel(
         step("short", [0, 0], 0), step("stop", [0.3, 0], 20, at_most=0.1), step("long", [0.5, 0.1], 0), rounds=500

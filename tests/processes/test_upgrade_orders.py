@@ -39,7 +39,8 @@ def fill(client):
 
 
 def rows_of(client):
-    return [row | {"exported_at": None} for row in client.pulls("ads", limit=10_000)["pulls"]]
+    added = {"signals": None, "signal_terms": None}  # format 2 had neither
+    return [added | row | {"exported_at": None} for row in client.pulls("ads", limit=10_000)["pulls"]]
 
 
 def check(client, rows, slates, singles, late):

@@ -92,7 +92,10 @@ class Posterior:
         return any(it.has_events.any() for it in self.exposures.values())
 
     def moved(self, signal: int) -> Floats:
-        """(runs, kinds): how far a change of each kind moves this signal, from 0 to 1."""
+        """(runs, kinds): how far a change of each kind moves this signal, from 0 to 1.
+
+        One of the first kind is tested on the short and the long reward together, so it moves both in full.
+        """
         by_kind = [self.funnel.following(kind, signal) for kind in self.fits]
         return np.hstack([np.ones_like(by_kind[0]), *by_kind[1:]] if signal == LONG else by_kind)
 

@@ -106,6 +106,12 @@ async def feedback_long(body: Long, worker: TheWorker) -> Receipt:
     return await _single("long", body, worker)
 
 
+@router.post(SIGNAL_ROUTE, responses=documented(_RECORDED, *_FEEDBACK_PROBLEMS, *WITH_A_BODY, "overloaded"))
+async def feedback_signal(signal: _Signal, body: Long, worker: TheWorker) -> Receipt:
+    """Post one of the experiment's further `signals`, such as a cart. It takes the same bodies as a long reward."""
+    return await _single(signal, SignalItem.model_construct(kind=signal, **dict(body)), worker)
+
+
 @_post("/feedback/void", _RECORDED, *_FEEDBACK_PROBLEMS)
 async def feedback_void(body: Void, worker: TheWorker) -> Receipt:
     """Say that the arm was never shown. The pull and its rewards leave the evidence."""
@@ -123,13 +129,6 @@ async def feedback_batch(body: FeedbackBatch, worker: TheWorker) -> ItemResults:
     for labels, count in Counter(zip(kinds, (result["status"] for result in results), strict=True)).items():
         _counter(worker, *labels).inc(count)
     return {"results": results}
-
-
-# It comes last, so that it takes only the paths that the others have not.
-@router.post(SIGNAL_ROUTE, responses=documented(_RECORDED, *_FEEDBACK_PROBLEMS, *WITH_A_BODY, "overloaded"))
-async def feedback_signal(signal: _Signal, body: Long, worker: TheWorker) -> Receipt:
-    """Post one of the experiment's further `signals`, such as a cart. It takes the same bodies as a long reward."""
-    return await _single(signal, SignalItem.model_construct(kind=signal, **dict(body)), worker)
 
 
 def route_of(path: str) -> Route | None:
@@ -152,7 +151,13 @@ async def _single(kind: str, feedback: Feedback, worker: Worker) -> Receipt:
 
 def _counter(worker: Worker, kind: str, result: str) -> CounterMetric:
     """A caller may name any signal, so a name is a label only where the result shows that it is defined."""
-    is_known = kind in OWN_ROUTES[:-1] or result in ("recorded", "duplicate", "unattributed", "conflict", "closed")
+    is_known = kind in ("short", "long", "void") or result in (
+        "recorded",
+        "duplicate",
+        "unattributed",
+        "conflict",
+        "closed",
+    )
     return worker.metrics.feedback(kind if is_known else "unknown", result)
 
 

@@ -121,7 +121,6 @@ def _require_coherent(columns: Mapping[str, str], options: LogOptions) -> None:
             options.fixed_delay is not None
             and "time" in columns
             and any(role.startswith((signals.TIME, signals.DELAY)) for role in columns)
-            and "void" not in columns
         ),
         "--eligible needs --propensity.": "eligible" in columns and "propensity" not in columns,
         "--fixed-delay counts rows, but with --time, --window counts seconds. Drop one of the three.": (
@@ -145,9 +144,9 @@ def _require_coherent(columns: Mapping[str, str], options: LogOptions) -> None:
 def _parsed(table: Table, time_format: str | None, exact_names: bool) -> pl.DataFrame:
     schema = table.frame.collect_schema()
     times = sorted(filter(_is_time, table.names), key=lambda role: role != "time")
-    numbers = [role for role in table.names if role not in (*times, *_NAMES) and not _is_context(role)]
+    numbers = [role for role in table.names if role not in (*times, *_NAMES) and not _is_feature_or_object(role)]
     names = {role: _name(role, schema[role], exact_names) for role in _NAMES if role in table.names}
-    names |= {role: _feature(role, schema[role]) for role in table.names if _is_context(role)}
+    names |= {role: _feature(role, schema[role]) for role in table.names if _is_feature_or_object(role)}
     overflow = {OVERFLOW: pl.col(OVERFLOW).str.strip_chars() != ""} if OVERFLOW in schema else {}
 
     def parse(decimal_comma: bool) -> pl.DataFrame:
@@ -177,8 +176,8 @@ def _with_same_day_rewards(frame: pl.DataFrame, role: str) -> pl.DataFrame:
     return frame.with_columns(**dated, **{"same_day": same_day} if role == "long_time" else {})
 
 
-def _is_context(role: str) -> bool:
-    """Or any other JSON object."""
+def _is_feature_or_object(role: str) -> bool:
+    """Such cells are read later, each by its own rules."""
     return role in ("context", *signals.EXPORTED) or role.startswith(FEATURE)
 
 
@@ -206,7 +205,7 @@ def _require_valid(frame: pl.DataFrame, table: Table, options: LogOptions) -> No
             )
         if _is_time(role):
             checks.append((role, cell.is_infinite(), "is not a time like the column's first. See --time-format"))
-        elif role not in _NAMES and not _is_context(role):
+        elif role not in _NAMES and not _is_feature_or_object(role):
             checks.append((role, cell == UNREADABLE, "is not a plain number, such as 1250.5"))
             checks.append((role, cell < 0, "is negative" + _REMEDY_FOR_COSTS * (role in ("short", "long"))))
     for role, most in (("short", options.short_max or 1.0), ("long", options.long_max or 1.0)):
@@ -247,8 +246,6 @@ def _reading(frame: pl.DataFrame, table: Table, options: LogOptions, end: float 
         notes.append(f"{undated} long rewards have no delay. A policy learns them when the window closes.")
     for delays in (delay, *others):
         delays[np.isnan(delays)] = window
-        delays *= timed or delays is delay or "time" not in frame.columns  # seconds say nothing of rows
-    further = further if timed else [it._replace(terms=it.terms._replace(since=None)) for it in further]
     for signal in further:
         if late := np.count_nonzero((signal.delay > window) & (signal.amount > 0)):
             notes.append(f"{late:,} events of {signal.terms.name!r} fall outside the window, and do not count.")
