@@ -16,6 +16,7 @@ from loadtest import servers
 EXAMPLES = Path(traffic.__file__).parent
 
 
+@pytest.mark.slow
 def test_the_ad_backend_records_a_sale_once_and_outlives_an_outage(tmp_path):
     uvicorn = [sys.executable, "-m", "uvicorn", "--app-dir", EXAMPLES, "ad_backend:app"]
     with (

@@ -45,6 +45,7 @@ def test_a_reward_is_seen_only_after_its_delay_in_the_logs_own_time():
     assert shares[55:].mean() > 0.6  # counted in matched rows, the delay would never have passed
 
 
+@pytest.mark.slow
 def test_timestamps_in_any_order_give_what_delays_give():
     log = pl.DataFrame(generated_log(np.random.default_rng(0), 2000, unequal=True)).with_row_index("second")
     moment = pl.datetime(2026, 1, 1) + pl.duration(seconds="second")

@@ -59,6 +59,7 @@ def test_it_learns(features, prefers_first):
 
 
 @pytest.mark.parametrize("terms", [{}, {"unreported": "ignore", "kappa": 0.1}], ids=["zero", "ignore, with κ"])
+@pytest.mark.slow
 def test_it_catches_an_arm_that_is_clickbait_only_on_phones(terms):
     revenue = {"kind": "beta", "a": 2, "b": 50, "chance": 0.1} if not terms else 0.1
     contexts = [

@@ -46,6 +46,7 @@ def holds(interval, truth):
     return interval["lower"] <= truth <= interval["upper"]
 
 
+@pytest.mark.slow
 async def test_identical_arms_get_no_winner_when_all_rates_triple(api, shop):
     await api.define(window_seconds=20)
     await shop.trade(10, {"a": 0.1, "b": 0.1})
@@ -70,6 +71,7 @@ async def test_the_verdict_stands_when_rates_fall_after_an_elimination(api, cloc
     assert a["long_mean"] < b["long_mean"] and a["estimate"] > b["estimate"] and stats["verdict"]["winner"] == "a"
 
 
+@pytest.mark.slow
 async def test_traffic_and_the_verdict_leave_a_leader_that_becomes_the_worst(api, shop, clock):
     await api.define("abc", window_seconds=20)
     await shop.trade(40, {"a": 0.3, "b": 0.15, "c": 0.08})
@@ -132,6 +134,7 @@ async def test_intervals_hold_between_nightly_uploads(api, clock, missed):
     assert (48 < warned[0] < 72 and warned[-1] == 117) if missed else not warned
 
 
+@pytest.mark.slow
 async def test_intervals_hold_when_each_reward_is_posted_with_a_lag_of_its_own(api, clock):
     await api.define("a", window_seconds=64, grace_seconds=200)
     rng, orders = np.random.default_rng(1), []
@@ -147,6 +150,7 @@ async def test_intervals_hold_when_each_reward_is_posted_with_a_lag_of_its_own(a
 
 
 @pytest.mark.parametrize("kind", ["short", "long"])
+@pytest.mark.slow
 async def test_a_pipeline_that_stops_is_no_collapse(api, shop, kind):
     await api.define(window_seconds=640)
     rates = {"a": 0.2, "b": 0.1}
