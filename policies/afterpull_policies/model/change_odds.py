@@ -16,10 +16,8 @@ from .level import at_usual_levels
 from .regression import EFFECT_PRIOR, Fit, Rates
 
 _CHANGES_PER_LIFE = 0.15  # the prior for each kind, of an arm with all the traffic; each that is found raises it
-_ANY_ARM, _ANY_ARM_LATER = (
-    0.125,
-    0.025,
-)  # relative to that, of all arms, shown or not: for the first kind and the others
+_ANY_ARM = 0.125  # relative to that, of all arms, shown or not: for the first kind
+_ANY_ARM_LATER = 0.025  # and for the others
 _LEVEL_JUMPS_PER_LIFE = 0.5
 _CHANGE_DEVIATION = 0.75  # of the log odds
 _WIDEST_GAP = 2.0

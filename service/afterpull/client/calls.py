@@ -104,8 +104,17 @@ def long(
     arm: Id | None = None,
 ) -> Call[Receipt]:
     """Post the delayed reward. Those with distinct `event_id`s add up, and a higher `revision` replaces one."""
-    item = Feedback("long", pull_id, reward, occurred_at=occurred_at, event_id=event_id, revision=revision)
-    return _single(replace(item, experiment=experiment, unit=unit, arm=arm))
+    return signal(
+        "long",
+        pull_id,
+        reward,
+        occurred_at=occurred_at,
+        event_id=event_id,
+        revision=revision,
+        experiment=experiment,
+        unit=unit,
+        arm=arm,
+    )
 
 
 def signal(

@@ -37,12 +37,15 @@ class Visit:
 def assign(experiment: Experiment, chooser: Chooser, visits: Sequence[Visit], rng: np.random.Generator) -> None:
     definition, mixes_offers = experiment.definition, chooser.mixes_offers
     alike: dict[object, list[Visit]] = {}
+    allowed: dict[int, Offer] = {}  # by the `id` of the request, whose visits all have one offer
     for visit in visits:
         visit.personalised = experiment.contextual and chooser.uses_contexts
         if definition.holdout or definition.pinned:
             _fix(experiment, visit, rng)
         if experiment.stopped and not visit.held:
-            visit.offer = without_stopped(experiment, visit.offer)
+            if id(visit.request) not in allowed:
+                allowed[id(visit.request)] = without_stopped(experiment, visit.offer)
+            visit.offer = allowed[id(visit.request)]
         slots, offer = visit.request.slots, visit.offer
         if len(visit.arms) < _length(experiment, visit):
             offered = offer and (_ANY_OFFER if mixes_offers and not slots else tuple(offer))
