@@ -13,7 +13,7 @@ import polars as pl
 from river import bandit
 
 from afterpull.offline import replay, simulate
-from afterpull_policies.decide.catalog import POLICIES
+from afterpull_policies.decide.registry import POLICIES
 from studies.markdown import print_table
 
 MEANS = np.linspace(0.3, 0.6, 10)

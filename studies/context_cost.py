@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from afterpull.store.examples import encode_examples
 from afterpull_policies.decide.decision import Decision
-from afterpull_policies.evidence.contexts import encode_context
+from afterpull_policies.evidence.features import encode_features
 from afterpull_policies.model.context.learning import learn
 from afterpull_policies.offline.environment import Rewards, Visits
 from afterpull_policies.offline.simulator import Simulator
@@ -53,5 +53,5 @@ if __name__ == "__main__":
     played, rows = Simulator(Strangers(), "thompson", runs=1, seed=0), []
     for stretch in played.stretches(USUAL):
         if played.round in (USUAL, USUAL * TIMES):
-            rows.append(costs(played, [encode_context(it) for it in (stretch.visits.contexts * _GROUP)[:_GROUP]]))
+            rows.append(costs(played, [encode_features(it) for it in (stretch.visits.contexts * _GROUP)[:_GROUP]]))
     print_table(["pulls", "examples kept", "sample, MB", "model, kB", "one fit, s", "one decision, µs"], rows)

@@ -10,7 +10,8 @@ from unittest.mock import patch
 import numpy as np
 
 from afterpull.offline import replay
-from afterpull.offline.simulating import environment_of, write_log
+from afterpull.offline.simulating import environment_of
+from afterpull.offline.writing import write_log
 from afterpull_policies.offline.replay import _Player
 
 from .markdown import print_table

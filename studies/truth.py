@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from afterpull.offline.simulating import environment_of
-from afterpull_policies.decide.catalog import POLICIES
 from afterpull_policies.decide.chooser import Chooser
 from afterpull_policies.decide.policy import State
+from afterpull_policies.decide.registry import POLICIES
 from afterpull_policies.evidence.evidence import Evidence
 from afterpull_policies.evidence.rules import STEP_SCALE_PER_ARM, Rules
 from afterpull_policies.evidence.signals import REFUND

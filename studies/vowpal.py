@@ -1,13 +1,17 @@
 """Vowpal Wabbit's SquareCB in a scenario. It gets each reward when the window closes, as Personalizer gives it."""
 
+import heapq
+import math
 from collections import deque
 
 import numpy as np
 from vowpalwabbit import Workspace
 
+from afterpull_policies.offline.catalog import CatalogScenario
 from afterpull_policies.offline.scenario import Scenario
 
 OPTIONS = "--cb_explore_adf --squarecb -q ca -l 0.005 --quiet"
+CATALOG_OPTIONS = "--cb_explore_adf --squarecb -q ca -l 0.05 --gamma_scale 1000 --quiet"
 _ROUNDS_AT_ONCE = 1_000
 
 
@@ -30,6 +34,39 @@ def regret(scenario: Scenario, gamma_scale: float, seed: int = 0) -> float:
                 learner.learn([shared, *actions[:arm], label + actions[arm], *actions[arm + 1 :]])
     learner.finish()
     return lost
+
+
+def catalog_regret(world: CatalogScenario, reward: str, seed: int = 0) -> float:
+    """Trained on the `short` reward as it comes, or on the `long` one when its window closes."""
+    learner, rng = Workspace(CATALOG_OPTIONS), np.random.default_rng(seed)
+    lost, waiting = 0.0, list[tuple[float, int, list[str]]]()
+    for first in range(0, world.rounds, _ROUNDS_AT_ONCE):
+        offers = world.offers(first, _ROUNDS_AT_ONCE, rng)
+        outcomes = world.pull_among(offers, np.tile(np.arange(offers.arms.shape[1]), (_ROUNDS_AT_ONCE, 1)), rng)
+        amounts, wait = outcomes.long * (outcomes.delay <= world.window), world.window
+        if reward == "short":  # a click that has not come cannot be told from none, so all wait as long as clicks may
+            amounts, wait = outcomes.short, np.quantile(outcomes.short_delay, 0.95)
+        amounts, chosen = amounts.reshape(offers.arms.shape).tolist(), []
+        for row, (context, candidates) in enumerate(zip(offers.contexts, offers.candidates, strict=True)):
+            while waiting and waiting[0][0] < first + row:
+                learner.learn(heapq.heappop(waiting)[2])
+            lines = [shared_features(context), *map(_action, candidates.arms, candidates.features)]
+            probabilities = learner.predict(lines)
+            chosen.append(at := _drawn(probabilities, rng.random()))
+            lines[at + 1] = f"0:{-amounts[row][at]}:{probabilities[at]} {lines[at + 1]}"
+            heapq.heappush(waiting, (first + row + wait, first + row, lines))
+        lost += offers.regret(np.array(chosen)[:, None], np.ones(1)).sum()
+    learner.finish()
+    return float(lost)
+
+
+def _action(arm: str, features: dict) -> str:
+    """Numbers go in by their logarithm, in steps of a half, since the learner does not centre them."""
+    levels = (it if isinstance(it, str) else round(2 * math.log(max(it, 1e-9))) for it in features.values())
+    named = (
+        f"{name}={level}".replace(" ", "_").replace(":", "_") for name, level in zip(features, levels, strict=True)
+    )
+    return f"|a {' '.join(named)} |i {arm}"
 
 
 def shared_features(context: dict) -> str:

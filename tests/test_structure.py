@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from afterpull_policies.decide.catalog import POLICIES
+from afterpull_policies.decide.registry import POLICIES
 
 ROOT = Path(__file__).parents[1]
 LAYERS = {

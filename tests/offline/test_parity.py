@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from afterpull.offline.simulating import environment_of
-from afterpull_policies.decide.catalog import POLICIES
+from afterpull_policies.decide.registry import POLICIES
 from afterpull_policies.offline.simulator import Simulator
 from tests.harness import assert_same_table, ok, one_store
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from afterpull.offline.simulating import environment_of
-from afterpull_policies.decide.catalog import POLICIES
 from afterpull_policies.decide.chooser import Chooser, Progress
 from afterpull_policies.decide.decision import Decision
 from afterpull_policies.decide.policy import State
+from afterpull_policies.decide.registry import POLICIES
 from afterpull_policies.decide.sweep import Sweep
 from afterpull_policies.offline.calendar import Calendar
 from afterpull_policies.offline.simulator import Simulator

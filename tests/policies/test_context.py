@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from afterpull.offline import Rewards, Visits, simulate
 from afterpull_policies.evidence import examples as sampling
-from afterpull_policies.evidence.contexts import MOST_FEATURES, Request, encode_context
+from afterpull_policies.evidence.contexts import MOST_FEATURES, Request
 from afterpull_policies.evidence.examples import EXAMPLE, Examples
+from afterpull_policies.evidence.features import encode_features
 from afterpull_policies.evidence.signals import LONG, PULL
 from studies.calibration import contest
 
@@ -84,7 +85,7 @@ def test_the_sample_is_bounded_spares_small_arms_and_stands_for_all(monkeypatch)
         rows = rows_of(rng.random(1000), arm=np.arange(1000) < 10)
         rows["context"] = np.arange(1000)
         examples.add(
-            rows, [Request(encode_context({"id": f"{turn}-{at}", f"key{turn}-{at}": 1})) for at in range(1000)]
+            rows, [Request(encode_features({"id": f"{turn}-{at}", f"key{turn}-{at}": 1})) for at in range(1000)]
         )
     assert len(examples.table.keys) == len(examples.rows) <= 2000 and (examples.rows["arm"] == 1).sum() == 200
     assert len(examples.table.features) <= MOST_FEATURES and examples.table.overflow

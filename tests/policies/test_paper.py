@@ -6,8 +6,8 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from afterpull_policies.decide.catalog import POLICIES
 from afterpull_policies.decide.policy import State
+from afterpull_policies.decide.registry import POLICIES
 from afterpull_policies.evidence.rules import Rules
 from afterpull_policies.offline.environment import Rewards
 from afterpull_policies.offline.simulator import Simulator

@@ -7,10 +7,10 @@ import pytest
 
 from afterpull.offline import InputError, simulate
 from afterpull.offline.simulating import environment_of
-from afterpull_policies.decide.catalog import POLICIES
 from afterpull_policies.decide.chooser import Chooser
 from afterpull_policies.decide.decision import Decision
 from afterpull_policies.decide.policy import State
+from afterpull_policies.decide.registry import POLICIES
 from afterpull_policies.offline.simulator import Simulator
 from studies.calibration import CONTESTS, contest, share_with_a_winner
 

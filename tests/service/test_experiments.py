@@ -39,6 +39,8 @@ async def test_an_experiment_is_created_once_and_shows_its_defaults(api):
         "unreported": "zero",
         "sticky_seconds": 0,
         "signals": {},
+        "catalog": False,
+        "log_candidates": 0.01,
         **dict.fromkeys(["attribution", "pinned", "description", "short_label", "long_label"]),
     }  # fmt: skip
     assert (await api.put("/experiments/ads", json=first.json())).status_code == 200

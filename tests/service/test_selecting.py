@@ -4,7 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from afterpull_policies.decide.catalog import POLICIES
+from afterpull_policies.decide.registry import POLICIES
 from tests.harness import ok, one_store, real_stores, refusal
 
 pytestmark = pytest.mark.anyio

@@ -4,7 +4,7 @@ from pydantic import TypeAdapter
 from afterpull.api import examples
 from afterpull.export.rows import RowPage
 from afterpull.schema.stats import History, Stats
-from afterpull_policies.decide.catalog import POLICIES
+from afterpull_policies.decide.registry import POLICIES
 from tests.harness import ok, one_store
 
 pytestmark = [pytest.mark.anyio, one_store]

@@ -5,7 +5,10 @@ the exploration floor, the limit on new arms, shuffled sweeps, and reuse of a co
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import cached_property
+from itertools import repeat
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,10 +16,11 @@ from ..arrays import Bools, Floats, Ints, evenly, search_rows, total
 from ..evidence.contexts import Context
 from ..evidence.evidence import Evidence
 from ..model.beliefs import Beliefs
-from ..model.context.model import ContextModel
-from .decision import ANY_ARM, Decision
+from ..model.context.model import DRAWS, ContextModel
+from .boosts import boosted
+from .decision import ANY_ARM, Decision, Factors
 from .policy import Policy, State
-from .slates import Slates, slates_of
+from .slates import BLIND_DEVIATION, Slates, slates_of
 from .sweep import Sweep, deal
 
 # An arm added later stays capped while most of its pulls are unanswered, up to this much evidence.
@@ -155,20 +159,40 @@ class Chooser:
         return np.vstack([slates.probabilities(self._arms) for slates in self._slates_for_visitors(decision)])
 
     def personalises(self, decision: Decision) -> bool:
-        return self.uses_contexts and decision.contexts is not None
+        return decision.factors is not None or (self.uses_contexts and decision.contexts is not None)
 
     def _for_visitors(self, decision: Decision) -> Iterator[tuple[Beliefs, Ints]]:
-        """In parts of a bounded size: beliefs for the distinct contexts, and which of them each visitor has."""
-        assert self._context_model and decision.contexts
-        model, at_once = self._context_model, max(_VISITOR_ARMS_AT_ONCE // self._arms, 1)
-        for start in range(0, len(decision.contexts), at_once):
-            distinct: dict[Context, int] = {}
-            visitor = [distinct.setdefault(it, len(distinct)) for it in decision.contexts[start : start + at_once]]
-            design = model.design_of(list(distinct))
-            yield (
-                self._assessment.for_visitors(model.log_effects(design), model.cost_factors(design)),
-                np.array(visitor),
-            )
+        """In parts of a bounded size: beliefs for the distinct requests, and which of them each visitor has."""
+        assert decision.contexts
+        requests = list(zip(decision.contexts, decision.factors or repeat(None), strict=False))
+        for start in range(0, len(requests), at_once := max(_VISITOR_ARMS_AT_ONCE // self._arms, 1)):
+            distinct: dict[tuple[Context, Factors | None], int] = {}
+            visitor = np.array([distinct.setdefault(it, len(distinct)) for it in requests[start : start + at_once]])
+            yield self._beliefs_for([it for it, _ in distinct], [it for _, it in distinct if it]), visitor
+
+    def _beliefs_for(self, contexts: list[Context], factors: list[Factors]) -> Beliefs:
+        model, beliefs = self._context_model, cast(Beliefs, self._assessment)
+        if model and self.uses_contexts:
+            log_effects, costs = model.log_effects(design := model.design_of(contexts)), model.cost_factors(design)
+        else:
+            log_effects, costs = np.zeros((len(contexts), self._arms, DRAWS), np.float32), None
+        if not factors:
+            return beliefs.for_visitors(log_effects, costs)
+        gains, own_costs, boosts = np.array(
+            [(it.gains, it.costs, it.log_boosts) for it in factors], np.float32
+        ).swapaxes(0, 1)
+        if beliefs.own_draws.shape[-1] == 1:
+            beliefs = replace(beliefs, own_draws=self._blind_draws)
+        log_effects += np.log(gains)[..., None]
+        if beliefs.costs is None:
+            return beliefs.for_visitors(log_effects + boosts[..., None], None)
+        beliefs = beliefs.for_visitors(log_effects, own_costs * (1 if costs is None else costs))
+        return replace(beliefs, own_draws=boosted(beliefs.draws, boosts), costs=None)
+
+    @cached_property
+    def _blind_draws(self) -> Floats:
+        """Before any reward, so that a boost counts from the first pull but shuts no arm out."""
+        return np.asarray(np.exp(BLIND_DEVIATION * self._rng.standard_normal((1, self._arms, DRAWS), np.float32)))
 
     def _slates_for_visitors(self, decision: Decision) -> Iterator[Slates]:
         for beliefs, visitor in self._for_visitors(decision):

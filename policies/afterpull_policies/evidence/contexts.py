@@ -1,9 +1,8 @@
-"""Contexts, one at a time as canonical JSON, and many together as a table of numbers."""
+"""Requests, as far as a choice may depend on them, and a table of many."""
 
 import hashlib
-import zlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,33 +10,20 @@ import orjson
 from scipy.sparse import csr_array
 
 from ..arrays import Bools, Floats, Ints
+from .candidates import NOT_SHOWN, Shown
 from .entries import ALL_ARMS
+from .features import Described, Feature, Side, code_of, table_of
 
-Value: TypeAlias = str | bool | int | float
-Context: TypeAlias = bytes
+Context: TypeAlias = bytes  # as `encode_features` gives it
+
 NO_FEATURES: Context = b"{}"
-
 ARM = np.dtype("<u2")
-
-MOST_FEATURES = 200  # in a table; requests may each name others
+MOST_FEATURES = 200  # of each side in a table; requests may each name others
 _MOST_LABELS = 200  # per feature
-
-
-def encode_context(features: Mapping[str, Value | None]) -> Context:
-    """Contexts that mean the same have the same bytes: an unknown value is left out, and 31.0 is 31."""
-    known = {name: _plain(value) for name, value in features.items() if value is not None and value == value}
-    return orjson.dumps(known, option=orjson.OPT_SORT_KEYS | orjson.OPT_SERIALIZE_NUMPY)
 
 
 def offer_bytes(eligible: Bools) -> bytes:
     return b"" if eligible.all() else np.flatnonzero(eligible).astype(ARM).tobytes()
-
-
-def _plain(value: Value) -> Value:
-    if isinstance(value, str | bool):
-        return value
-    number = float(value)
-    return int(value) if number.is_integer() and abs(number) < 2**63 else number
 
 
 class Request(NamedTuple):
@@ -46,30 +32,16 @@ class Request(NamedTuple):
     context: Context
     offer: bytes = b""  # the eligible arms, as `ARM` numbers; empty if all were
     offer_number: int = ALL_ARMS  # as the table of evidence has it
+    shown: Shown = NOT_SHOWN  # if it had candidates
 
 
-class Feature(NamedTuple):
-    """A name that is sent with numbers and with text is two features."""
-
-    name: str
-    is_number: bool
-
-
-def code_of(level: str | bool) -> int:
-    """A category's level as a number, so that a user id costs no more room than a country."""
-    return int(level) if isinstance(level, bool) else zlib.crc32(level.encode())
-
-
-def values_of(contexts: Sequence[Mapping[str, Value]], features: Sequence[Feature]) -> Floats:
-    """(contexts, features): numbers, and the codes of levels. What is unknown is NaN."""
-    values = np.empty((len(features), len(contexts)))
-    for row, (name, is_number) in zip(values, features, strict=True):
-        cells = [context.get(name) for context in contexts]
-        if is_number:
-            row[:] = [cell if type(cell) in (int, float) else np.nan for cell in cells]
-        else:
-            row[:] = [code_of(cell) if type(cell) in (str, bool) else np.nan for cell in cells]  # type: ignore[arg-type]
-    return values.T
+def described(requests: Sequence[Request]) -> Described:
+    shown = [request.shown.described() for request in requests]
+    return {
+        "visitor": [orjson.loads(request.context) for request in requests],
+        "arm": [arm for arm, _ in shown],
+        "offer": [offer for _, offer in shown],
+    }
 
 
 @dataclass
@@ -79,7 +51,7 @@ class ContextTable:
     keys: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # a hash of each
     features: list[Feature] = field(default_factory=list)
     values: Floats = field(default_factory=lambda: np.zeros((0, 0)))
-    labels: dict[str, dict[int, str | bool]] = field(default_factory=dict)  # the commonest levels, by their codes
+    labels: dict[Feature, dict[int, str | bool]] = field(default_factory=dict)  # the commonest levels, by their codes
     overflow: str | None = None  # a feature for which there was no room
     offers: list[bytes] = field(default_factory=list)
     offer_numbers: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
@@ -94,6 +66,15 @@ class ContextTable:
         offered = np.frombuffer(b"".join(self.offers), ARM).astype(np.int32)
         return csr_array((np.ones(len(offered)), offered, ends), (len(self.offers), arms))
 
+    def column(self, feature: Feature) -> Floats:
+        if feature not in self.features:
+            return np.full(len(self.keys), np.nan)
+        return np.ascontiguousarray(self.values[:, self.features.index(feature)])
+
+    def of_side(self, side: Side) -> "ContextTable":
+        columns = [at for at, feature in enumerate(self.features) if feature.side == side]
+        return replace(self, features=[self.features[at] for at in columns], values=self.values[:, columns])
+
     def rows_of(self, requests: Sequence[Request]) -> Ints:
         """Adds those that are new."""
         key_of = {request: _key(request) for request in set(requests)}
@@ -103,7 +84,7 @@ class ContextTable:
             self.keys = np.append(self.keys, [key_of[request] for request in new])
             self.offers += [request.offer for request in new]
             self.offer_numbers = np.append(self.offer_numbers, [request.offer_number for request in new])
-            self._append([orjson.loads(request.context) for request in new])
+            self._append(described(new))
         return np.array([row_of[key_of[request]] for request in requests], np.intp)
 
     def keep(self, rows: Ints) -> None:
@@ -111,30 +92,39 @@ class ContextTable:
         values, self.offers = self.values[rows], [self.offers[row] for row in rows.tolist()]
         self.offer_numbers = self.offer_numbers[rows]
         known = (~np.isnan(values)).sum(axis=0)
-        used = np.flatnonzero(known > (1 if len(self.features) >= MOST_FEATURES else 0))
+        used = np.flatnonzero(known > np.array([not self._room(it.side) for it in self.features]))
         self.keys, self.values, self.features = self.keys[rows], values[:, used], [self.features[at] for at in used]
         labels, self.labels = self.labels, {}
-        for (name, is_number), column in zip(self.features, self.values.T, strict=True):
-            if not is_number:
+        for feature, column in zip(self.features, self.values.T, strict=True):
+            if feature in labels:
                 codes, counts = np.unique(column[~np.isnan(column)], return_counts=True)
                 common = codes[np.argsort(-counts, kind="stable")[:_MOST_LABELS]].astype(int).tolist()
-                self.labels[name] = {code: labels[name][code] for code in common if code in labels[name]}
+                self.labels[feature] = {code: labels[feature][code] for code in common if code in labels[feature]}
 
-    def _append(self, contexts: list[dict[str, Value]]) -> None:
-        seen = {Feature(name, not isinstance(value, str | bool)) for it in contexts for name, value in it.items()}
-        new, room = sorted(seen.difference(self.features)), MOST_FEATURES - len(self.features)
-        if len(new) > room:
-            new.sort(key=lambda feature: -sum(feature.name in context for context in contexts[:_MOST_LABELS]))
-        self.overflow = new[room].name if len(new) > room else self.overflow if new else None
-        self.features += new[:room]
-        old = np.pad(self.values, [(0, 0), (0, len(new[:room]))], constant_values=np.nan)
-        self.values = np.vstack([old, values_of(contexts, self.features)])
-        for name, is_number in self.features:
-            if not is_number:
-                levels = {level for context in contexts if isinstance(level := context.get(name), str | bool)}
-                self.labels.setdefault(name, {}).update({code_of(level): level for level in levels})
+    def _room(self, side: Side) -> int:
+        return MOST_FEATURES - sum(feature.side == side for feature in self.features)
+
+    def _append(self, rows: Described) -> None:
+        added, left_out = list[Feature](), list[Feature]()
+        for side, its in rows.items():
+            seen = {(name, not isinstance(value, str | bool)) for it in its for name, value in it.items()}
+            new, room = sorted({Feature(*it, side) for it in seen}.difference(self.features)), self._room(side)
+            if len(new) > room:
+                new.sort(key=lambda feature: -sum(feature.name in it for it in its[:_MOST_LABELS]))
+            added, left_out = added + new[:room], left_out + new[room:] * (side != "offer")
+        self.overflow = left_out[0].name if left_out else self.overflow if added else None
+        self.features += added
+        old = np.pad(self.values, [(0, 0), (0, len(added))], constant_values=np.nan)
+        self.values = np.vstack([old, table_of(rows, self.features)])
+        for feature in self.features:
+            if not feature.is_number and feature.side != "offer":
+                levels = {level for it in rows[feature.side] if isinstance(level := it.get(feature.name), str | bool)}
+                self.labels.setdefault(feature, {}).update({code_of(level): level for level in levels})
 
 
 def _key(request: Request) -> int:
     number = b"%d" % request.offer_number if request.offer_number else b""
-    return int.from_bytes(hashlib.blake2b(request.context + number, digest_size=8).digest(), signed=True)
+    arm, features, offer = request.shown
+    return int.from_bytes(
+        hashlib.blake2b(request.context + number + arm.encode() + features + offer, digest_size=8).digest(), signed=True
+    )

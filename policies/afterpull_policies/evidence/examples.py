@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Bools, Floats, Ints
+from .arm_sums import ArmSums
 from .contexts import ContextTable, Request
+from .features import ARM_NAME
 from .signals import FURTHER, PULL
 
 EXAMPLE = np.dtype(
@@ -42,6 +44,7 @@ class Examples:
     table: ContextTable = field(default_factory=ContextTable)
     thresholds: Floats = field(default_factory=lambda: np.ones((len(_CAPACITY), 0)))  # (kinds, arms)
     seen: int = 0
+    arms: ArmSums = field(default_factory=ArmSums)  # of all the examples that had candidates, kept or not
 
     def add(self, rows: np.ndarray, requests: Sequence[Request]) -> None:
         """Each row's `context` is a position in `requests`."""
@@ -59,10 +62,13 @@ class Examples:
         while (share := _MOST_CELLS / max(self.table.size, 1)) < 1:
             self._thin((np.bincount(self.rows["kind"], minlength=len(_CAPACITY)) * share).tolist())
 
-    def chance(self, kind: int, arm: Ints, step: Ints) -> Floats:
+    def chance(self, kind: int | Ints, arm: Ints, step: Ints) -> Floats:
         """That an example was kept."""
         chances: Floats = np.minimum(self.thresholds[kind, arm] * _lean(step), 1)
         return chances
+
+    def has_candidate(self, rows: np.ndarray) -> Bools:
+        return np.asarray(~np.isnan(self.table.column(ARM_NAME)[rows["context"]]))
 
     def visitors(self) -> Floats:
         """How many pulls each context of the table stands for."""

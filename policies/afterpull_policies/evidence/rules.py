@@ -68,6 +68,16 @@ class Rules:
         return {signal: weight for signal, weight in ({SHORT: self.kappa} | weights).items() if weight}
 
     @cached_property
+    def objective(self) -> dict[int, float]:
+        """The `weights`, with the long reward's."""
+        return {LONG: 1.0} | self.weights
+
+    def since(self, signal: int) -> float:
+        """Earlier pulls cannot have it."""
+        since = self.further[signal].since if signal in self.further else None
+        return -math.inf if since is None else since
+
+    @cached_property
     def guardrails(self) -> dict[int, Signal]:
         return {signal: it for signal, it in self.further.items() if it.is_guarded}
 

@@ -1,5 +1,6 @@
 """The kinds of event that follow a pull. Stored sums are keyed by these numbers."""
 
+import math
 from typing import NamedTuple
 
 PULL = 0  # no signal, but it stands beside them where pulls are counted too
@@ -26,6 +27,10 @@ class Signal(NamedTuple):
     @property
     def is_guarded(self) -> bool:
         return self.at_most is not None or self.at_least is not None
+
+    def is_looser_than(self, other: "Signal") -> bool:
+        highest, theirs = (math.inf if it.at_most is None else it.at_most for it in (self, other))
+        return highest > theirs or (self.at_least or 0) < (other.at_least or 0)
 
     @property
     def is_unwanted(self) -> bool:

@@ -38,7 +38,7 @@ class Explanation(NamedTuple):
 
 def explain(model: ContextModel, examples: Examples, arms: Ints, beliefs: Beliefs) -> Explanation:
     """Among these `arms`, of which one run has these `beliefs`. Arms are named as in `arms`."""
-    model, table, visitors = model.of_arms(arms), examples.table, examples.visitors() + 1e-9
+    model, table, visitors = model.of_arms(arms), examples.table.of_side("visitor"), examples.visitors() + 1e-9
     count = min(_MOST_VISITORS, _VISITOR_ARMS // len(arms))
     values = table.values[visitors.cumsum().searchsorted((np.arange(count) + 0.5) / count * visitors.sum())]
     design = model.design.of(values)
@@ -99,7 +99,7 @@ def _segments(
 def _parts(
     model: ContextModel, table: ContextTable, column: Floats, feature: int, parts: int
 ) -> Iterator[tuple[Any, np.ndarray]]:
-    scale, labels = model.design.scales[feature], table.labels.get(model.features[feature].name, {})
+    scale, labels = model.design.scales[feature], table.labels.get(model.features[feature], {})
     cells = scale.cells(column, parts)
     for cell in np.unique(cells[cells >= 0]).tolist():
         inside = cells == cell

@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import Bools, Floats, total
 from ..evidence.evidence import Evidence
 
-_SMALLEST = 1e-30
+_SMALLEST, _LEAST_SHARE = 1e-30, 0.01  # of the mean draw
 _OFFERED_ARMS_AT_ONCE = 200  # their draws fit in the processor's cache
 
 
@@ -45,7 +45,8 @@ class Beliefs:
 
     @cached_property
     def _log_draws(self) -> Floats:
-        return np.asarray(np.log(np.maximum(self.own_draws, _SMALLEST)))
+        """A thin arm's draws may fall below 0, where no factor could lift them."""
+        return np.asarray(np.log(np.maximum(self.own_draws, max(_LEAST_SHARE * self.own_draws.mean(), _SMALLEST))))
 
 
 RewardModel: TypeAlias = Callable[[Evidence, np.random.Generator], Beliefs]

@@ -108,8 +108,8 @@ class Posterior:
             draws[signal] = draw_rates(rates, slower, index, count, rng)
         if index is not None and not self.exposures[LONG].has_events.all():
             np.copyto(draws[LONG].relative, index, where=self._is_never_reported(count, rng))
-        weights = self.evidence.rules.weights
-        terms = {signal: self._term(signal, draws, weight) for signal, weight in ({LONG: 1.0} | weights).items()}
+        weights = self.evidence.rules.objective
+        terms = {signal: self._term(signal, draws, weight) for signal, weight in weights.items()}
         if self.refunds:
             terms[LONG] *= _unrefunded(self.refunds, count, rng)
         _apply_changes(self.present.suspected, [(term, self.moved(signal)) for signal, term in terms.items()], rng)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Floats, ratio
-from ..decide.catalog import POLICIES
 from ..decide.policy import Policy
+from ..decide.registry import POLICIES
 from ..decide.thompson import Thompson
 from ..evidence.evidence import Evidence
 from ..evidence.signals import LONG

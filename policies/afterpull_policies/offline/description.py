@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .catalog import CatalogScenario
 from .environment import Environment
 from .funnel import FunnelScenario
 from .scenario import Scenario
@@ -29,6 +30,8 @@ class Description(NamedTuple):
 
 
 def describe(world: Environment) -> Description:
+    if isinstance(world, CatalogScenario):
+        return Description([*_of_any(world), *_of_catalog(world), *_of_world(world)], [])
     if not isinstance(world, World):
         values = getattr(world, "values", None)
         best = [None] * len(world.arm_names) if values is None else (np.asarray(values) == np.max(values)).tolist()
@@ -69,6 +72,15 @@ def _of_world(world: World) -> Iterator[str]:
         yield from _of_scenario(world)
     elif isinstance(world, FunnelScenario):
         yield from _of_funnel(world)
+
+
+def _of_catalog(world: CatalogScenario) -> Iterator[str]:
+    features = ", ".join(sorted({name for arm in world.arms for name in arm.features})) or "nothing"
+    yield f"Each round offers up to {world.candidates:,} candidates. Of each, a policy is told {features}."
+    if any(arm.start or arm.until for arm in world.arms):
+        yield "Arms come and go."
+    if world.score:
+        yield f"Each candidate also has a ranker's score, which is a noisy guess at its rate of {world.score.signal}."
 
 
 def _of_funnel(world: FunnelScenario) -> Iterator[str]:

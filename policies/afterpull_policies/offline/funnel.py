@@ -78,9 +78,13 @@ class FunnelScenario(World):
         return [self.signals[self._signal_names.index("long")].delay] * len(self.arms)
 
     def pull_for(self, visits: Visits, first_round: int, arms: Ints, rng: np.random.Generator) -> Rewards:
+        return self._drawn(self._of_pulls(visits, arms), arms, rng)
+
+    def _drawn(self, chances: list[Floats], arms: Ints, rng: np.random.Generator) -> Rewards:
+        """From each signal's chance on each pull."""
         is_seen = rng.random(arms.shape) < np.resize(self.slots, (len(arms), 1)) if self.slots else True
         drawn: dict[str, tuple[Floats, Floats]] = {}
-        for step, chance, otherwise in zip(self.signals, self._of_pulls(visits, arms), self._otherwise, strict=True):
+        for step, chance, otherwise in zip(self.signals, chances, self._otherwise, strict=True):
             delay = np.floor(step.delay.draw(arms.size, rng)).reshape(arms.shape)
             if step.after:
                 happened, earlier_delay = drawn[step.after]
@@ -99,14 +103,18 @@ class FunnelScenario(World):
 
     def _values(self, chances: Floats) -> Floats:
         """An arm that breaks a guardrail is worth no more than the best that keeps them all."""
-        means = self._means(chances)
-        values = means["long"] + self.kappa * means["short"] + sum(it.value * means[it.name] for it in self.signals)
+        values = self._objective(self._means(chances))
         return np.asarray(np.minimum(values, values[:, self._sound_arms].max(axis=1, keepdims=True)))
 
-    def _means(self, chances: Floats) -> dict[str, Floats]:
+    def _objective(self, means: dict[str, Floats]) -> Floats:
+        return means["long"] + self.kappa * means["short"] + sum(it.value * means[it.name] for it in self.signals)
+
+    def _means(self, chances: Floats, arms: Ints | slice = slice(None)) -> dict[str, Floats]:
         means: dict[str, Floats] = {}
         for step, chance, otherwise in zip(self.signals, chances.swapaxes(0, 1), self._otherwise, strict=True):
-            means[step.name] = otherwise + means[step.after] * (chance - otherwise) if step.after else chance
+            means[step.name] = (
+                otherwise[arms] + means[step.after] * (chance - otherwise[arms]) if step.after else chance
+            )
         return means
 
     @cached_property

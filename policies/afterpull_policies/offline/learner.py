@@ -1,5 +1,7 @@
 """The offline counterpart of the service's learner: it gathers one run's examples, and refits when enough are new."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..arrays import Floats, Ints
@@ -10,13 +12,16 @@ from ..evidence.rules import Rules
 from ..evidence.signals import LONG, PULL, REFUND
 from ..model.context.learning import examples_between_fits, learn
 from ..model.context.model import ContextModel
+from ..model.features.model import FeatureModel
+from ..model.features.offsets import add_examples
 from .ledger import Batch
 
 
-class Learner:
+class Waiting:
+    """Holds examples back until they are due."""
+
     def __init__(self, rules: Rules, seed: int) -> None:
         self._rules = rules
-        self.model: ContextModel | None = None
         self.examples = Examples()
         self._rng = np.random.default_rng([seed, 2])
         # The examples that have yet to be added, when each is due, and the requests that they refer to.
@@ -24,7 +29,7 @@ class Learner:
         self._due: list[Floats] = []
         self._positions: dict[Request, int] = {}
 
-    def record(self, batch: Batch, step: Ints, requests: list[Request]) -> None:
+    def record(self, batch: Batch, step: Ints, requests: Sequence[Request]) -> None:
         pulls = np.zeros(len(requests), EXAMPLE)
         pulls["kind"] = PULL
         pulls["count"], pulls["arm"], pulls["time"], pulls["slot"] = 1, batch.arms[:, 0], batch.time, batch.slot
@@ -44,16 +49,27 @@ class Learner:
         self._waiting.append(rows)
         self._due.append(due)
 
-    def refit_if_due(self, tick: int, evidence: Evidence) -> bool:
+    def add_if_enough(self, tick: int, features: FeatureModel | None = None) -> bool:
+        """Returns whether enough were due for a fit. `features` is the model that was fitted last."""
         due = np.concatenate([[], *self._due])
         self._due = [due]
         if (is_due := due <= tick).sum() < examples_between_fits(self.examples.seen):
             return False
         rows, requests = np.concatenate(self._waiting), list(self._positions)
-        self.examples.add(rows[is_due], requests)
+        new = rows[is_due]
+        used, new["context"] = np.unique(new["context"], return_inverse=True)
+        add_examples(self.examples, new, [requests[at] for at in used.tolist()], self._rules, features)
         later = rows[~is_due]
         used, later["context"] = np.unique(later["context"], return_inverse=True)
         self._waiting, self._due = [later], [due[~is_due]]
         self._positions = {requests[old]: new for new, old in enumerate(used.tolist())}
-        self.model = learn(self.examples, evidence, self.model)
         return True
+
+
+class Learner(Waiting):
+    model: ContextModel | None = None
+
+    def refit_if_due(self, tick: int, evidence: Evidence) -> bool:
+        if is_due := self.add_if_enough(tick):
+            self.model = learn(self.examples, evidence, self.model)
+        return is_due

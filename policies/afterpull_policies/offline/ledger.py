@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..evidence.entries import Events, Pulls
+from ..evidence.entries import ALL_ARMS, Events, Pulls
 from ..evidence.evidence import Evidence
 from ..evidence.paths import NO_PATH, path_of
 from ..evidence.rules import Rules
@@ -30,6 +30,12 @@ class Batch(NamedTuple):
     offer: Ints
     slot: Ints
     known_at: Mapping[int, Floats] = {}  # as `due`, for other signals, where ticks are not the unit of time
+
+    @classmethod
+    def in_one_column(cls, posted: Rewards, due: Floats, lag: Floats, time: Floats, slot: Ints) -> "Batch":
+        """As a catalogue's pulls are kept."""
+        column = np.zeros((len(time), 1), np.int64)
+        return cls(column, column + 1.0, posted, due, lag, time, np.full(len(time), ALL_ARMS), slot)
 
     def signals(self, rules: Rules) -> dict[int, "Postings"]:
         posted, at_once = self.posted, np.zeros_like(self.due)

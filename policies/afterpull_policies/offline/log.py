@@ -1,13 +1,14 @@
 """A log that some other policy wrote, as arrays in order of time."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Bools, Floats, Ints
+from ..evidence.candidates import Candidates
 from ..evidence.contexts import Context
 from ..evidence.entries import NO_SLOT
 from ..evidence.rules import Unreported
@@ -20,6 +21,17 @@ class LoggedSignal(NamedTuple):
     terms: Signal
     amount: Floats
     delay: Floats
+
+
+class LoggedOffer(NamedTuple):
+    candidates: Candidates
+    probabilities: Floats | None  # the log's, if it has them
+
+
+class LoggedCandidates(NamedTuple):
+    is_catalog: bool
+    offer: Callable[[int], LoggedOffer | None]  # of a row. They are read one by one, since all could fill the memory
+    features: Sequence[bytes]  # of each row's own arm
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,15 @@ class Log:
     slot: Ints | None = None  # `NO_SLOT` for a single select
     short_delay: Floats | None = None
     signals: Sequence[LoggedSignal] = ()
+    candidates: LoggedCandidates | None = None
+
+    @property
+    def is_catalog(self) -> bool:
+        return bool(self.candidates and self.candidates.is_catalog)
+
+    def in_one_column(self) -> "Log":
+        """As if all rows had the same arm."""
+        return replace(self, arm_names=[""], arm=np.zeros_like(self.arm))
 
     @property
     def weighed(self) -> list[tuple[float, Floats]]:

@@ -86,6 +86,29 @@ class Evaluator:
         weight = float(known.sum())
         return Support(weight**2 / max(float(known @ known), _NO_DATA), weight / len(self._log))
 
+    def on_some_rows(self, weights: Floats, unsupported: Floats, end: int) -> tuple[Estimate, Estimate]:
+        """The value over the rows before `end`, and the gain. `weights` are NaN on the rows that cannot be scored.
+
+        The scored rows tell how far the policy differs from the log, and all rows tell what the log earns. Each row's
+        `unsupported` is the policy's probability of the arms that the log could not have shown. Those, and as much as
+        the weights lack, may earn anything from nothing to twice what the log does.
+        """
+        residual, is_scored = self._residual[:end], ~np.isnan(weights[:end])
+        logged, scored = float(self._expected[:end].mean() + residual.mean()), max(int(is_scored.sum()), 1)
+        excess, residual = np.nan_to_num(weights[:end] - 1) / scored, residual - residual.mean()
+        unknown = max(float(unsupported[:end].sum()) / scored, -float(excess.sum()), float(not is_scored.any()))
+        gain, size = float(excess @ residual), max(abs(logged), float(np.abs(self._expected[:end]).mean()))
+        # A policy that earns more has more variance, which its few rows may not have shown yet.
+        variance = self._variance[self._log.arm[:end]] * max(1 + gain / max(size, _NO_DATA), 1)
+
+        def around(middle: float, by_row: Floats) -> Estimate:
+            spread = max(float(by_row**2 @ residual**2), float(by_row**2 @ variance))
+            value, (lower, upper) = self._estimate(logged + gain, spread, end)
+            ends = max(lower - unknown * size, self._floor), min(upper + unknown * size, self._ceiling)
+            return Estimate(value - middle, (ends[0] - middle, ends[1] - middle))
+
+        return around(0, excess + 1 / end), around(logged, excess)
+
     def _estimate(self, value: float, variance: float, size: float) -> Estimate:
         """Wilson's interval for the coin flips that have this variance, which holds at rare rewards too."""
         floor, span = self._floor, self._ceiling - self._floor

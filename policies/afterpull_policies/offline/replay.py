@@ -12,15 +12,13 @@ from ..decide.policy import State
 from ..evidence.cells import offers_per_step
 from ..evidence.contexts import NO_FEATURES, Request, offer_bytes
 from ..evidence.entries import ALL_ARMS, NO_SLOT
-from ..evidence.rules import COHORTS_PER_WINDOW, STEP_SCALE_PER_ARM, Rules
-from ..evidence.signals import LONG, SHORT
 from .baselines import OFFLINE_POLICIES
-from .environment import Rewards
 from .estimators import Estimate, curve_ends
 from .learner import Learner
-from .ledger import Batch, Ledger
+from .ledger import Ledger
 from .log import Log
 from .off_policy import Evaluator
+from .postings import LogPoster
 
 _MOST_SHARED_ROWS = 256
 _LOOKS_PER_REFIT = 2
@@ -41,6 +39,7 @@ class PolicyValue:
     curve: list[Estimate]
     shares: Floats  # each arm's share of the policy's choices since the previous point
     gain: Estimate | None = None  # over the log's own value
+    scored: int | None = None  # the rows that it was scored on, if only some have their candidates
 
 
 def replay_policy(
@@ -49,7 +48,7 @@ def replay_policy(
     player, ends = _Player(log, policy, seed), curve_ends(len(log))
     weights, intended = np.empty(len(log)), np.zeros((len(ends), log.slot_count, len(log.arm_names)))
     for point, (start, end) in enumerate(zip([0, *ends[:-1].tolist()], ends.tolist(), strict=True)):
-        for rows in _stretches(start, end):
+        for rows in stretches(start, end):
             chances, wanted = player.step(rows)
             weights[rows] = chances / log.propensity[rows]
             intended[point] += wanted
@@ -61,7 +60,7 @@ def replay_policy(
     return PolicyValue(*curve[-1], self_normalised, player.matched, *support, ends, curve, shares / total(shares), gain)
 
 
-def _stretches(start: int, end: int) -> Iterator[slice]:
+def stretches(start: int, end: int) -> Iterator[slice]:
     """Rows that are decided on the same evidence, like a group commit: at most 0.5% of those so far."""
     while start < end:
         stop = min(start + min(max(start // 200, 1), _MOST_SHARED_ROWS), end)
@@ -75,23 +74,12 @@ class _Player:
         self._log = log
         self._next_look = 0
         arms, chosen = len(log.arm_names), OFFLINE_POLICIES[policy]
-        # Time is stretched if need be, so that a cohort is a fine part of the window in any unit.
-        self._pace = max(1.0, COHORTS_PER_WINDOW / log.window)
-        self._rules = Rules(
-            log.kappa,
-            log.unreported,
-            horizon=len(log),
-            window=log.window * self._pace,
-            step_scale=STEP_SCALE_PER_ARM * arms,
-            signals=tuple(
-                it.terms._replace(since=it.terms.since and it.terms.since * self._pace) for it in log.signals
-            ),
-        )
-        self._ledger = Ledger(self._rules, 1, arms, end=log.time[-1] * self._pace, table=chosen.reads_table)
+        self._poster = LogPoster(log)
+        self._ledger = Ledger(self._poster.rules, 1, arms, end=self._poster.time(-1), table=chosen.reads_table)
         self._chooser = Chooser(chosen, State.initial(1, arms), np.random.default_rng(seed))
         has_many_offers = log.subset is not None and log.subset.max() >= offers_per_step(arms)
         self._learner = (
-            Learner(self._rules, seed) if (log.contexts or has_many_offers) and chosen.reads_context else None
+            Learner(self._poster.rules, seed) if (log.contexts or has_many_offers) and chosen.reads_context else None
         )
         # Rejection sampling. The policy gets all the rows of an arm that the log has, but never more than it would
         # have pulled itself: it keeps a row with its own probability of that arm over the log's.
@@ -112,7 +100,7 @@ class _Player:
     def _look(self, row: int) -> None:
         """A costly policy waits for more rows, even where a short window would have it refit for every one."""
         log = self._log
-        evidence = self._ledger.evidence(row, log.time[row] * self._pace)
+        evidence = self._ledger.evidence(row, self._poster.time(row))
         if self._learner and self._learner.refit_if_due(row, evidence):
             self._chooser.use(self._learner.model)
         model = self._learner.model if self._learner else None
@@ -122,21 +110,8 @@ class _Player:
     def _learn_from(self, rows: Ints, chances: Floats) -> None:
         log = self._log
         self.matched += len(rows)
-        time, rules = log.time[rows], self._rules
-        delays = {LONG: log.delay} | ({} if log.short_delay is None else {SHORT: log.short_delay})
-        delays |= {rules.numbers[it.terms.name]: it.delay for it in log.signals}
-        known_at = {
-            at: log.time.searchsorted(time[:, None] + it[rows, None], "right") * 1.0 for at, it in delays.items()
-        }
-        paced, due = {signal: it[rows, None] * self._pace for signal, it in delays.items()}, known_at[LONG]
-        signals = {it.terms.name: (it.amount[rows, None], paced[rules.numbers[it.terms.name]]) for it in log.signals}
-        long = np.where(due < len(log), log.long[rows, None], np.nan)
-        posted = Rewards(log.short[rows, None], long, paced[LONG], paced.get(SHORT), signals=signals).as_posted(rules)
         offer = np.full(len(rows), ALL_ARMS) if log.subset is None else _FIRST_OFFER + 2 * log.subset[rows]
-        arms, slot = log.arm[rows, None], log.slots[rows].astype(np.int64)
-        step = self._ledger.record(
-            batch := Batch(arms, chances[:, None], posted, due, 0 * due, time * self._pace, offer, slot, known_at)
-        )
+        step = self._ledger.record(batch := self._poster.batch(rows, chances, offer))
         if self._learner:
             self._learner.record(batch, step, list(map(self._request, rows.tolist(), offer.tolist())))
 

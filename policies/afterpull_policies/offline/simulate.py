@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Floats, Ints
+from .catalog import CatalogScenario
+from .catalog_simulator import CatalogSimulator
 from .description import Description
 from .environment import Environment, further_signals
 from .estimators import Estimate, curve_ends, mean_of_runs
@@ -55,6 +57,27 @@ def simulate_policy(
     curve = [mean_of_runs(row) for row in regret]
     shares = pulls / pulls.sum(axis=1, keepdims=True)
     return Simulation(curve[-1].value, curve[-1].interval, regret[-1], list(environment.arm_names), ends, curve, shares)
+
+
+def simulate_catalog(
+    world: CatalogScenario,
+    policy: str,
+    runs: int,
+    seed: int,
+    progress: Callable[[float], None] | None = None,
+    upload_every: int | None = None,
+) -> Simulation:
+    """It has no shares, since its arms come and go."""
+    ends, regret = curve_ends(world.rounds), list[Floats]()
+    for run in range(runs):
+        simulator, lost = CatalogSimulator(world, policy, seed + run * _SEEDS_APART, upload_every), list[Floats]()
+        for played in simulator.stretches():
+            lost.append(played.offers.regret(played.positions, simulator.slots))
+            if progress:
+                progress(len(lost[-1]) / runs)
+        regret.append(np.concatenate(lost).cumsum()[ends - 1])
+    curve = [mean_of_runs(row) for row in np.transpose(regret)]
+    return Simulation(*curve[-1], np.array(regret)[:, -1], [], ends, curve, np.zeros((len(ends), 0)))
 
 
 def plays_runs_singly(environment: Environment, policy: str) -> bool:

@@ -12,9 +12,10 @@ from ..decide.chooser import Chooser, Draw
 from ..decide.decision import Decision
 from ..decide.policy import State, refit_interval
 from ..evidence.cells import offers_per_step
-from ..evidence.contexts import NO_FEATURES, Context, Request, encode_context, offer_bytes
+from ..evidence.contexts import NO_FEATURES, Context, Request, offer_bytes
 from ..evidence.entries import NO_SLOT, offer_of, set_of_arms
 from ..evidence.evidence import Evidence
+from ..evidence.features import encode_features
 from ..evidence.rules import STEP_SCALE_PER_ARM, Rules
 from ..inference.guardrails import stopped_after
 from ..model.context.model import ContextModel
@@ -58,16 +59,7 @@ class Simulator:
         self._rounds = environment.rounds
         self._runs, self._arms = runs, len(environment.arm_names)
         self._upload_every = upload_every or getattr(environment, "upload_every", None)
-        self._rules = Rules(
-            kappa=environment.kappa,
-            unreported=environment.unreported,
-            horizon=environment.rounds,
-            window=environment.window or environment.rounds,
-            grace=self._upload_every or 0,
-            refundable_for=environment.rounds,
-            step_scale=STEP_SCALE_PER_ARM * self._arms,
-            signals=further_signals(environment),
-        )
+        self._rules = rules_of(environment, self._arms, self._upload_every)
         self._rng = np.random.default_rng([seed, 1])
         self._policy = OFFLINE_POLICIES[policy]
         self._chooser = Chooser(self._policy, State.initial(runs, self._arms), np.random.default_rng(seed))
@@ -140,15 +132,13 @@ class Simulator:
     def _play(self, count: int) -> Stretch:
         first, slots = self.round, len(self.slots)
         visits = self._environment.visits(first, count, self._rng)
-        contexts = list(map(encode_context, visits.contexts)) if visits.contexts and self._learner else None
+        contexts = list(map(encode_features, visits.contexts)) if visits.contexts and self._learner else None
         eligible = self._allowed(visits.eligible, count)
         draw, offer = self._draw(count, eligible, contexts)
         arms, propensities = draw.arms.reshape(self._runs, -1).T, draw.propensities.reshape(self._runs, -1).T
         posted = self._environment.pull_for(visits, first, arms, self._rng).as_posted(self._rules)
         time = np.arange(first, first + count, dtype=float).repeat(slots)
-        known = time[:, None] + posted.delay + 1
-        due = np.ceil(known / self._upload_every) * self._upload_every if self._upload_every else known
-        lag = np.subtract(due, known, out=np.zeros_like(due), where=np.isfinite(due))
+        due, lag = posting_times(time, posted, self._upload_every)
         slot = np.tile(np.arange(slots) + NO_SLOT + self._has_slates, count)
         step = self._ledger.record(
             batch := Batch(arms, propensities, posted, due, lag, time, offer.repeat(slots), slot)
@@ -181,6 +171,26 @@ class Simulator:
             )
             offer[rounds] = offer_of(b"" if subset is None else subset.tobytes(), self._chooser.personalises(decision))
         return draw, offer
+
+
+def rules_of(environment: Environment, columns: int, upload_every: int | None) -> Rules:
+    return Rules(
+        kappa=environment.kappa,
+        unreported=environment.unreported,
+        horizon=environment.rounds,
+        window=environment.window or environment.rounds,
+        grace=upload_every or 0,
+        refundable_for=environment.rounds,
+        step_scale=STEP_SCALE_PER_ARM * columns,
+        signals=further_signals(environment),
+    )
+
+
+def posting_times(time: Floats, posted: Rewards, upload_every: int | None) -> tuple[Floats, Floats]:
+    """The first round that knows each long reward, and how long it has waited for its upload."""
+    known = time[:, None] + posted.delay + 1
+    due = np.ceil(known / upload_every) * upload_every if upload_every else known
+    return due, np.subtract(due, known, out=np.zeros_like(due), where=np.isfinite(due))
 
 
 def learns_contexts(environment: Environment, policy: str) -> bool:

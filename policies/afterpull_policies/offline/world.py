@@ -16,6 +16,7 @@ from .environment import Rewards, Visits
 
 Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 Factor: TypeAlias = Annotated[float, Field(ge=0)]
+FeatureValues: TypeAlias = dict[str, StrictBool | StrictInt | StrictFloat | str | None]
 
 
 class _Factors(Strict):
@@ -39,7 +40,7 @@ class Drift(_Factors):
 
 class Segment(_Factors):
     weight: Positive = 1.0
-    context: dict[str, StrictBool | StrictInt | StrictFloat | str | None] = Field({}, max_length=100)
+    context: FeatureValues = Field({}, max_length=100)
     eligible: tuple[str, ...] | None = Field(None, min_length=1)
 
 
@@ -102,7 +103,7 @@ class World(Strict):
         return chances
 
     def visits(self, first_round: int, count: int, rng: np.random.Generator) -> Visits:
-        segments = self._segment_ends.searchsorted(rng.random(count)) if self.contexts else np.zeros(count, int)
+        segments = self._segments(count, rng)
         chances = self.chances(np.arange(first_round, first_round + count), segments)
         eligible = None if self._eligible is None else self._eligible[segments]
         contexts = [self.contexts[at].context for at in segments.tolist()] if self._has_features else None
@@ -126,6 +127,9 @@ class World(Strict):
     @abstractmethod
     def _values(self, chances: Floats) -> Floats:
         """(rounds, arms), from a result of `chances`."""
+
+    def _segments(self, count: int, rng: np.random.Generator) -> Ints:
+        return self._segment_ends.searchsorted(rng.random(count)) if self.contexts else np.zeros(count, int)
 
     def _of_pulls(self, visits: Visits, arms: Ints) -> list[Floats]:
         """Each signal's chance on each pull, whatever its slot."""

@@ -6,44 +6,44 @@ from ..schema.messages import EXAMPLE_PULL_ID
 DEFINITION = Definition(arms=["a", "b", "c"], signals={"cart": SignalTerms()}).model_dump()
 EXPERIMENT = {"name": "ads", **DEFINITION}
 
+_ARM = {
+    "pulls": 5000,
+    "pending": 4910,
+    "short_count": 550,
+    "short_mean": 0.11,
+    "long_count": 90,
+    "long_mean": None,
+    "long_late": 0,
+    "long_capped": 0,
+    "long_mean_uncapped": None,
+    "projected_long_uncapped": 0.024,
+    "estimate": 0.024,
+    "lower": 0.019,
+    "upper": 0.041,
+    "active": True,
+    "removed": False,
+    "short": {"estimate": 0.11, "lower": 0.102, "upper": 0.119},
+    "projected_long": {"estimate": 0.024, "lower": 0.019, "upper": 0.041},
+    "current": {
+        "estimate": 0.026,
+        "lower": 0.018,
+        "upper": 0.046,
+        "short": {"estimate": 0.12, "lower": 0.105, "upper": 0.137},
+        "long": {"estimate": 0.026, "lower": 0.018, "upper": 0.046},
+    },
+    "probability_best": 0.83,
+    "index": {"n": 3900.0, "mean": 0.023, "sd": 0.002},
+    "signals": {"cart": {"count": 210, "estimate": 0.043, "lower": 0.037, "upper": 0.05}},
+    "stopped_by": None,
+}
+
 STATS = {
     "name": "ads",
     "policy": "thompson",
     "as_of": "2027-01-03T09:30:00.000Z",
     "pulls": 5000,
     "pending": 4910,
-    "arms": {
-        "b": {
-            "pulls": 5000,
-            "pending": 4910,
-            "short_count": 550,
-            "short_mean": 0.11,
-            "long_count": 90,
-            "long_mean": None,
-            "long_late": 0,
-            "long_capped": 0,
-            "long_mean_uncapped": None,
-            "projected_long_uncapped": 0.024,
-            "estimate": 0.024,
-            "lower": 0.019,
-            "upper": 0.041,
-            "active": True,
-            "removed": False,
-            "short": {"estimate": 0.11, "lower": 0.102, "upper": 0.119},
-            "projected_long": {"estimate": 0.024, "lower": 0.019, "upper": 0.041},
-            "current": {
-                "estimate": 0.026,
-                "lower": 0.018,
-                "upper": 0.046,
-                "short": {"estimate": 0.12, "lower": 0.105, "upper": 0.137},
-                "long": {"estimate": 0.026, "lower": 0.018, "upper": 0.046},
-            },
-            "probability_best": 0.83,
-            "index": {"n": 3900.0, "mean": 0.023, "sd": 0.002},
-            "signals": {"cart": {"count": 210, "estimate": 0.043, "lower": 0.037, "upper": 0.05}},
-            "stopped_by": None,
-        }
-    },
+    "arms": {"b": _ARM},
     "delay": {"rewards": 90, "quantiles": {"p50": 5400.0}, "seconds": [3750.0, 9450.0], "share": [0.42, 0.61]},
     "long_per_short": 0.21,
     "signals": {
@@ -57,10 +57,14 @@ STATS = {
     "holdout": None,
     "unattributed": 0,
     "context": None,
+    "candidates": None,
+    "catalog": None,
     "slots": [],
     "verdict": {"winner": None, "reason": "No pull has closed yet."},
     "warnings": [],
 }
+
+ARMS = {"arms": [{"arm": "b", **_ARM}], "total": 1, "next": None}
 
 HISTORY = {
     "times": ["2027-01-01T09:30:00.000Z", "2027-01-02T09:30:00.000Z", "2027-01-03T09:30:00.000Z"],
@@ -107,6 +111,12 @@ PULLS = {
                 }
             },
             "signal_terms": {"cart": {"max": 1.0, "value": 0.0, "at_most": None, "at_least": None}},
+            "catalog": False,
+            "features": {"format": "video"},
+            "candidates": [
+                {"arm": "a", "features": {"format": "text"}, "boost": 1.0, "probability": 0.59},
+                {"arm": "b", "features": {"format": "video"}, "boost": 1.0, "probability": 0.41},
+            ],
         }
     ],
     "next": None,

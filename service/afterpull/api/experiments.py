@@ -15,8 +15,9 @@ from ..schema import limits
 from ..schema.definition import Definition, ExperimentName, Patch
 from ..schema.messages import BulkVoid, Changes, Preview, Probabilities, Voided
 from ..schema.problems import Problem
-from ..schema.stats import History, Stats
+from ..schema.stats import ArmPage, History, Stats
 from ..stats.analysis import Analysis
+from ..stats.arms import Sort, page_of
 from ..stats.figures import stats_of
 from ..stats.history import history_of
 from ..store.experiment import Experiment
@@ -126,7 +127,21 @@ async def delete_experiment(name: Name, worker: TheWorker, conditions: TheTerms)
 @router.get("/{name}/stats", responses=documented(examples.STATS, "unknown_experiment"))
 async def get_stats(name: Name, worker: TheWorker) -> Stats:
     """Counts, estimates, the verdict and warnings, with every acknowledged write."""
-    return await asyncio.to_thread(stats_of, Analysis(await worker.snapshot(name)))
+    return await asyncio.to_thread(stats_of, Analysis(await worker.snapshot(name, with_arms=True)))
+
+
+@router.get("/{name}/arms", responses=documented(examples.ARMS, "unknown_experiment"))
+async def get_arms(
+    name: Name,
+    worker: TheWorker,
+    search: Annotated[str, Query(max_length=limits.NAME_LENGTH, description="Part of a name, in any case.")] = "",
+    sort: Annotated[Sort, Query(description="Names ascend, and all else descends.")] = "pulls",
+    limit: Annotated[int, Query(ge=1, le=limits.ARMS_PAGE)] = 100,
+    after: Annotated[str | None, Query(description="`next` of the page before.")] = None,
+) -> ArmPage:
+    """A page of the arms, with the figures that stats give them."""
+    analysis = Analysis(await worker.snapshot(name, with_arms=True))
+    return await asyncio.to_thread(page_of, analysis, search, sort, limit, after)
 
 
 @router.get("/{name}/history", responses=documented(examples.HISTORY, "unknown_experiment"))

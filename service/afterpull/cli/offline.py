@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from ..offline import Estimate, Replay, Simulation
 
 _POLICIES = (
-    "thompson, ucb, se, pse, ucb:pooled, se:pooled, pse:pooled, opse, uniform; or wait, eager, short-only, delay-only."
+    "thompson, ucb, se, pse, ucb:pooled, se:pooled, pse:pooled, opse, uniform; or wait, eager, short-only, delay-only. "
+    "A catalogue takes thompson and uniform, and in a scenario top-score."
 )
-_BY_DEFAULT = ["thompson", "wait"]
 
 Policies = Annotated[
     list[str] | None, Option("--policy", help=f"Repeat to compare: {_POLICIES}", show_default="thompson, wait")
@@ -48,7 +48,7 @@ def _columns_by_signal(option: str, pairs: list[str] | None) -> dict[str, str]:
 def simulate(
     scenario: Annotated[str, Argument(help="A JSON file, or a built-in name such as clickbait.")],
     policies: Policies = None,
-    runs: Annotated[int | None, Option(min=1, show_default="100; 5 with contexts or a guardrail")] = None,
+    runs: Annotated[int | None, Option(min=1, show_default="100; 5 with contexts, a guardrail or a catalogue")] = None,
     seed: Seed = 0,
     exact: Annotated[bool, Option("--exact", help="Never let rounds share their evidence. Slower.")] = False,
     upload_every: Annotated[
@@ -59,20 +59,27 @@ def simulate(
     log: Annotated[Path | None, Option(dir_okay=False, help="Also write one run of the first policy as CSV.")] = None,
 ) -> None:
     """Measure policies' regret in a scenario."""
-    from ..offline import simulating
+    from ..offline import simulating, writing
 
     require_outputs(report, log, inputs=[simulating.SCENARIOS.get(scenario, Path(scenario)), Path(scenario)])
-    environment, names = simulating.environment_of(scenario), policies or _BY_DEFAULT
+    environment = simulating.environment_of(scenario)
     with progress_bar("Simulating") as progress:
         results = simulating.simulate(
-            environment, names, runs=runs, seed=seed, exact=exact, upload_every=upload_every, progress=progress
+            environment,
+            policies or None,
+            runs=runs,
+            seed=seed,
+            exact=exact,
+            upload_every=upload_every,
+            progress=progress,
         )
+    first = next(iter(results))
     if log:
-        simulating.write_log(environment, names[0], seed, exact, upload_every, log)
+        writing.write_log(environment, first, seed, exact, upload_every, log)
     summary: dict[str, Any] = {
         "policies": {name: {"regret": it.regret, "interval": it.interval} for name, it in results.items()}
     }
-    summary["runs"] = len(results[names[0]].regret_by_run)
+    summary["runs"] = len(results[first].regret_by_run)
     _present(results, summary if as_json else None, report, f"Simulation of {Path(scenario).stem}")
 
 
@@ -84,6 +91,10 @@ def replay(
     long: Annotated[str | None, _column("The delayed reward.")] = None,
     propensity: Annotated[str | None, _column("The arm's probability. Without it: its share of the log.")] = None,
     eligible: Annotated[str | None, _column("A JSON list of the arms on offer.")] = None,
+    candidates: Annotated[
+        str | None, _column("Or a JSON list of candidates, as /select takes it. It may be blank.")
+    ] = None,
+    features: Annotated[str | None, _column("The shown arm's features as JSON, for rows without candidates.")] = None,
     delay: Annotated[str | None, _column("The long reward's delay: in rows, or seconds with --time.")] = None,
     time: Annotated[str | None, _column("When the arm was shown.")] = None,
     long_time: Annotated[str | None, _column("When the long reward came.")] = None,
@@ -113,7 +124,7 @@ def replay(
     options |= {name: _columns_by_signal(name, it) for name, it in options.items() if name.startswith("signal")}
     require_outputs(report, inputs=[log])
     with progress_bar("Replaying") as progress:
-        result = replaying.replay(log, policies or _BY_DEFAULT, progress=progress, **options)
+        result = replaying.replay(log, policies or None, progress=progress, **options)
     _present(result, _replay_summary(result) if as_json else None, report, f"Replay of {log.name}")
     for warning in result.warnings:
         warn(warning)

@@ -11,6 +11,7 @@ from .remote import Key, Url, connected
 from .terminal import printable, show_table, warn
 
 _NOTABLE_SHARE = 0.1  # of the long reward
+_BUSIEST = 20  # of a catalogue's arms
 
 
 def status(
@@ -36,6 +37,7 @@ def _show(definition: dict[str, Any], stats: dict[str, Any]) -> None:
     for name, terms in definition["signals"].items():
         objective += f" {'+−'[terms['value'] < 0]} {abs(terms['value']):g} × {labels[name]}" * bool(terms["value"])
     scale = definition["long_max"] if any(arm["long_count"] for arm in stats["arms"].values()) else None
+    is_catalog, arms = definition["catalog"], list(stats["arms"].items())
     rows = [
         [
             name,
@@ -46,10 +48,9 @@ def _show(definition: dict[str, Any], stats: dict[str, Any]) -> None:
             *(figure(arm["signals"][signal]["estimate"]) for signal in labels),
             figure(_scaled(arm, scale)[0]),
             span(*_scaled(arm, scale)[1:]),
-            figure(_scaled(arm["current"], scale)[0]),
-            f"{arm['probability_best']:.0%}",
+            *(() if is_catalog else (figure(_scaled(arm["current"], scale)[0]), f"{arm['probability_best']:.0%}")),
         ]
-        for name, arm in stats["arms"].items()
+        for name, arm in (arms[:_BUSIEST] if is_catalog else arms)
     ]
     columns = [
         "arm",
@@ -60,8 +61,7 @@ def _show(definition: dict[str, Any], stats: dict[str, Any]) -> None:
         *labels.values(),
         objective,
         "95% interval",
-        "now",
-        "chance best",
+        *(() if is_catalog else ("now", "chance best")),
     ]
     show_table(f"{stats['name']}: {stats['policy']}, {stats['pulls']:,} pulls. Rewards are per pull.", columns, rows)
     findings = *_of_signals(stats, {"long": long, "short": short} | labels), *_findings(stats, objective, scale)
@@ -89,20 +89,32 @@ def _of_signals(stats: dict[str, Any], labels: dict[str, str]) -> Iterator[str]:
 
 
 def _findings(stats: dict[str, Any], objective: str, scale: float | None) -> Iterator[str]:
+    if catalog := stats["catalog"]:
+        yield f"These are the busiest of {catalog['arms']:,} arms, of which {catalog['stopped']:,} are stopped."
     if (holdout := stats["holdout"]) and (lift := _scaled(holdout["lift"], scale))[0] is not None:
         control, treated = (_scaled(holdout[side], scale)[0] for side in ("control", "treated"))
         relative = f", or {lift[0] / control:+.1%}" if control and holdout["control"]["lower"] > 0 else ""
+        name = quoted(holdout["arm"]) if holdout["arm"] else "the order sent"
         yield (
-            f"Lift over {quoted(holdout['arm'])}: {signed(lift[0])} in {objective} per pull ({signed_span(*lift[1:])})"
+            f"Lift over {name}: {signed(lift[0])} in {objective} per pull ({signed_span(*lift[1:])})"
             f"{relative}. The holdout earns {figure(control)}, and everyone else {figure(treated)}."
         )
     if context := stats["context"]:
         features = ", ".join(it["name"] for it in context["features"] if it["matters"]) or "none so far"
         gain, *interval = _scaled(context["gain"], scale)
         yield f"Features that matter: {features}. Personalising gains {signed(gain)} ({signed_span(*interval)})."
+    if candidates := stats["candidates"]:
+        names = ", ".join(_feature_name(it) for it in candidates["features"] if it["matters"]) or "none so far"
+        yield f"Features of arms that matter: {names}."
     if stats["slots"]:
         yield "Slots, against the first: " + ", ".join(f"{slot['estimate']:.0%}" for slot in stats["slots"])
-    yield ("Winner: " if stats["verdict"]["winner"] else "No winner yet: ") + stats["verdict"]["reason"]
+    start = "" if catalog else "Winner: " if stats["verdict"]["winner"] else "No winner yet: "
+    yield start + stats["verdict"]["reason"]
+
+
+def _feature_name(feature: dict[str, Any]) -> str:
+    name = feature["name"] or "the arm itself"
+    return f"{name} by {feature['visitor_feature']}" if feature["visitor_feature"] else name
 
 
 def _scaled(interval: dict[str, Any], scale: float | None) -> list[float | None]:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .results import ApiError
-from .values import arm_name, arm_names, features, id_text, is_missing, time_text, whole_number
+from .values import arm_name, arm_names, candidates, features, id_text, is_missing, time_text, whole_number
 
 # These fields are left out when they are missing. All others are sent as they are, since a definition's may be null.
 _CONVERSIONS: dict[str, Callable[[Any], Any]] = {
     "context": features,
+    "candidates": candidates,
     "arm": arm_name,
     "reward": float,
     "revision": lambda revision: whole_number(revision) or None,  # only a long reward may have one

@@ -1,6 +1,6 @@
 """Each route as a description of a call, which the sync and the async client both carry out."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Generic, TypeVar
@@ -12,6 +12,7 @@ from .values import is_missing, whole_number
 
 Result = TypeVar("Result")
 Context = Mapping[Any, Any]
+Candidate = Id | Mapping[str, Any]  # an arm, or its `arm` with any `features` and a `boost`
 
 SKIPPED = Receipt("skipped")
 
@@ -32,13 +33,14 @@ def select(
     experiment: str,
     *,
     eligible: Collection[str] | None = None,
+    candidates: Iterable[Candidate] | None = None,
     context: Context | None = None,
     unit: Id | None = None,
     request_id: Id | None = None,
     fallback: str | None = None,
 ) -> Call[Pull]:
     """Choose an arm. With a `fallback` arm, that is returned if the service has not answered within the timeout."""
-    body = _selection(experiment, eligible, context, unit, request_id)
+    body = _selection(experiment, eligible, candidates, context, unit, request_id)
     return Call("POST", "/select", _pull, body, fallback=None if fallback is None else Pull(fallback))
 
 
@@ -47,6 +49,7 @@ def select_batch(
     count: int,
     *,
     eligible: Collection[str] | None = None,
+    candidates: Iterable[Candidate] | None = None,
     context: Context | None = None,
     unit: Id | None = None,
     request_id: Id | None = None,
@@ -54,7 +57,7 @@ def select_batch(
 ) -> Call[list[Pull]]:
     """Make `count` pulls at once."""
     count = whole_number(count)
-    body = _selection(experiment, eligible, context, unit, request_id) | {"count": count}
+    body = _selection(experiment, eligible, candidates, context, unit, request_id) | {"count": count}
     return Call("POST", "/select/batch", _pulls, body, fallback=None if fallback is None else [Pull(fallback)] * count)
 
 
@@ -63,6 +66,7 @@ def select_slate(
     slots: int,
     *,
     eligible: Collection[str] | None = None,
+    candidates: Iterable[Candidate] | None = None,
     context: Context | None = None,
     unit: Id | None = None,
     request_id: Id | None = None,
@@ -72,7 +76,7 @@ def select_slate(
     if isinstance(fallback, str):
         raise TypeError("A slate's fallback is a list of arms.")
     slots = whole_number(slots)
-    body = _selection(experiment, eligible, context, unit, request_id) | {"slots": slots}
+    body = _selection(experiment, eligible, candidates, context, unit, request_id) | {"slots": slots}
     instead = None if fallback is None else [Pull(arm, slot=slot) for slot, arm in enumerate(fallback[:slots])]
     return Call("POST", "/select/slate", _pulls, body, fallback=instead)
 
@@ -140,7 +144,7 @@ def void(pull_id: str | None) -> Call[Receipt]:
 
 
 def put_experiment(
-    name: str, arms: Collection[str], *, only_if_new: bool = False, **fields: Any
+    name: str, arms: Collection[str] | None = None, *, only_if_new: bool = False, **fields: Any
 ) -> Call[dict[str, Any]]:
     """Create an experiment, or replace its whole definition. To change some fields, use `patch_experiment`."""
     headers = {"if-none-match": "*"} if only_if_new else {}
@@ -181,15 +185,26 @@ def void_pulls(
 
 
 def preview(
-    name: str, *, context: Context | None = None, eligible: Collection[str] | None = None
+    name: str,
+    *,
+    context: Context | None = None,
+    eligible: Collection[str] | None = None,
+    candidates: Iterable[Candidate] | None = None,
 ) -> Call[dict[str, float]]:
     """Each arm's probability for such a visitor. No pull is made."""
-    body = {"context": context, "eligible": eligible}
+    body = {"context": context, "eligible": eligible, "candidates": candidates}
     return Call("POST", _path(name) + "/preview", lambda answer: dict(answer["probabilities"]), body)
 
 
 def stats(name: str) -> Call[dict[str, Any]]:
     return Call("GET", _path(name) + "/stats", dict)
+
+
+def arms(
+    name: str, *, search: str | None = None, sort: str = "pulls", limit: int = 100, after: str | None = None
+) -> Call[dict[str, Any]]:
+    """A page of the arms, with their figures. Pass its `next` as `after`, until that is None."""
+    return Call("GET", _path(name) + "/arms", dict, query=_given(search=search, sort=sort, limit=limit, after=after))
 
 
 def history(name: str) -> Call[dict[str, Any]]:
@@ -221,9 +236,21 @@ def receipt_of(answer: Any) -> Receipt:
 
 
 def _selection(
-    experiment: str, eligible: Collection[str] | None, context: Context | None, unit: Id | None, request_id: Id | None
+    experiment: str,
+    eligible: Collection[str] | None,
+    candidates: Iterable[Candidate] | None,
+    context: Context | None,
+    unit: Id | None,
+    request_id: Id | None,
 ) -> dict[str, Any]:
-    return {"experiment": experiment, "eligible": eligible, "context": context, "unit": unit, "request_id": request_id}
+    return {
+        "experiment": experiment,
+        "eligible": eligible,
+        "candidates": candidates,
+        "context": context,
+        "unit": unit,
+        "request_id": request_id,
+    }
 
 
 def _single(item: Feedback) -> Call[Receipt]:

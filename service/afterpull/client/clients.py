@@ -80,6 +80,7 @@ class Client:
     preview = _sync(calls.preview)
     history = _sync(calls.history)
     stats = _sync(calls.stats)
+    arms = _sync(calls.arms)
     pulls = _sync(calls.pulls)
 
     def feedback_batch(self, items: Iterable[Feedback]) -> list[Receipt]:
@@ -148,6 +149,7 @@ class AsyncClient:
     preview = _async(calls.preview)
     history = _async(calls.history)
     stats = _async(calls.stats)
+    arms = _async(calls.arms)
     pulls = _async(calls.pulls)
 
     async def feedback_batch(self, items: Iterable[Feedback]) -> list[Receipt]:

@@ -4,7 +4,7 @@ numpy and pandas are recognised by their attributes, since the client imports ne
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -54,6 +54,19 @@ def arm_names(arms: Iterable[Any]) -> Any:
     if isinstance(arms, str):
         return arms
     return [arm if type(arm) is str else arm_name(arm) for arm in arms if type(arm) is str or not is_missing(arm)]
+
+
+def candidates(items: Iterable[Any]) -> Any:
+    """As with `arm_names`, a lone string or mapping is passed on."""
+    if isinstance(items, str | Mapping):
+        return items
+    return [_candidate(it) if isinstance(it, Mapping) else arm_name(it) for it in items if not is_missing(it)]
+
+
+def _candidate(fields: Mapping[str, Any]) -> dict[str, Any]:
+    conversions: dict[str, Callable[[Any], Any]] = {"arm": arm_name, "features": features, "boost": float}
+    known = ((name, value) for name, value in fields.items() if not is_missing(value))
+    return {name: conversions[name](value) if name in conversions else value for name, value in known}
 
 
 def time_text(moment: Any) -> str:

@@ -21,6 +21,7 @@ from ..store.keys import CHANGES, EXPERIMENT, SHARDS, STATE
 
 log = logging.getLogger("afterpull")
 _WEAK = "W/"
+_PATCHABLE_BEFORE_PULLS = tuple(field for field in Definition.model_fields if field != "catalog")
 
 
 class Conditions(NamedTuple):
@@ -68,7 +69,7 @@ async def patch(transaction: Transaction, name: str, fields: Mapping[str, Any], 
     if (current := transaction.experiment) is None:
         raise unknown_experiment(name)
     _require_conditions(current, conditions)
-    allowed = PATCHABLE if _has_pulls(transaction) else tuple(Definition.model_fields)
+    allowed = PATCHABLE if _has_pulls(transaction) else _PATCHABLE_BEFORE_PULLS
     if "signals" in fields:
         fields = {**fields, "signals": _patched_signals(current, fields["signals"])}
     if "refund_seconds" in fields:

@@ -1,29 +1,47 @@
 """Which arms a request may get."""
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Collection, Container, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from afterpull_policies.arrays import Bools
+from afterpull_policies.decide import ranking
+from afterpull_policies.evidence.candidates import Candidates
 
+from ..schema.messages import Preview
 from ..schema.problems import invalid_field
 from ..store.experiment import Experiment
 
 Offer: TypeAlias = list[int] | None  # ascending positions in the definition; None for all arms
 
 
-def offer_of(experiment: Experiment, subset: Sequence[str] | None) -> Offer:
+class Offered(NamedTuple):
+    arms: Collection[str]
+    allowed: Collection[str]  # those of them that guardrails leave to the policy
+
+
+def candidates_of(experiment: Experiment, request: Preview) -> Candidates:
+    """In a catalogue."""
+    if request.candidates:
+        return request.candidates
+    if not request.eligible:
+        raise invalid_field("candidates", f"{experiment.name!r} is a catalogue, so send the arms to choose among.")
+    return Candidates.plain(list(dict.fromkeys(request.eligible)))
+
+
+def offer_of(experiment: Experiment, request: Preview) -> Offer:
     """A removed arm is passed over, since a backend may learn of a removal late."""
-    if not subset:
+    if not (subset := request.arms):
         return None
     positions: set[Any] = set(map(experiment.position_of.get, subset))
     if None in positions:
+        field = "candidates" if request.candidates else "eligible"
         for arm in subset:
-            require_arm(experiment, arm, "eligible")
+            require_arm(experiment, arm, field)
         positions.remove(None)
         if not positions:
-            raise invalid_field("eligible", "all of these arms have been removed. Name at least one live arm.")
+            raise invalid_field(field, "all of these arms have been removed. Name at least one live arm.")
     return sorted(positions)
 
 
@@ -38,6 +56,21 @@ def without_stopped(experiment: Experiment, offer: Offer) -> Offer:
     return [
         experiment.position_of[next(arm for arm in reversed(experiment.stopped) if is_offered(experiment, arm, offer))]
     ]
+
+
+def offered_by(experiment: Experiment, request: Preview, stopped: Container[str]) -> Offered:
+    """`stopped` are a catalogue's stopped arms."""
+    definition = experiment.definition
+    if definition.catalog:
+        arms = candidates_of(experiment, request).arms
+        pinned = arms.index(definition.pinned) if definition.pinned and definition.pinned in arms else None
+        return Offered(set(arms), {arms[at] for at in ranking.without_stopped(arms, stopped, pinned)})
+
+    def named(offer: Offer) -> Collection[str]:
+        return experiment.position_of if offer is None else {definition.arms[at] for at in offer}
+
+    offer = offer_of(experiment, request)
+    return Offered(named(offer), named(without_stopped(experiment, offer)))
 
 
 def last_resort(experiment: Experiment) -> str | None:
@@ -56,11 +89,10 @@ def mask_of(experiment: Experiment, offers: Sequence[Offer]) -> Bools | None:
     return mask.reshape(-1, arms)
 
 
-def require_arm(experiment: Experiment, arm: str, field: str) -> int:
-    """The column of an arm that the experiment has, or has had."""
-    if arm not in experiment.column_of:
+def require_arm(experiment: Experiment, arm: str, field: str) -> None:
+    """One that the experiment has, or has had."""
+    if arm not in experiment.column_of and not experiment.definition.catalog:
         raise invalid_field(field, f"{arm!r} is not an arm of {experiment.name!r}. Add it to arms first.")
-    return experiment.column_of[arm]
 
 
 def is_offered(experiment: Experiment, arm: str | None, offer: Offer) -> bool:

@@ -28,6 +28,7 @@ from ..store.keys import (
     Address,
     pages_from,
 )
+from ..store.logged import written_size
 from ..store.record import Record, decode
 from ..store.roster import decode_roster, eligible_count
 from .cursors import SETTLED_CURSOR, SettledCursor, expired, register, require_same_history
@@ -69,7 +70,8 @@ class _Rows:
         named = eligible_count(record.eligible) or len(self._experiment.column_of) * bool(self._experiment.roster)
         self._room -= (
             _PLAIN_ROW_BYTES
-            + _BYTES_PER_STORED_BYTE * (stored_bytes - len(record.eligible))
+            + _BYTES_PER_STORED_BYTE * (stored_bytes - len(record.eligible) - len(record.candidates))
+            + written_size(record.candidates)
             + round(named * self._name_bytes)
         )
         self.records.append((address.pull_id, record))

@@ -17,6 +17,7 @@ from afterpull_policies.evidence.rules import Rules, Unreported
 from afterpull_policies.evidence.signals import LONG
 
 from ..commit.clock import to_text
+from ..store.logged import Logged, decode_logged
 from ..store.record import Record
 from ..store.roster import eligible_columns
 from .reading import Retained
@@ -28,7 +29,8 @@ MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl", "parquet": "appl
 _PLAIN_WORD = re.compile(r"(?!(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d)[^\W\d]", re.I)
 TEXT_MARK = "'"
 SIGNAL_TERMS = ("max", "value", "at_most", "at_least")
-_OBJECTS: Final = ("context", "signals", "signal_terms")  # their keys differ from row to row, so Parquet has their JSON
+# Their keys differ from row to row, so Parquet has their JSON.
+_OBJECTS: Final = ("context", "signals", "signal_terms", "features", "candidates")
 
 
 class Event(TypedDict):
@@ -74,6 +76,9 @@ class Row(TypedDict):
     pinned: bool
     signals: dict[str, Posted] | None
     signal_terms: dict[str, dict[str, float | None]] | None  # of those that it had at the time of the pull
+    catalog: bool
+    features: dict[str, Any] | None
+    candidates: list[Logged] | None
 
 
 class RowPage(TypedDict):
@@ -93,7 +98,7 @@ def rows_of(retained: Retained) -> list[Row]:
             {
                 "pull_id": pull_id,
                 "time": to_text(record.time_ms),
-                "arm": str(experiment.columns[record.arm]),
+                "arm": record.arm_among(experiment.columns),
                 "propensity": record.propensity,
                 "eligible": _eligible(record, retained),
                 "holdout": record.holdout,
@@ -118,6 +123,9 @@ def rows_of(retained: Retained) -> list[Row]:
                 "pinned": record.pinned and not (record.holdout or record.slot),
                 "signals": _signals(record, rules) or None,
                 "signal_terms": dict(terms[: record.signals]) or None,
+                "catalog": experiment.definition.catalog,
+                "features": orjson.loads(record.features or NO_FEATURES) or None,
+                "candidates": decode_logged(record.candidates) if record.candidates else None,
             }
         )
     return rows
@@ -195,7 +203,7 @@ def _write_parquet(pages: Iterable[list[Row]], out: IO[bytes]) -> None:
     times = [column for column in Row.__annotations__ if column == "time" or column.endswith("_at")]
     schema: dict[str, Any] = dict.fromkeys(Row.__annotations__, pl.Float64)
     schema |= dict.fromkeys(["pull_id", "arm", "unreported", *_OBJECTS, "slate_id", "unit_hash", *times], pl.String)
-    schema |= dict.fromkeys(["holdout", "void", "pinned"], pl.Boolean)
+    schema |= dict.fromkeys(["holdout", "void", "pinned", "catalog"], pl.Boolean)
     schema |= {"slot": pl.Int64, "eligible": pl.List(pl.String), "long_events": pl.List(event)}
     typed = pl.col(times).str.to_datetime("%+", time_unit="ms", time_zone="UTC")
     with TemporaryDirectory() as folder:

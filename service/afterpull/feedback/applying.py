@@ -19,7 +19,18 @@ from ..schema.messages import Feedback, Long, Receipt, Short, Void
 from ..schema.problems import Problem, unknown_pull
 from ..store.keys import Address
 from ..store.record import Record
-from ..store.units import ANY_ARM, clicks_of, encode_place, event_hash, event_in, place_in, route_of, unit_hash
+from ..store.units import (
+    ANY_ARM,
+    clicks_of,
+    encode_place,
+    event_hash,
+    event_in,
+    place_in,
+    route_of,
+    scope_in,
+    scope_of,
+    unit_hash,
+)
 from . import orders
 from .attribution import orders_after, target_of
 from .lines import Line
@@ -106,7 +117,7 @@ def _by_unit(group: Group, item: Feedback) -> Receipt:
         return orders.post_by_unit(group, unit, item)
     reward = reward_by_unit(group, item)
     # A click itself goes to the latest pull: the latest clicked one has had its click.
-    if target := target_of(group, unit, orders.scope_of(group, item.arm), reward, by_click=False):
+    if target := target_of(group, unit, scope_of(group.experiment, item.arm), reward, by_click=False):
         receipt = _click(group, item, target.address, target.record, on_pull(reward, target.record))
         return receipt | {"pull_id": target.address.pull_id}
     group.require_sure_time()
@@ -139,7 +150,7 @@ def _displaced_by(group: Group, change: Rewritten) -> list[_Displaced]:
     return [
         _Displaced(place_in(key), scope, event_in(key))
         for click_ms in sorted({*clicks_of(after)} - {*clicks_of(before)})
-        for scope in (ANY_ARM, after.arm)
+        for scope in (ANY_ARM, scope_in(after))
         for key in orders_after(group, after, scope, click_ms)
     ]
 

@@ -14,7 +14,7 @@ from ..commit.group import Group
 from ..schema import limits
 from ..store.keys import Address
 from ..store.record import Record
-from ..store.units import ANY_ARM, EVENT, Route, Stray, event_hash, event_prefix, is_stray, route_of, stray_in
+from ..store.units import ANY_ARM, EVENT, Route, Stray, event_hash, event_prefix, is_stray, route_of, scope_in, stray_in
 from .rewards import off_pull
 
 _Routes: TypeAlias = Iterable[tuple[Route, int | None]]  # in order of preference. None is any arm
@@ -47,8 +47,8 @@ def known_by_unit(group: Group, unit: bytes, posted: Reward, scope: int) -> list
 def known_by_pull(group: Group, address: Address, record: Record, posted: Reward) -> Line | Stray | None:
     if own := [reward for reward in record.outcome.rewards if reward.identity == posted.identity]:
         return Line(address, record, min(own, key=lambda it: (not it.names_pull, route_of(record, it)[1])))
-    in_slates = Route.SLATE_PULL, record.arm if record.slate else None
-    routes = in_slates, (Route.SINGLE_PULL, None), route_by_unit(record.arm), route_by_unit(ANY_ARM), _UNKNOWN
+    in_slates = Route.SLATE_PULL, scope_in(record) if record.slate else None
+    routes = in_slates, (Route.SINGLE_PULL, None), route_by_unit(scope_in(record)), route_by_unit(ANY_ARM), _UNKNOWN
     known = _known(group, record.unit, posted, routes)
     return known if isinstance(known, Stray) else next(iter(known), None)
 

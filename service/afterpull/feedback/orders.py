@@ -23,14 +23,14 @@ from ..commit.group import Group
 from ..schema.messages import Long, Receipt
 from ..store.keys import Address
 from ..store.record import Record
-from ..store.units import ANY_ARM, Route, Stray, event_hash, event_prefix, route_of
+from ..store.units import Route, Stray, event_hash, event_prefix, route_of, scope_of
 from .attribution import Target, search_of, target_of
 from .lines import Line, known_by_pull, known_by_unit, route_by_unit
 from .rewards import off_pull, on_pull, reward_by_unit
 
 
 def post_by_unit(group: Group, unit: bytes, item: Long) -> Receipt:
-    posted, scope = reward_by_unit(group, item), scope_of(group, item.arm)
+    posted, scope = reward_by_unit(group, item), scope_of(group.experiment, item.arm)
     match known_by_unit(group, unit, posted, scope):
         case []:
             return _place(group, unit, scope, posted, None)
@@ -96,10 +96,6 @@ def reattribute(group: Group, line: Line) -> None:
 
 def find_target(group: Group, unit: bytes, scope: int, order: Reward) -> Target | None:
     return target_of(group, unit, scope, order, by_click=group.experiment.definition.attribution == "last_click")
-
-
-def scope_of(group: Group, arm: str | None) -> int:
-    return ANY_ARM if arm is None else group.experiment.column_of[arm]
 
 
 def receipt_of(group: Group, address: Address, reward: Reward, *, is_new: bool) -> Receipt:

@@ -1,26 +1,28 @@
-"""Keeping an experiment's context model fitted, and the same on every worker."""
+"""Keeping an experiment's models of features fitted, and the same on every worker."""
 
 import asyncio
 import logging
 import os
 import time
 
+from afterpull_policies.evidence.arm_sums import ArmSums
 from afterpull_policies.model.context.learning import examples_between_fits
 
 from ..commit.attempt import all_of
 from ..commit.failures import reason_of
 from ..commit.metrics import Metrics
 from ..commit.shards import Shards
-from ..commit.transaction import Transaction
+from ..commit.transaction import StaleError, Transaction
 from ..schema import limits
 from ..schema.problems import Problem
 from ..store import snapshot
-from ..store.examples import example_count
+from ..store.examples import decode_arm_sums, example_count
 from ..store.experiment import Experiment
+from ..store.feature_model import PublishedFeatures, decode_features_fit
 from ..store.interface import ABSENT, Cells, Change, StoreUnavailableError
-from ..store.keys import CONTEXT, EXAMPLES, LEARNER, MODEL, NEW_EXAMPLES, ROSTERS, SAMPLE
+from ..store.keys import ARM_SUMS, CONTEXT, EXAMPLES, FEATURE_MODEL, LEARNER, MODEL, NEW_EXAMPLES, ROSTERS
 from ..store.model import Published, decode_published
-from ..store.snapshot import Snapshot
+from ..store.snapshot import CurrentSums, Snapshot
 from .process import Fitted, Fitter
 
 # Cells of the learner's bucket.
@@ -29,6 +31,7 @@ _LEASE = "lease"  # until when a worker is taken to be fitting
 _SEEN = "seen"
 _DUE = "due"  # from when any new example is worth a fit
 _FAILURE = "failure"
+_DEFINED = "defined"  # the version of the experiment that the latest fit had
 _FOLDED = "folded"  # the names of the cells of other shards' journals that are in the sample already
 
 _LEASE_MS = 10_000
@@ -44,6 +47,7 @@ class Learner:
 
     def __init__(self, shards: Shards, fitter: Fitter, metrics: Metrics) -> None:
         self.published: Published | None = None
+        self.features: PublishedFeatures | None = None
         self.fitting: asyncio.Task[None] | None = None
         self._shards = shards
         self._lane = shards.reading
@@ -52,6 +56,7 @@ class Learner:
         self._metrics = metrics
         self._status: Cells = {}
         self._generation = ""
+        self._sums: tuple[bytes | None, ArmSums] = None, ArmSums()  # with their version
 
     @property
     def failure(self) -> str | None:
@@ -66,15 +71,35 @@ class Learner:
         space = self._transaction.space
         status = (await space.read({LEARNER: None}))[LEARNER]
         if not with_model:
-            self._status, self._generation, self.published = status, "", None
+            self._status, self._generation, self.published, self.features = status, "", None, None
             return
         if not self.knows(experiment) or status.get(_VERSION) != self._status.get(_VERSION):
-            found = await space.read({LEARNER: None, CONTEXT: [MODEL]})
-            status, stored = found[LEARNER], found[CONTEXT].get(MODEL)
-            self.published = await asyncio.to_thread(decode_published, stored) if stored else None
+            found = await space.read({LEARNER: None, CONTEXT: [MODEL, FEATURE_MODEL]})
+            status, (self.published, self.features) = found[LEARNER], await asyncio.to_thread(_models, found[CONTEXT])
         self._status, self._generation = status, experiment.generation
 
+    async def current_sums(self, readers: list[Transaction]) -> CurrentSums:
+        """Within `Shards.read`."""
+        home, *others = readers
+        found = await home.read({LEARNER: [_VERSION, _FOLDED], EXAMPLES: None})
+        journal, version = found[EXAMPLES], found[LEARNER].get(_VERSION)
+        for theirs in await all_of(other.read({EXAMPLES: None}) for other in others):
+            journal |= _unfolded(theirs[EXAMPLES], found[LEARNER])
+        known, sums = self._sums
+        found = await home.read({LEARNER: [_VERSION]} | ({} if known == version else {CONTEXT: [ARM_SUMS]}))
+        if found[LEARNER].get(_VERSION) != version:
+            raise StaleError
+        if known != version:
+            sums = await asyncio.to_thread(decode_arm_sums, found[CONTEXT].get(ARM_SUMS))
+            self._sums = version, sums
+        return CurrentSums(sums, journal)
+
+    def forget_sums(self) -> None:
+        self._sums = None, ArmSums()
+
     async def fit_if_due(self, experiment: Experiment) -> None:
+        if experiment.definition.catalog:
+            self._fitter.start()
         if self.fitting is None and await self._is_due(experiment):
             self.fitting = asyncio.create_task(self._fit(experiment))
 
@@ -86,7 +111,10 @@ class Learner:
             return False
         for found in await all_of(lane.transaction.space.read({LEARNER: [NEW_EXAMPLES]}) for lane in others):
             new += float(found[LEARNER].get(NEW_EXAMPLES, 0))
-        return new > 0 and (now_ms >= due_ms or new >= examples_between_fits(seen)) and now_ms >= lease_ms
+        # A catalogue's objective and its guardrails take effect with a fit.
+        is_redefined = experiment.definition.catalog and 0 < int(self._status.get(_DEFINED, 0)) < experiment.version
+        has_news = new > 0 and (now_ms >= due_ms or new >= examples_between_fits(seen))
+        return (has_news or is_redefined) and now_ms >= lease_ms
 
     async def _fit(self, experiment: Experiment) -> None:
         try:
@@ -111,9 +139,8 @@ class Learner:
             return
         home, *others = taken.shards
         journals = [found[EXAMPLES] for found in others]
-        folded = set(home[LEARNER].get(_FOLDED, b"").decode().split())
         for found in others:
-            found[EXAMPLES] = {name: cell for name, cell in found[EXAMPLES].items() if name not in folded}
+            found[EXAMPLES] = _unfolded(found[EXAMPLES], home[LEARNER])
         change = Change()
         try:
             fitted = await self._fitter.fit(taken)
@@ -121,7 +148,7 @@ class Learner:
             log.exception("The context model of %r could not be fitted", experiment.name)
             change.put[LEARNER][_FAILURE], journals = type(error).__name__.encode(), []
         else:
-            change = _storing(experiment, fitted, home[EXAMPLES])
+            change = _storing(taken.experiment, fitted, home[EXAMPLES])
             if journals:
                 change.put[LEARNER][_FOLDED] = " ".join(name for journal in journals for name in journal).encode()
             interval_ms = max(_SHORTEST_INTERVAL_MS, _INTERVAL_PER_FIT * 1000 * (time.monotonic() - started))
@@ -153,6 +180,17 @@ async def _read_for_fit(readers: list[Transaction]) -> Snapshot | None:
     return Snapshot(home.experiment, home.head.state, found, home.clock.now_ms()) if home.experiment else None
 
 
+def _models(stored: Cells) -> tuple[Published | None, PublishedFeatures | None]:
+    features = decode_features_fit(stored[FEATURE_MODEL]) if FEATURE_MODEL in stored else None
+    return decode_published(stored[MODEL]) if MODEL in stored else None, features
+
+
+def _unfolded(journal: Cells, status: Cells) -> Cells:
+    """Of a shard other than the home."""
+    folded = set(status.get(_FOLDED, b"").decode().split())
+    return {name: cell for name, cell in journal.items() if name not in folded}
+
+
 async def _forget(shard: Transaction, journal: Cells) -> None:
     if journal and (left := (await shard.read({EXAMPLES: list(journal)}))[EXAMPLES]):
         await shard.commit(_removing(left).expecting(EXAMPLES, left))
@@ -167,10 +205,9 @@ def _removing(journal: Cells) -> Change:
 def _storing(experiment: Experiment, fitted: Fitted, journal: Cells) -> Change:
     change = _removing(journal)
     change.remove[LEARNER] = [_LEASE, _FAILURE]
-    change.put[CONTEXT][SAMPLE] = fitted.sample
+    change.put[CONTEXT] = fitted.cells
     change.put[LEARNER] = {_VERSION: os.urandom(8).hex().encode(), _SEEN: b"%d" % fitted.seen}
-    if fitted.model:
-        change.put[CONTEXT][MODEL] = fitted.model
+    change.put[LEARNER][_DEFINED] = b"%d" % experiment.version
     if fitted.failure:
         log.error("The context model of %r could not be fitted.\n%s", experiment.name, fitted.failure)
         change.put[LEARNER][_FAILURE] = fitted.failure.splitlines()[-1].partition(":")[0].encode()

@@ -1,4 +1,4 @@
-"""One fit of the context model, from bytes to bytes, and the process that it runs in."""
+"""One fit of the models of features, from bytes to bytes, and the process that it runs in."""
 
 import asyncio
 import multiprocessing
@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import traceback
+from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,12 +15,16 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from afterpull_policies.evidence.examples import Examples
+from afterpull_policies.inference.candidates import CandidateFit, fit_candidates
 from afterpull_policies.inference.segments import explain
 from afterpull_policies.model.context.learning import learn
+from afterpull_policies.model.features.offsets import add_examples, log_factors_within_arms
 from afterpull_policies.model.posterior import Posterior
 
-from ..store.examples import add_journal, decode_examples, encode_examples
-from ..store.keys import CONTEXT, EXAMPLES, MODEL, ROSTERS, SAMPLE
+from ..store.examples import decode_arm_sums, decode_examples, encode_arm_sums, encode_examples, read_journal
+from ..store.feature_model import PublishedFeatures, decode_features_fit, encode_features_fit
+from ..store.interface import Cells
+from ..store.keys import ARM_SUMS, CONTEXT, EXAMPLES, FEATURE_MODEL, MODEL, ROSTERS, SAMPLE
 from ..store.model import Published, decode_published, encode_published
 from ..store.snapshot import Snapshot
 
@@ -27,35 +32,47 @@ _NICENESS = 10
 
 
 class Fitted(NamedTuple):
-    sample: bytes
+    cells: Cells  # of the `CONTEXT` bucket
     seen: int
-    model: bytes | None
     failure: str | None  # a traceback
 
 
 def fit(snapshot: Snapshot) -> Fitted:
-    """The journal is folded even if the model cannot be fitted, or it would grow without end."""
-    examples, model, failure = decode_examples(snapshot.shards[0][CONTEXT].get(SAMPLE)), None, None
-    add_journal(
-        examples,
-        *({name: cell for found in snapshot.shards for name, cell in found[it].items()} for it in (EXAMPLES, ROSTERS)),
+    """The journal is folded even if the models cannot be fitted, or it would grow without end."""
+    stored, cells, failure = snapshot.shards[0][CONTEXT], Cells(), None
+    examples = replace(decode_examples(stored.get(SAMPLE)), arms=decode_arm_sums(stored.get(ARM_SUMS)))
+    previous = decode_features_fit(stored[FEATURE_MODEL]).fit if FEATURE_MODEL in stored else None
+    rows, requests = read_journal(
+        *({name: cell for found in snapshot.shards for name, cell in found[it].items()} for it in (EXAMPLES, ROSTERS))
     )
+    add_examples(examples, rows, requests, snapshot.experiment.rules, previous.model if previous else None)
     try:
-        model = encode_published(_published(snapshot, examples)) if len(examples.rows) else None
+        for cell, model in _models(snapshot, examples, previous) if len(examples.rows) else ():
+            cells[cell] = model
     except Exception:
         failure = traceback.format_exc()
-    return Fitted(encode_examples(examples), examples.seen, model, failure)
+    cells[SAMPLE] = encode_examples(examples)
+    if examples.arms.names:
+        cells[ARM_SUMS] = encode_arm_sums(examples.arms)
+    return Fitted(cells, examples.seen, failure)
 
 
-def _published(snapshot: Snapshot, examples: Examples) -> Published:
-    experiment, stored = snapshot.experiment, snapshot.shards[0][CONTEXT].get(MODEL)
+def _models(snapshot: Snapshot, examples: Examples, previous: CandidateFit | None) -> Iterator[tuple[str, bytes]]:
+    """Each with its cell. That of the arms' features comes first, since the contexts' weights are fitted beyond it."""
+    experiment, is_catalog = snapshot.experiment, snapshot.experiment.definition.catalog
     evidence = snapshot.evidence(np.arange(len(experiment.columns)), without_sides=True)
-    model = learn(examples, evidence, decode_published(stored).model if stored else None)
+    if features := fit_candidates(examples, evidence, previous, is_catalog=is_catalog):
+        yield FEATURE_MODEL, encode_features_fit(PublishedFeatures(features, snapshot.now_ms))
+    if is_catalog:
+        return
+    stored = snapshot.shards[0][CONTEXT].get(MODEL)
+    offsets = log_factors_within_arms(features.model, examples) if features else None
+    model = learn(examples, evidence, decode_published(stored).model if stored else None, offsets)
     if not np.isfinite(model.draws).all():
         raise FloatingPointError("The fit did not converge.")
     of_arms = replace(snapshot.of_arms, audience=model.audience.of_arms(experiment.live_then_removed))
     beliefs = Posterior(of_arms).beliefs(np.random.default_rng(0))
-    return Published(model, explain(model, examples, experiment.live, beliefs), snapshot.now_ms)
+    yield MODEL, encode_published(Published(model, explain(model, examples, experiment.live, beliefs), snapshot.now_ms))
 
 
 class Fitter:
@@ -65,10 +82,16 @@ class Fitter:
         self.turn = asyncio.Lock()  # experiments get it in the order in which they asked
         self._executor = executor
 
+    def start(self) -> Executor:
+        """That takes seconds, in which a new catalogue would choose blindly, so it may be done ahead of a fit."""
+        if self._executor is None:
+            self._executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start)
+            self._executor.submit(int)
+        return self._executor
+
     async def fit(self, snapshot: Snapshot) -> Fitted:
-        self._executor = self._executor or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start)
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._executor, fit, snapshot)
+            return await asyncio.get_running_loop().run_in_executor(self.start(), fit, snapshot)
         except BrokenExecutor:
             self._executor = None
             raise

@@ -12,6 +12,7 @@ from afterpull_policies.arrays import Ints
 from ..export.rows import TEXT_MARK
 from ..schema import limits
 from ..schema.problems import InputError
+from .candidates import is_catalog
 from .columns import as_seen
 from .source import OVERFLOW, ROW, Table
 
@@ -38,8 +39,11 @@ def _in_natural_order(names: Iterable[str]) -> list[str]:
 
 
 def arms_of(frame: pl.DataFrame, table: Table) -> tuple[list[str], Ints, Sequence[list[int] | None], Ints | None]:
-    if (count := frame["arm"].n_unique()) > limits.ARMS_EVER:
-        raise InputError(f"Column {table.names['arm']!r} has {count} different arms; the limit is {limits.ARMS_EVER}.")
+    if not is_catalog(frame) and (count := frame["arm"].n_unique()) > limits.ARMS_EVER:
+        raise InputError(
+            f"Column {table.names['arm']!r} has {count} different arms; without --candidates, "
+            f"the limit is {limits.ARMS_EVER}."
+        )
     written, codes = _codes(frame["arm"])
     from_spreadsheet = OVERFLOW in frame.columns
     logged = [str(name).removeprefix(TEXT_MARK) if from_spreadsheet else str(name) for name in written]

@@ -57,10 +57,18 @@ def assumptions_of(reading: Reading) -> Iterator[str]:
         yield f"With κ = 0, only {named['long']} is earned. A policy may still learn from {named['short']}."
     if log.slot is not None:
         yield "A reward depends on its arm and its slot, and not on what was shown beside it."
-    yield (
-        "A policy learns only from rows in which the log showed what it would have shown. Live it would see more, "
-        "and learn sooner, so the value of a policy that learns tends to be too low."
-    )
+    if log.candidates:
+        yield (
+            "Among candidates, a policy learns from every row, as if the log had done its exploring. It is scored on "
+            "the rows that have their candidates, which are taken to be like the others."
+        )
+        yield "Candidates that the log never or hardly showed may earn from nothing to twice what the log did."
+    if not log.is_catalog:
+        yield (
+            f"{'Otherwise a' if log.candidates else 'A'} policy learns only from rows in which the log showed what it "
+            "would have shown. Live it would see more, "
+            "and learn sooner, so the value of a policy that learns tends to be too low."
+        )
 
 
 def _of_delays(reading: Reading, long: str) -> Iterator[str]:

@@ -21,7 +21,7 @@ _PARTS_OF_LOG, _BEYOND_CHANCE = 10, 1e-6
 
 
 def is_thin(value: PolicyValue, rows: int) -> bool:
-    too_few = value.effective_rows < max(FEW_ROWS, _LEAST_EFFECTIVE_SHARE * rows)
+    too_few = value.effective_rows < max(FEW_ROWS, _LEAST_EFFECTIVE_SHARE * (value.scored or rows))
     return too_few or not _WEIGHT_RANGE[0] <= value.mean_weight <= _WEIGHT_RANGE[1]
 
 

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-import orjson
 import polars as pl
 
-from afterpull_policies.evidence.contexts import NO_FEATURES, Context, encode_context
+from afterpull_policies.evidence.contexts import NO_FEATURES, Context
+from afterpull_policies.evidence.features import encode_features
 
 from ..schema import limits
 from ..schema.problems import InputError
+from .cells import json_in
 from .source import ROW, Table
 
 FEATURE = "feature:"  # the start of a feature's role
@@ -27,14 +28,19 @@ def contexts_of(frame: pl.DataFrame, table: Table) -> list[Context] | None:
     """`frame` has the features as they were written. None if no row has any."""
     if roles := [role for role in frame.columns if role.startswith(FEATURE)]:
         typed = pl.DataFrame({role.removeprefix(FEATURE): _typed(frame[role]) for role in roles})
-        contexts = list(map(encode_context, typed.iter_rows(named=True)))
+        contexts = list(map(encode_features, typed.iter_rows(named=True)))
     elif "context" in frame.columns:
-        written = frame.select("context", ROW).unique("context", keep="first")
-        parsed = {text: _parsed(text, row, table) for text, row in written.iter_rows()}
-        contexts = [parsed[text] for text in frame["context"]]
+        contexts = objects_in(frame, table, "context")
     else:
         return None
     return contexts if any(context != NO_FEATURES for context in contexts) else None
+
+
+def objects_in(frame: pl.DataFrame, table: Table, role: str) -> list[bytes]:
+    """From a column whose cells are JSON objects of features."""
+    written = frame.select(role, ROW).unique(role, keep="first", maintain_order=True)
+    parsed = {text: _parsed(text, row, table, role) for text, row in written.iter_rows()}
+    return [parsed[text] for text in frame[role]]
 
 
 def _typed(column: pl.Series) -> pl.Series:
@@ -46,9 +52,9 @@ def _typed(column: pl.Series) -> pl.Series:
     return numbers.set(numbers.is_infinite(), None) if is_quantity else column
 
 
-def _parsed(text: str | None, row: int, table: Table) -> Context:
+def _parsed(text: str | None, row: int, table: Table, role: str) -> bytes:
     try:
-        features: Any = orjson.loads(text or "{}")
-        return encode_context(features or {})
-    except (orjson.JSONDecodeError, AttributeError, TypeError):
-        raise table.fault(row, "context", "is not a JSON object of features") from None
+        features: Any = json_in(text or "{}")
+        return encode_features(features or {})
+    except (ValueError, AttributeError, TypeError, RecursionError):
+        raise table.fault(row, role, "is not a JSON object of features") from None

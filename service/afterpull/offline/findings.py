@@ -32,10 +32,11 @@ class Findings(NamedTuple):
 
 def findings_of(results: Mapping[str, Simulation] | Replay) -> Findings:
     if isinstance(results, Replay):
-        answers, tables = [answer_for(results, name) for name in results.policies], [_policies(results), _arms(results)]
+        answers, tables = [answer_for(results, name) for name in results.policies], [_policies(results)]
+        tables += [_arms(results)] if results.arms else []
         return Findings(answers, tables, "What this assumes", results.assumptions, results.warnings)
     world = next(iter(results.values())).world
-    tables = [_regrets(results), *([_world(results)] if world else [])]
+    tables = [_regrets(results), *([_world(results)] if world and world.arms else [])]
     return Findings([_least_regret(results), _REGRET], tables, "The scenario", world.sentences if world else [], [])
 
 
@@ -57,7 +58,7 @@ def answer_for(replay: Replay, name: str) -> str:
             f"{signed(gain)} in {replay.measure} per row ({sureness}), against the log's {figure(logged)}."
         )
     learns = OFFLINE_POLICIES[name.removesuffix(":no-context")].learns
-    if upper < 0 and learns:
+    if upper < 0 and learns and value.scored is None:
         answer += (
             f" Replay understates a policy that learns, and this one learned from {value.matched / replay.rows:.0%} "
             "of the rows, so live it may do better."
@@ -84,8 +85,8 @@ def _policies(replay: Replay) -> TextTable:
         "What each policy would have earned",
         ["policy", f"{replay.measure} per row", "gain", "95% interval", "rows learned from", "effective rows", "note"],
         [*rows, [THE_LOG, figure(*scaled(replay.logged.value)), "", "", "", f"{replay.rows:,}", ""]],
-        "The gain is over what the log earned. A policy learns from the rows in which the log showed what it would "
-        "have shown. Its estimate is as sure as a plain mean of its effective rows would be.",
+        "The gain is over what the log earned. The assumptions say which rows a policy learns from. "
+        "Its estimate is as sure as a plain mean of its effective rows would be.",
     )
 
 

@@ -57,7 +57,9 @@ def _cell(cell: Any) -> Any:
     if isinstance(cell, Mapping):  # a context, whose features differ from row to row
         return orjson.dumps(cell, option=orjson.OPT_SERIALIZE_NUMPY).decode()
     if isinstance(cell, list | tuple | set):
-        return orjson.dumps(list(map(str, cell))).decode()
+        return orjson.dumps(
+            [it if isinstance(it, Mapping) else str(it) for it in cell], option=orjson.OPT_SERIALIZE_NUMPY
+        ).decode()
     if type(cell).__name__ in _PANDAS_BLANKS or cell != cell:
         return None
     return cell.decode() if isinstance(cell, bytes) else cell

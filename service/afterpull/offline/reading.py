@@ -16,7 +16,7 @@ from afterpull_policies.offline.log import Log
 
 from ..schema import limits
 from ..schema.problems import InputError
-from . import cells, signals
+from . import candidates, cells, signals
 from .arms import UNIT_SEPARATOR, arms_of
 from .cells import UNREADABLE
 from .columns import MissingColumnError
@@ -29,7 +29,11 @@ _EXPORT_TERMS = ("kappa", "short_max", "long_max", "open_seconds", "unreported",
 _EXPORT = {name: name for name in ("arm", "short", "long", "propensity", "time", "eligible", "holdout", "void")}
 _EXPORT["long_time"] = "long_posted_at"
 _EXPORT[signals.TIME + "short"] = "short_posted_at"
-_LATER_EXPORTS = ("context", "slot", "pinned"), signals.EXPORTED  # the columns that each release has added
+_LATER_EXPORTS = (
+    ("context", "slot", "pinned"),
+    signals.EXPORTED,
+    candidates.EXPORTED,
+)  # the columns that each release has added
 _DAY_SECONDS = 86_400
 _REMEDY_FOR_COSTS = ". A reward is 0 or more, and higher is better: if these are costs, change their sign"
 
@@ -123,6 +127,10 @@ def _require_coherent(columns: Mapping[str, str], options: LogOptions) -> None:
             and any(role.startswith((signals.TIME, signals.DELAY)) for role in columns)
         ),
         "--eligible needs --propensity.": "eligible" in columns and "propensity" not in columns,
+        "--candidates needs --propensity.": "candidates" in columns and "propensity" not in columns,
+        "--features needs --candidates.": "features" in columns and "candidates" not in columns,
+        "Give only one of --eligible and --candidates.": {"eligible", "candidates"} <= columns.keys()
+        and "catalog" not in columns,
         "--fixed-delay counts rows, but with --time, --window counts seconds. Drop one of the three.": (
             options.fixed_delay is not None and options.window is not None and "time" in columns
         ),
@@ -178,12 +186,15 @@ def _with_same_day_rewards(frame: pl.DataFrame, role: str) -> pl.DataFrame:
 
 def _is_feature_or_object(role: str) -> bool:
     """Such cells are read later, each by its own rules."""
-    return role in ("context", *signals.EXPORTED) or role.startswith(FEATURE)
+    return role in ("context", "features", "candidates", *signals.EXPORTED) or role.startswith(FEATURE)
 
 
 def _feature(role: str, dtype: pl.DataType) -> pl.Expr:
     if role.startswith(FEATURE) and (dtype.is_numeric() or dtype == pl.Boolean):
         return pl.col(role)
+    if dtype == pl.List:  # polars writes JSON only of a struct
+        written = pl.struct(it=role).struct.json_encode().str.strip_prefix('{"it":').str.strip_suffix("}")
+        return pl.when(pl.col(role).is_not_null()).then(written)
     return pl.col(role).struct.json_encode() if dtype == pl.Struct else cells.text(role)
 
 
@@ -280,6 +291,7 @@ def _reading(frame: pl.DataFrame, table: Table, options: LogOptions, end: float 
         slot,
         short_delay,
         further,
+        candidates.candidates_of(frame, table, names, arm),
     )
     maxima = (short_max if "short" in frame.columns else None, long_max if has_long else None)
     capped = int((frame["long"] > long_max).sum()) if has_long else 0

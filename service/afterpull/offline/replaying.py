@@ -10,7 +10,9 @@ from threadpoolctl import threadpool_limits
 from afterpull_policies.arrays import Floats
 from afterpull_policies.evidence.rules import Unreported
 from afterpull_policies.offline.baselines import OFFLINE_POLICIES
+from afterpull_policies.offline.candidate_replay import replay_among_candidates
 from afterpull_policies.offline.estimators import Estimate, curve_ends
+from afterpull_policies.offline.log import Log
 from afterpull_policies.offline.off_policy import Evaluator
 from afterpull_policies.offline.replay import PolicyValue, replay_policy
 
@@ -22,6 +24,7 @@ from .signals import signal_roles
 from .simulating import Progress, in_fractions, known_policies, require_slates
 
 _NO_CONTEXT = ":no-context"
+_OF_CATALOGS = ("thompson", "uniform")
 
 
 @dataclass(frozen=True)
@@ -59,13 +62,15 @@ class Replay:
 
 def replay(
     log: Any,
-    policies: Iterable[str],
+    policies: Iterable[str] | None = None,
     *,
     arm: str | None = None,
     short: str | None = None,
     long: str | None = None,
     propensity: str | None = None,
     eligible: str | None = None,
+    candidates: str | None = None,
+    features: str | None = None,
     delay: str | None = None,
     time: str | None = None,
     long_time: str | None = None,
@@ -92,15 +97,24 @@ def replay(
     The rest are the flags of `afterpull replay`.
     With contexts, the result also has `thompson:no-context`, which is `thompson` without them.
     """
-    names = known_policies(policies)
+    chosen = None if policies is None else known_policies(policies)
     named = {"arm": arm, "short": short, "long": long, "propensity": propensity, "eligible": eligible}
-    named |= {"delay": delay, "time": time, "long_time": long_time, "slot": slot}
+    named |= {
+        "delay": delay,
+        "time": time,
+        "long_time": long_time,
+        "slot": slot,
+        "candidates": candidates,
+        "features": features,
+    }
     named |= feature_roles([context] if isinstance(context, str) else context or ())
     named |= signal_roles(signal or {}, signal_time or {}, signal_delay or {})
     options = LogOptions(kappa, unreported, short_max, long_max, window, fixed_delay, cap_rewards, time_format)
     reading = read_log(log, {role: column for role, column in named.items() if column is not None}, options)
 
-    rows, evaluator = len(reading.log), Evaluator(reading.log)
+    is_catalog, rows = reading.log.is_catalog, len(reading.log)
+    names = known_policies(chosen, _OF_CATALOGS if is_catalog else None)
+    evaluator = Evaluator(reading.log.in_one_column() if is_catalog else reading.log)
     if reading.log.slot is not None:
         require_slates(names)
     plays = {name: (reading.log, name) for name in names}
@@ -108,9 +122,15 @@ def replay(
         blind = replace(reading.log, contexts=None)
         plays |= {name + _NO_CONTEXT: (blind, name) for name in names if OFFLINE_POLICIES[name].reads_context}
     advance = in_fractions(progress, rows * len(plays))
+
+    def play(log: Log, policy: str) -> PolicyValue:
+        if is_catalog or (log.candidates and OFFLINE_POLICIES[policy].reads_context):
+            return replay_among_candidates(log, policy, seed, advance)
+        return replay_policy(log, policy, evaluator, seed, advance)
+
     with threadpool_limits(1):
-        values = {name: replay_policy(*play, evaluator, seed, advance) for name, play in plays.items()}
-    arms = dict(zip(reading.log.arm_names, _arm_values(reading, evaluator), strict=True))
+        values = {name: play(*it) for name, it in plays.items()}
+    arms = {} if is_catalog else dict(zip(reading.log.arm_names, _arm_values(reading, evaluator), strict=True))
     thin_arms = [name for name, value in arms.items() if value.effective_rows < FEW_ROWS]
     is_misguessed = guessed_wrongly(reading)
     return Replay(

@@ -1,11 +1,7 @@
-"""Finding a scenario, simulating it, and writing a run of it as a log."""
+"""Finding a scenario, and simulating it."""
 
-import csv
-import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,16 +9,15 @@ from typing import Any, TypeAlias
 from pydantic import TypeAdapter, ValidationError
 from threadpoolctl import threadpool_limits
 
-from afterpull_policies.evidence.rules import silence_is_zero
 from afterpull_policies.offline.baselines import OFFLINE_POLICIES
+from afterpull_policies.offline.catalog import CatalogScenario
+from afterpull_policies.offline.catalog_simulator import CATALOG_POLICIES, TOP_SCORE
 from afterpull_policies.offline.description import describe
-from afterpull_policies.offline.environment import Environment, further_signals
+from afterpull_policies.offline.environment import Environment
 from afterpull_policies.offline.funnel import FunnelScenario
 from afterpull_policies.offline.scenario import Scenario
-from afterpull_policies.offline.simulate import Simulation, plays_runs_singly, simulate_policy
-from afterpull_policies.offline.simulator import Simulator
+from afterpull_policies.offline.simulate import Simulation, plays_runs_singly, simulate_catalog, simulate_policy
 
-from ..export.rows import as_cell_text
 from ..schema.problems import InputError, explain
 
 World: TypeAlias = str | PathLike[str] | Mapping[str, Any] | Environment
@@ -36,7 +31,7 @@ _RUNS, _RUNS_SINGLY = 100, 5
 
 def simulate(
     scenario: World,
-    policies: Iterable[str],
+    policies: Iterable[str] | None = None,
     *,
     runs: int | None = None,
     seed: int = 0,
@@ -47,59 +42,37 @@ def simulate(
     """Each policy's regret over seeded runs.
 
     `scenario` is a built-in name, a JSON file, its content as a mapping, or an `Environment` of your own.
-    `runs` is 100, or 5 with a guardrail or where `thompson` learns from contexts, since runs are then played singly.
+    `policies` are `thompson` and `wait`, or in a catalogue `thompson` and `uniform`.
+    `runs` is 100, or 5 where they are played singly: in a catalogue, with a guardrail, or with contexts.
     `exact` has the paper's policies look at the evidence anew in every round, which is a few times slower.
     `upload_every` posts long rewards in bulk, once in that many rounds.
     `progress` is called with each further fraction of the work that is done.
     """
-    environment, names = environment_of(scenario), known_policies(policies)
-    if getattr(environment, "slots", ()):
+    environment = environment_of(scenario)
+    catalog = environment if isinstance(environment, CatalogScenario) else None
+    offered = [it for it in CATALOG_POLICIES if catalog.score or it != TOP_SCORE] if catalog else None
+    names = known_policies(policies, offered)
+    if getattr(environment, "slots", ()) and not catalog:
         require_slates(names)
     if runs is None:
-        runs = _RUNS_SINGLY if any(plays_runs_singly(environment, name) for name in names) else _RUNS
-    if not 1 <= runs <= (most := MOST_CELLS // len(environment.arm_names)):
+        runs = _RUNS_SINGLY if catalog or any(plays_runs_singly(environment, name) for name in names) else _RUNS
+    if not 1 <= runs <= (most := MOST_CELLS // (1 if catalog else len(environment.arm_names))):
         raise InputError(f"runs must be between 1 and {most} for this many arms.")
     if upload_every is not None and upload_every < 1:
         raise InputError("upload_every must be at least 1 round.")
     advance = in_fractions(progress, environment.rounds * len(names))
+
+    def play(policy: str) -> Simulation:
+        if catalog:
+            return simulate_catalog(catalog, policy, runs, seed, advance, upload_every)
+        return simulate_policy(environment, policy, runs, seed, exact, advance, upload_every)
+
     with threadpool_limits(1):  # the matrices are small, so more threads only wait for one another
-        found = {name: simulate_policy(environment, name, runs, seed, exact, advance, upload_every) for name in names}
+        found = {name: play(name) for name in names}
     world = describe(environment)
     if every := upload_every or getattr(environment, "upload_every", None):
         world.sentences.append(f"Long rewards are reported in bulk, once in {every:,} rounds.")
     return {name: replace(result, world=world) for name, result in found.items()}
-
-
-def write_log(
-    environment: Environment, policy: str, seed: int, exact: bool, upload_every: int | None, path: Path
-) -> None:
-    """One run, with every reward that ever comes within the window. Any slot, features and signals come last."""
-    names = [as_cell_text(name) for name in environment.arm_names]
-    silence, slots = 0 if silence_is_zero(environment.unreported) else None, len(getattr(environment, "slots", ()))
-    features = sorted({name for segment in getattr(environment, "contexts", ()) for name in segment.context})
-    signals = [it.name for it in further_signals(environment)]
-
-    columns = ["round", "arm", "propensity", "short", "long", "delay", *["slot"] * bool(slots), *features]
-    columns += [name + ending for name in signals for ending in ("", "_delay")]
-    if (commonest := Counter(columns).most_common(1)[0])[1] > 1:
-        raise InputError(f"The log would have two columns called {commonest[0]!r}. Rename that feature or signal.")
-
-    def cells(amount: float, delay: float) -> tuple[float | None, int | None]:
-        return (silence, None) if math.isnan(amount) else (amount, int(delay))
-
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(columns)
-        for first, arms, propensities, posted, visits in Simulator(
-            environment, policy, 1, seed, exact=exact, upload_every=upload_every
-        ).stretches():
-            rows = zip(*(column[:, 0].tolist() for column in (arms, propensities, *posted[:3])), strict=True)
-            for number, (arm, propensity, short, long, delay) in enumerate(rows):
-                visit, slot = divmod(number, slots or 1)
-                further = [cells(*(float(it[number, 0]) for it in posted.signals[name])) for name in signals]
-                context = [visits.contexts[visit].get(name) for name in features] if visits.contexts else []
-                row = [first + visit, names[arm], propensity, silence if math.isnan(short) else short]
-                writer.writerow([*row, *cells(long, delay), *[slot] * bool(slots), *context, *chain(*further)])
 
 
 def environment_of(scenario: World) -> Environment:
@@ -107,7 +80,7 @@ def environment_of(scenario: World) -> Environment:
         return scenario
     try:
         if isinstance(scenario, Mapping):
-            return (FunnelScenario if "signals" in scenario else Scenario).model_validate(scenario)
+            return _kind_of(scenario).model_validate(scenario)
         path = Path(scenario)
         if not path.is_file() and (path := SCENARIOS.get(str(scenario), path)) not in SCENARIOS.values():
             raise InputError(f"{scenario} is neither a file nor a built-in scenario: {', '.join(SCENARIOS)}.")
@@ -118,12 +91,31 @@ def environment_of(scenario: World) -> Environment:
         raise InputError(f"{scenario} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def known_policies(policies: Iterable[str]) -> list[str]:
-    names = [policies] if isinstance(policies, str) else list(dict.fromkeys(policies))
+def known_policies(policies: Iterable[str] | None, of_catalog: Sequence[str] | None = None) -> list[str]:
+    """`of_catalog` are those that can play, if this is a catalogue."""
+    if policies is None:
+        return ["thompson", "uniform" if of_catalog else "wait"]
+    names, known = (
+        [policies] if isinstance(policies, str) else list(dict.fromkeys(policies)),
+        of_catalog or OFFLINE_POLICIES,
+    )
     for name in names:
-        if name not in OFFLINE_POLICIES:
-            raise InputError(f"There is no policy {name!r}. Choose from: {', '.join(OFFLINE_POLICIES)}.")
+        if name not in known:
+            where = " for this catalogue" if of_catalog else ""
+            raise InputError(f"There is no policy {name!r}{where}. Choose from: {', '.join(known)}.")
     return names
+
+
+def _kind_of(scenario: Mapping[str, Any]) -> type[Scenario | FunnelScenario]:
+    arms = scenario.get("arms")
+    fields = (
+        {field for arm in arms if isinstance(arm, Mapping) for field in arm}
+        if isinstance(arms, list | tuple)
+        else set()
+    )
+    if {"candidates", "score"} & scenario.keys() or {"features", "from", "until", "weight"} & fields:
+        return CatalogScenario
+    return FunnelScenario if "signals" in scenario else Scenario
 
 
 def require_slates(policies: Iterable[str]) -> None:

@@ -107,7 +107,11 @@ def _delimited(path: Path, names: Mapping[str, str]) -> pl.LazyFrame:
         raise InputError(f"{path} is empty.")
     wanted = set(map(plain, names.values()))
     readings = (
-        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+        (
+            number,
+            separator,
+            next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)),
+        )
         for number, line in enumerate(lines)
         for separator in _SEPARATORS
     )

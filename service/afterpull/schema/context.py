@@ -4,7 +4,8 @@ from typing import Annotated, TypeAlias
 
 from pydantic import PlainValidator, WithJsonSchema
 
-from afterpull_policies.evidence.contexts import NO_FEATURES, encode_context
+from afterpull_policies.evidence.contexts import NO_FEATURES
+from afterpull_policies.evidence.features import encode_features
 
 from . import limits
 
@@ -33,7 +34,7 @@ def _checked(features: object) -> bytes:
             raise ValueError(f"{name!r} must be a string, a number, a boolean or null. Flatten lists and objects")
         elif value is not None and not abs(value) <= limits.LARGEST_REWARD:
             raise ValueError(f"{name!r} must be a finite number, at most {limits.LARGEST_REWARD:g} in size")
-    if len(encoded := encode_context(features)) > limits.CONTEXT_BYTES:
+    if len(encoded := encode_features(features)) > limits.CONTEXT_BYTES:
         raise ValueError(f"takes {len(encoded)} bytes as JSON; the limit is {limits.CONTEXT_BYTES}")
     return b"" if encoded == NO_FEATURES else encoded
 

@@ -3,9 +3,18 @@
 from collections import Counter
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
-from afterpull_policies.decide.catalog import PolicyName
+from afterpull_policies.decide.registry import POLICIES, PolicyName
 from afterpull_policies.evidence.rules import Unreported
 
 from . import limits
@@ -21,6 +30,7 @@ KEPT_BY_PUT = (
     "short_label",
     "long_label",
     "signals",
+    "log_candidates",
 )
 PUTTABLE = ("arms", "explore_floor", "holdout", "retention_seconds", "refund_seconds", *KEPT_BY_PUT)
 PATCHABLE = (*PUTTABLE, "policy", "kappa", "horizon", "cap_rewards", "grace_seconds")
@@ -48,7 +58,7 @@ class Strict(BaseModel):
 
 
 class Holdout(Strict):
-    arm: ArmName = Field(description="The control arm; one of `arms`.")
+    arm: ArmName | None = Field(None, description="The control arm. Without one, the arms go in the order sent.")
     share: Share
 
 
@@ -70,7 +80,8 @@ class Definition(Strict):
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"arms": ["a", "b", "c"], "signals": {"cart": {}}}]})
 
-    arms: list[ArmName] = Field(min_length=1, max_length=limits.LIVE_ARMS)
+    catalog: bool = Field(False, description="Any candidate is an arm, so there is no list of them.")
+    arms: list[ArmName] = Field([], max_length=limits.LIVE_ARMS, validate_default=True)
     policy: PolicyName = "thompson"
     kappa: Share = Field(0.0, description="The objective is long / long_max + kappa · short / short_max.")
     short_max: Maximum | None = Field(None, description="Defaults to kappa, or to 1 if kappa is 0.")
@@ -107,6 +118,7 @@ class Definition(Strict):
     signals: dict[SignalName, SignalTerms] = Field(
         {}, max_length=limits.SIGNALS, description="Further signals by name. Post each to /feedback/NAME."
     )
+    log_candidates: Share = Field(0.01, description="The share of the pulls that keep all their candidates.")
 
     _derived: frozenset[str] = frozenset()
 
@@ -117,11 +129,22 @@ class Definition(Strict):
 
     @field_validator("arms")
     @classmethod
-    def _are_distinct(cls, arms: list[str]) -> list[str]:
-        name, times = Counter(arms).most_common(1)[0]
-        if times > 1:
-            raise ValueError(f"{name!r} is listed {times} times; names must be distinct")
+    def _are_distinct(cls, arms: list[str], fields: ValidationInfo) -> list[str]:
+        if arms and fields.data.get("catalog"):
+            raise ValueError("a catalogue has no list of arms. Send them as the candidates of each select")
+        if not arms and fields.data.get("catalog") is False:
+            raise ValueError("list at least 1 arm, or set catalog to true")
+        for name, times in Counter(arms).most_common(1):
+            if times > 1:
+                raise ValueError(f"{name!r} is listed {times} times; names must be distinct")
         return arms
+
+    @field_validator("policy")
+    @classmethod
+    def _can_rank(cls, policy: PolicyName, fields: ValidationInfo) -> PolicyName:
+        if fields.data.get("catalog") and not POLICIES[policy].fills_slates:
+            raise ValueError(f"{policy} needs a list of arms. A catalogue takes thompson or uniform")
+        return policy
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -137,10 +160,9 @@ class Definition(Strict):
                 f"retention_seconds must be at least window_seconds + grace_seconds ({open_for:g}), "
                 "or open pulls would be forgotten"
             )
-        if self.holdout and self.holdout.arm not in self.arms:
-            raise ValueError(f"holdout.arm {self.holdout.arm!r} must be one of arms")
-        if self.pinned is not None and self.pinned not in self.arms:
-            raise ValueError(f"pinned {self.pinned!r} must be one of arms")
+        for field, arm in (("holdout.arm", self.holdout and self.holdout.arm), ("pinned", self.pinned)):
+            if arm and not self.catalog and arm not in self.arms:
+                raise ValueError(f"{field} {arm!r} must be one of arms")
         for name, terms in self.signals.items():
             self._check_signal(name, terms)
         return self

@@ -1,11 +1,25 @@
 """The bodies of the decision routes."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, NotRequired, Self, TypeAlias
 
-from pydantic import AwareDatetime, ConfigDict, Discriminator, Field, SkipValidation, Tag, model_validator
+from pydantic import (
+    AwareDatetime,
+    ConfigDict,
+    Discriminator,
+    Field,
+    SkipValidation,
+    Tag,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from typing_extensions import TypedDict
 
+from afterpull_policies.evidence.candidates import Candidates
+
 from . import limits
+from .candidates import CheckedCandidates
 from .context import EncodedContext
 from .definition import ArmName, Strict
 
@@ -24,7 +38,27 @@ class Preview(Strict):
     eligible: list[ArmName] | None = Field(
         None, min_length=1, max_length=limits.LIVE_ARMS, description="Choose among these arms only."
     )
+    candidates: CheckedCandidates | None = Field(
+        None, description="In place of `eligible`: arms, each with any `features` and a `boost`."
+    )
     context: EncodedContext = Field(default_factory=bytes)
+
+    @field_validator("candidates")
+    @classmethod
+    def _replace_eligible(cls, candidates: Candidates | None, fields: ValidationInfo) -> Candidates | None:
+        if candidates and fields.data.get("eligible"):
+            raise ValueError("they take the place of eligible. Send only one of the two")
+        return candidates
+
+    @property
+    def arms(self) -> Sequence[str] | None:
+        """Those that it names, in the order sent."""
+        return self.candidates.arms if self.candidates else self.eligible
+
+    @property
+    def has_features(self) -> bool:
+        """Of the visitor, or of any candidate."""
+        return bool(self.context or (self.candidates and any(self.candidates.features)))
 
 
 class _Select(Preview):

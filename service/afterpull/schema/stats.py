@@ -27,8 +27,8 @@ class ArmStats(Interval):
     short_mean: float | None
     long_count: int
     long_mean: float | None
-    long_late: int
-    long_capped: int
+    long_late: int | None
+    long_capped: int | None
     long_mean_uncapped: float | None
     projected_long_uncapped: float | None
     active: bool
@@ -36,10 +36,20 @@ class ArmStats(Interval):
     short: Interval
     projected_long: Interval
     current: Current
-    probability_best: float
+    probability_best: float | None
     index: dict[str, float | None]
     signals: dict[str, ArmSignalStats]
     stopped_by: str | None
+
+
+class NamedArmStats(ArmStats):
+    arm: str
+
+
+class ArmPage(TypedDict):
+    arms: list[NamedArmStats]
+    total: int
+    next: str | None
 
 
 class DelayStats(TypedDict):
@@ -76,7 +86,7 @@ class SideStats(Interval):
 
 
 class HoldoutStats(TypedDict):
-    arm: str
+    arm: str | None
     share: float
     control: SideStats
     treated: SideStats
@@ -103,6 +113,30 @@ class ContextStats(TypedDict):
     segments: list[SegmentStats]
     best_single_arm: str
     gain: Interval
+
+
+class EffectStats(TypedDict):
+    value: Any
+    visitor_value: NotRequired[Any]
+    factor: float
+
+
+class ArmFeatureStats(TypedDict):
+    name: str | None
+    visitor_feature: str | None
+    importance: float
+    matters: bool
+    effects: list[EffectStats]
+
+
+class CandidateStats(TypedDict):
+    as_of: str
+    features: list[ArmFeatureStats]
+
+
+class CatalogStats(TypedDict):
+    arms: int
+    stopped: int
 
 
 class SlotStats(Interval):
@@ -137,6 +171,8 @@ class Stats(TypedDict):
     holdout: HoldoutStats | None
     unattributed: int
     context: ContextStats | None
+    candidates: CandidateStats | None
+    catalog: CatalogStats | None
     slots: list[SlotStats]
     verdict: Verdict
     warnings: list[Caution]

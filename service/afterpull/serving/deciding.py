@@ -1,12 +1,13 @@
 """Keeping a worker's chooser in step with the store."""
 
 import asyncio
+from collections.abc import Container
 from functools import partial
 
 import numpy as np
 
-from afterpull_policies.decide.catalog import POLICIES
 from afterpull_policies.decide.chooser import Chooser, Progress
+from afterpull_policies.decide.registry import POLICIES
 from afterpull_policies.evidence.evidence import Evidence
 from afterpull_policies.evidence.totals import Totals
 
@@ -20,6 +21,7 @@ from ..store.interface import HEAD, Change
 from ..store.keys import STATE
 from ..store.model import Published
 from ..store.snapshot import Snapshot
+from .assigning import Assigner
 from .backlog import Backlog
 
 _COUNTS = np.array([Totals._fields.index(field) for field in ("served", "short_count", "long_count", "further_count")])
@@ -48,6 +50,11 @@ class Decider:
         self._state = self._stored.state(experiment)
         self._refitting = asyncio.Lock()
         self.chooser = Chooser(POLICIES[experiment.definition.policy], self._state, rng, experiment.newcomers)
+        self._assigner = Assigner(experiment, self.chooser, rng)
+        self.visits, self.assign, self.preview = self._assigner.visits, self._assigner.assign, self._assigner.preview
+
+    async def stopped(self) -> Container[str]:
+        return self.experiment.stopped
 
     async def prepare(self, transaction: Transaction, count: int, now_ms: int) -> int:
         """For `count` more pulls in the shard of `transaction`. Returns their step."""
@@ -109,3 +116,4 @@ class Decider:
         if (published := self._learner.published) is not self._published:
             self._published = published
             self.chooser.use(published and published.model.of_arms(self.experiment.live))
+        self._assigner.features = features.fit.model if (features := self._learner.features) else None

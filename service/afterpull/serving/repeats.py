@@ -129,6 +129,8 @@ def _pull(row: list[Any], expires_at: str) -> Pull:
 def _digest(request: Selection, salt: str) -> str:
     body = orjson.dumps((request.count, request.unit, sorted(set(request.eligible or ()))))
     body += request.context + (b"%d" % request.slots if request.slots else b"")
+    if candidates := request.candidates:
+        body += orjson.dumps((candidates.arms, candidates.features, candidates.boosts), option=orjson.OPT_SORT_KEYS)
     return hashlib.blake2b(body, key=salt.encode(), digest_size=8).hexdigest()
 
 

@@ -1,13 +1,13 @@
 """Giving a returning user the same pull."""
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import partial
 from itertools import groupby, islice
 from typing import NamedTuple
 
 from ..commit.group import Group
-from ..experiments.eligibility import Offer, is_offered, offer_of, without_stopped
+from ..experiments.eligibility import Offered, offered_by
 from ..schema.messages import Pull, Selection
 from ..schema.problems import Problem
 from ..store.keys import Address
@@ -61,7 +61,8 @@ class Sticky:
 
     async def _recall(self, requests: Sequence[Selection]) -> list[Answer | None]:
         """The answers that take no write."""
-        found = await self._group.draft.each(requests, partial(find_repeat, self._group))
+        stopped = await self._selector.decider.stopped()
+        found = await self._group.draft.each(requests, partial(find_repeat, self._group, stopped=stopped))
         self._found = {id(request): it for request, it in zip(requests, found, strict=True) if it}
         return [
             self._repeated(it.pulls, request) if it and it.is_latest and not it.void_count else None
@@ -107,24 +108,27 @@ class Sticky:
         return repeated * request.count
 
 
-def find_repeat(group: Group, request: Selection) -> Repeat | None:
-    """A pull that was pinned gives way, once the pin is lifted, to the one that the unit had before."""
+def find_repeat(group: Group, request: Selection, stopped: Container[str] = ()) -> Repeat | None:
+    """A pull that was pinned gives way, once the pin is lifted, to the one that the unit had before.
+
+    `stopped` are a catalogue's stopped arms.
+    """
     experiment = group.experiment
     if request.unit is None:
         return None
     try:
-        eligible = offer_of(experiment, request.eligible)
+        offered = offered_by(experiment, request, stopped)
     except Problem:  # the selector will say so
         return None
-    pinned = experiment.definition.pinned if is_offered(experiment, experiment.definition.pinned, eligible) else None
+    pinned = experiment.definition.pinned if experiment.definition.pinned in offered.arms else None
     latest = None
     for repeat in islice(_showings(group, unit_hash(experiment, request.unit), request), _MOST_SHOWINGS):
         first, latest = repeat.first, latest or repeat
-        if not first.pinned or first.holdout or experiment.columns[first.arm] == pinned:
-            if _fits(group, repeat, request, eligible, pinned):
+        if not first.pinned or first.holdout or first.arm_among(experiment.columns) == pinned:
+            if _fits(group, repeat, request, offered, pinned):
                 return repeat
             break
-    return latest if latest and _fits(group, latest, request, eligible, pinned) else None
+    return latest if latest and _fits(group, latest, request, offered, pinned) else None
 
 
 def _showings(group: Group, unit: bytes, request: Selection) -> Iterator[Repeat]:
@@ -146,15 +150,14 @@ def _showings(group: Group, unit: bytes, request: Selection) -> Iterator[Repeat]
             yield Repeat(dict(sorted(slate, key=lambda pull: pull[1].slate)), is_latest=not number)
 
 
-def _fits(group: Group, repeat: Repeat, request: Selection, eligible: Offer, pinned: str | None) -> bool:
-    experiment, records = group.experiment, repeat.pulls.values()
-    eligible = eligible if repeat.first.holdout else without_stopped(experiment, eligible)
-    offered = len(experiment.live) if eligible is None else len(eligible)
+def _fits(group: Group, repeat: Repeat, request: Selection, offered: Offered, pinned: str | None) -> bool:
+    records, allowed = repeat.pulls.values(), offered.arms if repeat.first.holdout else offered.allowed
+    arms = [record.arm_among(group.experiment.columns) for record in records]
     return (
-        repeat.void_count < len(records) == min(request.slots or 1, offered)
-        and all(is_offered(experiment, experiment.columns[record.arm], eligible) for record in records)
+        repeat.void_count < len(records) == min(request.slots or 1, len(allowed))
+        and all(arm in allowed for arm in arms)
         and all(record.time_ms > _since_ms(group) and not group.is_closed(record) for record in records)
-        and (pinned in (None, experiment.columns[repeat.first.arm]) or repeat.first.holdout)
+        and (pinned in (None, arms[0]) or repeat.first.holdout)
     )
 
 

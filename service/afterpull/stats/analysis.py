@@ -32,6 +32,14 @@ class Analysis:
         """The live arms, and then the removed ones."""
         return [str(self.experiment.columns[column]) for column in self.experiment.live_then_removed.tolist()]
 
+    @cached_property
+    def stopped(self) -> dict[str, str]:
+        """The live arms that have broken a guardrail, each with its signal."""
+        experiment, features = self.experiment, self.snapshot.features
+        if not (experiment.definition.catalog and features):
+            return {arm: signal for arm, signal in experiment.stopped.items() if arm in experiment.position_of}
+        return {arm: experiment.rules.names[it] for arm, it in features.fit.stopped_under(experiment.rules).items()}
+
     @property
     def evidence(self) -> Evidence:
         return self.snapshot.of_arms

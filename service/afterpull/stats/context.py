@@ -32,6 +32,13 @@ def slots_of(analysis: Analysis) -> list[SlotStats]:
     if (effects := analysis.posterior.slots) is None:
         return []
     logs, variances, pulls = (field[0, NO_SLOT + 1 :] for field in effects)
+    if analysis.experiment.definition.catalog:  # its arms share a column, and the first slots get the best of them
+        features = analysis.snapshot.features
+        logs, variances = (
+            features.fit.model.slots[:, NO_SLOT + 1 : NO_SLOT + 1 + len(pulls)] if features else np.zeros((2, 0))
+        )
+        if not len(logs):
+            return []
     reach = Z95 * np.sqrt(variances + variances[0]) * (np.arange(len(logs)) > 0)
     values, lower, upper = (np.exp(logs - logs[0] + end).tolist() for end in (0, -reach, reach))
     return [

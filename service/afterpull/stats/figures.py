@@ -1,38 +1,35 @@
 """The numbers in an experiment's stats."""
 
-import math
-
 import numpy as np
 
-from afterpull_policies.arrays import Floats
-from afterpull_policies.decide.catalog import POLICIES
-from afterpull_policies.evidence.evidence import Evidence
 from afterpull_policies.evidence.signals import LONG, SHORT
-from afterpull_policies.evidence.totals import Totals
-from afterpull_policies.inference.diagnosis import uncapped
 
 from ..commit.clock import to_text
-from ..schema.stats import ArmStats, Stats
+from ..schema.stats import Stats
 from .analysis import Analysis
+from .arms import arms_of, busiest
+from .candidates import candidates_of
 from .context import context_of, slots_of
 from .holdout import holdout_of
-from .intervals import has_evidence, interval
-from .signals import arm_signals, delay_of, signals_of
+from .signals import delay_of, signals_of
 from .verdict import verdict_of
 from .warnings import warnings_of
 
 
 def stats_of(analysis: Analysis) -> Stats:
     experiment, summary = analysis.experiment, analysis.summary
-    rules, arms = experiment.rules, dict(zip(analysis.names, _arms(analysis), strict=True))
+    rules, is_catalog = experiment.rules, experiment.definition.catalog
+    arms = arms_of(analysis)
     totals, long_per_short = analysis.evidence.totals, summary.long_per(SHORT)
     return {
         "name": experiment.name,
         "policy": experiment.definition.policy,
         "as_of": to_text(analysis.snapshot.now_ms),
-        "pulls": sum(arm["pulls"] for arm in arms.values()),
-        "pending": sum(arm["pending"] for arm in arms.values()),
-        "arms": arms,
+        "pulls": round(totals.pulls.sum()),
+        "pending": round(totals.pending.sum()),
+        "arms": busiest(arms)
+        if is_catalog
+        else dict(zip(arms.names, arms.stats(np.arange(len(arms.names))), strict=True)),
         "delay": delay_of(
             analysis, LONG, round((totals.long_hits if rules.silence_is_zero else totals.long_count).sum())
         ),
@@ -41,64 +38,9 @@ def stats_of(analysis: Analysis) -> Stats:
         "holdout": holdout_of(analysis),
         "unattributed": analysis.snapshot.unattributed,
         "context": context_of(analysis),
+        "candidates": candidates_of(analysis),
+        "catalog": {"arms": len(arms.names), "stopped": len(analysis.stopped)} if is_catalog else None,
         "slots": slots_of(analysis),
         "verdict": verdict_of(analysis),
         "warnings": warnings_of(analysis),
     }
-
-
-def _arms(analysis: Analysis) -> list[ArmStats]:
-    experiment, evidence, summary = analysis.experiment, analysis.evidence, analysis.summary
-    totals, rules, lifetime, current = evidence.totals, evidence.rules, summary.lifetime, summary.current
-    policy, state = POLICIES[experiment.definition.policy], analysis.snapshot.state.state(experiment)
-    live_totals = Evidence(rules, Totals(*(field[:, : len(experiment.live)] for field in totals)))
-    index = policy.index(
-        summary.beliefs if policy.reads_table else policy.assess(live_totals, np.random.default_rng(0)), state
-    )
-    short_means = _means(*evidence.known_short(), rules.short_max)
-    long_means = _means(*evidence.final_long(), rules.long_max)
-    excess = totals.closed_long_excess if rules.silence_is_zero else totals.long_excess
-    whole_means = _means(evidence.final_long()[0], evidence.final_long()[1] + excess, rules.long_max)
-    projected_whole = (rules.long_max * uncapped(evidence, lifetime.long.value))[0].tolist()
-    known, pending = has_evidence(evidence), totals.pending
-    arms: list[ArmStats] = []
-    for arm in range(totals.pulls.shape[1]):
-        live, has_short = arm < len(experiment.live), short_means[arm] is not None
-        arms.append(
-            {
-                "pulls": round(totals.pulls[0, arm]),
-                "pending": round(pending[0, arm]),
-                "short_count": round(totals.short_count[0, arm]),
-                "short_mean": short_means[arm],
-                "long_count": round(totals.long_count[0, arm]),
-                "long_mean": long_means[arm],
-                "long_late": round(totals.long_late[0, arm]),
-                "long_capped": round(totals.long_capped[0, arm]),
-                "long_mean_uncapped": whole_means[arm],
-                "projected_long_uncapped": projected_whole[arm] if known[arm] else None,
-                **interval(lifetime.objective, arm, known[arm]),
-                "active": live and bool(state.active[0, arm] and not experiment.is_stopped[0, arm]),
-                "removed": not live,
-                "short": interval(lifetime.short, arm, has_short, rules.short_max),
-                "projected_long": interval(lifetime.long, arm, known[arm], rules.long_max),
-                "current": {
-                    **interval(current.objective, arm, known[arm]),
-                    "short": interval(current.short, arm, has_short, rules.short_max),
-                    "long": interval(current.long, arm, known[arm], rules.long_max),
-                },
-                "probability_best": float(analysis.probability_best[arm]) if live else 0.0,
-                "index": {name: _finite(values[0, arm]) for name, values in index.items() if live},
-                "signals": arm_signals(analysis, arm),
-                "stopped_by": experiment.stopped.get(analysis.names[arm]),
-            }
-        )
-    return arms
-
-
-def _means(counts: Floats, sums: Floats, scale: float) -> list[float | None]:
-    pairs = zip(counts[0].tolist(), sums[0].tolist(), strict=True)
-    return [scale * reward / count if count else None for count, reward in pairs]
-
-
-def _finite(value: float) -> float | None:
-    return float(value) if math.isfinite(value) else None

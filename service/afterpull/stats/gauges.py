@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from prometheus_client import generate_latest
@@ -25,12 +26,19 @@ _ANALYSIS_SECONDS = 0.5  # per scrape
 _READ_AT_ONCE = 32
 
 
+class _Findings(NamedTuple):
+    """What takes an analysis."""
+
+    warnings: frozenset[str] = frozenset()
+    stops: tuple[str, ...] = ()  # the signal of each stopped arm
+
+
 class Gauges:
     """Warnings need the models, so each scrape renews them for as many experiments as it has time for, in turn."""
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._warnings: dict[str, set[str]] = {}  # by experiment, those renewed longest ago first
+        self._findings: dict[str, _Findings] = {}  # by experiment, those renewed longest ago first
 
     async def render(self) -> bytes:
         experiments: list[tuple[Experiment, TotalsTable]] | None = None
@@ -39,7 +47,7 @@ class Gauges:
             for at in range(0, len(names), _READ_AT_ONCE):
                 experiments += filter(None, await asyncio.gather(*map(self._totals, names[at : at + _READ_AT_ONCE])))
             await self._renew([experiment.name for experiment, _ in experiments])
-        stored = _Stored(experiments, dict(self._warnings), self._worker.store.replication())
+        stored = _Stored(experiments, dict(self._findings), self._worker.store.replication())
         return await asyncio.to_thread(generate_latest, stored)
 
     async def _totals(self, name: str) -> tuple[Experiment, TotalsTable] | None:
@@ -49,27 +57,29 @@ class Gauges:
         return None
 
     async def _renew(self, names: list[str]) -> None:
-        known, live, started = self._warnings, set(names), time.monotonic()
-        self._warnings = {name: set() for name in live - known.keys()} | {it: known[it] for it in known if it in live}
-        for name in list(self._warnings):
-            codes = self._warnings.pop(name, set())
-            self._warnings[name] = codes
-            cautions = await asyncio.to_thread(warnings_of, Analysis(await self._worker.snapshot(name)))
-            self._warnings[name] = {caution["code"] for caution in cautions}
+        known, live, started = self._findings, set(names), time.monotonic()
+        self._findings = dict.fromkeys(live - known.keys(), _Findings()) | {it: known[it] for it in known if it in live}
+        for name in list(self._findings):
+            self._findings[name] = self._findings.pop(name, _Findings())
+            self._findings[name] = await asyncio.to_thread(_findings_of, Analysis(await self._worker.snapshot(name)))
             if time.monotonic() - started > _ANALYSIS_SECONDS:
                 return
+
+
+def _findings_of(analysis: Analysis) -> _Findings:
+    return _Findings(frozenset(it["code"] for it in warnings_of(analysis)), tuple(analysis.stopped.values()))
 
 
 class _Stored(Collector):
     def __init__(
         self,
         experiments: list[tuple[Experiment, TotalsTable]] | None,
-        warnings: dict[str, set[str]],
+        findings: dict[str, _Findings],
         replication: list[Replication],
     ) -> None:
         """`experiments` is None when the store could not be read."""
         self._experiments = experiments
-        self._warnings = warnings
+        self._findings = findings
         self._replication = replication
 
     def collect(self) -> Iterable[Metric]:
@@ -88,7 +98,9 @@ class _Stored(Collector):
         )
         stopped = GaugeMetricFamily("afterpull_stopped_arms", "Arms that have broken a guardrail", labels=by_signal)
         for experiment, table in self._experiments or ():
-            stops = [signal for arm, signal in experiment.stopped.items() if arm in experiment.position_of]
+            warnings, stops = self._findings.get(experiment.name, _Findings())
+            if not experiment.definition.catalog:
+                stops = tuple(signal for arm, signal in experiment.stopped.items() if arm in experiment.position_of)
             for signal, terms in experiment.rules.further.items():
                 signalled.add_metric(
                     [experiment.name, terms.name], table[SIGNAL_COUNTS[signal]][experiment.arm_columns].sum()
@@ -99,7 +111,7 @@ class _Stored(Collector):
             for arm, columns in _labelled(experiment):
                 pulls.add_metric([experiment.name, arm], totals.served[0, columns].sum())
                 pending.add_metric([experiment.name, arm], totals.pending[0, columns].sum())
-            for code in sorted(self._warnings.get(experiment.name, ())):
+            for code in sorted(warnings):
                 warning.add_metric([experiment.name, code], 1)
         yield from (pulls, pending, warning, signalled, stopped)
 

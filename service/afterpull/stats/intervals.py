@@ -1,6 +1,6 @@
 """Intervals as stats give them."""
 
-from afterpull_policies.arrays import Bools
+from afterpull_policies.arrays import Bools, Floats
 from afterpull_policies.evidence.evidence import Evidence
 from afterpull_policies.inference.band import Band
 
@@ -18,3 +18,8 @@ def has_evidence(evidence: Evidence) -> Bools:
     final = evidence.final_long()[0]
     known: Bools = (totals.pulls[0] > 0) & bool((totals.posted + final).any())
     return known
+
+
+def means(counts: Floats, sums: Floats, scale: float) -> list[float | None]:
+    pairs = zip(counts.ravel().tolist(), sums.ravel().tolist(), strict=True)
+    return [scale * reward / count if count else None for count, reward in pairs]

@@ -11,6 +11,9 @@ from .display import quoted
 def verdict_of(analysis: Analysis) -> Verdict:
     posterior, arms = analysis.posterior, analysis.experiment.definition.arms
     evidence = posterior.evidence
+    if analysis.experiment.definition.catalog:
+        judge_by = "Judge it by the holdout's gain" if analysis.lift else "Add a holdout to measure what it gains"
+        return _undecided(f"A catalogue has no one best arm. {judge_by}.")
     if len(arms) == 1:
         return _undecided("There is only one arm, so nothing to compare.")
     if (is_sound := ~analysis.experiment.is_stopped[0]).sum() < 2:

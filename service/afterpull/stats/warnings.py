@@ -30,6 +30,11 @@ _FLAWS = {
     "overflow": f"is not used: requests name more than {MOST_FEATURES} different features in all. "
     "Put what varies into values, not names.",
 }
+_FLAWS_OF_ARMS = {
+    "identifier": "has a different value for nearly every arm or pull, like an id, so it is not used. "
+    "Each arm has an effect of its own already. Group other values into fewer.",
+    "clock": "looks like a timestamp, so it is not used. Send an age instead, such as the days since the item came.",
+}
 
 
 def warnings_of(analysis: Analysis) -> list[Caution]:
@@ -39,9 +44,8 @@ def warnings_of(analysis: Analysis) -> list[Caution]:
 
 def _of_guardrails(analysis: Analysis) -> Iterator[Caution]:
     experiment, definition = analysis.experiment, analysis.experiment.definition
-    for arm, name in experiment.stopped.items():
-        if arm not in experiment.position_of:
-            continue
+    stopped = list(analysis.stopped.items())
+    for arm, name in stopped[-_ARMS_NAMED:] if definition.catalog else stopped:
         terms, outcome = definition.signals[name], "It is no longer served, unless a request offers no sound arm."
         if arm == definition.pinned:
             outcome = "It is still served, because it is pinned."
@@ -163,11 +167,13 @@ def _of_changed_arms(analysis: Analysis) -> Iterator[Caution]:
 
 def _of_context(analysis: Analysis) -> Iterator[Caution]:
     published, failure = analysis.snapshot.published, analysis.snapshot.fitting_failure
-    for feature, kind in published.model.flaws if published else ():
-        yield {"code": "bad_feature", "message": f"The feature {quoted(feature)} {_FLAWS[kind]}", "feature": feature}
+    models = (published and published.model, (features := analysis.snapshot.features) and features.fit.model)
+    for feature, kind, side in dict.fromkeys(flaw for model in models if model for flaw in model.flaws):
+        whose, cause = ("candidates' ", (_FLAWS | _FLAWS_OF_ARMS)[kind]) if side == "arm" else ("", _FLAWS[kind])
+        yield {"code": "bad_feature", "message": f"The {whose}feature {quoted(feature)} {cause}", "feature": feature}
     if failure:
         yield {
             "code": "fitting_failed",
-            "message": f"The context model could not be fitted ({failure}), so the last good one is in use. "
+            "message": f"The model of the features could not be fitted ({failure}), so the last good one is in use. "
             "The service's log has the cause.",
         }

@@ -4,14 +4,18 @@ import base64
 import os
 import struct
 from binascii import hexlify, unhexlify
+from dataclasses import fields as fields_of
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from afterpull_policies.evidence.contexts import ARM, ContextTable, Feature, Request, code_of
+from afterpull_policies.evidence.arm_sums import ArmSums
+from afterpull_policies.evidence.candidates import NOT_SHOWN, Shown
+from afterpull_policies.evidence.contexts import ARM, ContextTable, Request
 from afterpull_policies.evidence.contribution import scaled
 from afterpull_policies.evidence.examples import EXAMPLE, Examples
+from afterpull_policies.evidence.features import Feature, Side, code_of
 from afterpull_policies.evidence.signals import PULL
 
 from .archive import pack, unpack
@@ -24,12 +28,14 @@ from .roster import decode_roster, eligible_columns
 
 _COUNT = struct.Struct("<I")
 _DRAW_BYTES = 6
+_LABELS: dict[Side, str] = {"visitor": "labels", "arm": "arm_labels"}
 
 
 class NewExamples:
     """Those of one commit. They become one cell: their count, their rows, and their requests, a line each.
 
-    A line is a context, and where the offer has a number, a tab and NUMBER:ROSTER:ELIGIBLE, the last in hex.
+    A line has up to five fields, between tabs: the context; NUMBER:ROSTER:ELIGIBLE, if the offer has a number; and
+    the three of `Shown`. Bytes that are not text are in hex.
     """
 
     def __init__(self, experiment: Experiment) -> None:
@@ -40,10 +46,7 @@ class NewExamples:
     def note(self, address: Address, before: Record | None, after: Record) -> None:
         old, new = self._amounts(before) if before else {}, self._amounts(after)
         draw = int.from_bytes(base64.urlsafe_b64decode(address.secret)[:_DRAW_BYTES]) / 256**_DRAW_BYTES
-        line = after.context
-        if number := offer_number(after._replace(personalised=False)):
-            line += b"\t%d:%d:%s" % (number, after.roster, hexlify(after.eligible))
-        context = self._positions.setdefault(line, len(self._positions))
+        context = self._positions.setdefault(self._line(after), len(self._positions))
         pull = (after.stratum_slot, after.step, after.arm, draw, self._experiment.age(after.time_ms))
         for count, amounts, others in ((-1, old, new), (1, new, old)):
             self._rows += [(kind, count, *pull, it, context) for kind, it in amounts.items() if others.get(kind) != it]
@@ -56,6 +59,13 @@ class NewExamples:
             )
             change.add[LEARNER][NEW_EXAMPLES] = len(self._rows)
 
+    def _line(self, record: Record) -> bytes:
+        number = 0 if record.name else offer_number(record._replace(personalised=False))
+        fields = [record.context, b"%d:%d:%s" % (number, record.roster, hexlify(record.eligible)) if number else b""]
+        if record.offer:
+            fields += record.arm_among(self._experiment.columns).encode(), record.features, hexlify(record.offer)
+        return b"\t".join(fields).rstrip(b"\t")
+
     def _amounts(self, record: Record) -> dict[int, float]:
         return (
             {} if record.outcome.void else {PULL: 0.0} | scaled(record.outcome, self._experiment.rules, record.signals)
@@ -66,7 +76,8 @@ def example_count(journal: Cells) -> int:
     return sum(_COUNT.unpack_from(cell)[0] for cell in journal.values())
 
 
-def add_journal(examples: Examples, journal: Cells, rosters: Cells) -> None:
+def read_journal(journal: Cells, rosters: Cells) -> tuple[np.ndarray, list[Request]]:
+    """The examples, and the requests that they refer to."""
     parts, lines = [np.zeros(0, EXAMPLE)], list[bytes]()
     for cell in journal.values():
         rows = np.frombuffer(cell, EXAMPLE, _COUNT.unpack_from(cell)[0], _COUNT.size).copy()
@@ -76,22 +87,26 @@ def add_journal(examples: Examples, journal: Cells, rosters: Cells) -> None:
     columns = {number.encode(): decode_roster(stored) for number, stored in rosters.items()}
 
     def request_in(line: bytes) -> Request:
-        context, _, offer = line.partition(b"\t")
+        context, offer, arm, features, summary = (line + b"\t\t\t\t").split(b"\t")[:5]
         number, roster, eligible = (offer or b"0::").split(b":")
-        offered = (
-            eligible_columns(unhexlify(eligible), columns[roster]) if eligible and roster in columns else np.zeros(0)
-        )
-        return Request(context, np.sort(offered).astype(ARM).tobytes(), int(number))
+        offered = b""
+        if eligible and roster in columns:
+            offered = np.sort(eligible_columns(unhexlify(eligible), columns[roster])).astype(ARM).tobytes()
+        shown = Shown(arm.decode(), features, unhexlify(summary)) if arm else NOT_SHOWN
+        return Request(context, offered, int(number), shown)
 
-    examples.add(np.concatenate(parts), list(map(request_in, lines)))
+    return np.concatenate(parts), list(map(request_in, lines))
 
 
 def encode_examples(examples: Examples) -> bytes:
     table = examples.table
-    labels = {name: list(levels.values()) for name, levels in table.labels.items()}
+    labels = {
+        word: {it.name: list(levels.values()) for it, levels in table.labels.items() if it.side == side}
+        for side, word in _LABELS.items()
+    }
     words = {
         "features": [tuple(it) for it in table.features],
-        "labels": labels,
+        **labels,
         "seen": examples.seen,
         "overflow": table.overflow,
     }
@@ -109,11 +124,26 @@ def decode_examples(stored: bytes | None) -> Examples:
     if stored is None:
         return Examples()
     words, arrays = unpack(stored)
-    labels = {name: {code_of(level): level for level in levels} for name, levels in words["labels"].items()}
     offers, numbers = [b""] * len(arrays["keys"]), arrays.get("offer_numbers", np.zeros_like(arrays["keys"]))
     if "offers" in arrays:
         joined = arrays["offers"].tobytes()
         offers = [joined[start:end] for start, end in pairwise([0, *arrays["offer_ends"].tolist()])]
     features = [Feature(*it) for it in words["features"]]
+    labels = {
+        Feature(name, is_number=False, side=side): {code_of(level): level for level in levels}
+        for side, word in _LABELS.items()
+        for name, levels in words.get(word, {}).items()
+    }
     table = ContextTable(arrays["keys"], features, arrays["values"].T, labels, words["overflow"], offers, numbers)
     return Examples(arrays["rows"], table, arrays["thresholds"], words["seen"])
+
+
+def encode_arm_sums(sums: ArmSums) -> bytes:
+    return pack(sums.names, {it.name: getattr(sums, it.name) for it in fields_of(sums)[1:]}, compress=True)
+
+
+def decode_arm_sums(stored: bytes | None) -> ArmSums:
+    if stored is None:
+        return ArmSums()
+    names, arrays = unpack(stored)
+    return ArmSums(names, **arrays)

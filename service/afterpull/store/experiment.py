@@ -1,6 +1,5 @@
 """An experiment as it is stored. These models are not the API's: they keep the fields that they do not know."""
 
-import math
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
@@ -9,12 +8,14 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from afterpull_policies.arrays import Bools, Ints
-from afterpull_policies.decide.catalog import POLICIES, PolicyName
 from afterpull_policies.decide.policy import State
+from afterpull_policies.decide.registry import POLICIES, PolicyName
 from afterpull_policies.evidence.rules import STEP_SCALE_PER_ARM, Rules, Unreported
 from afterpull_policies.evidence.signals import Signal
 
 from .interface import FORMAT_VERSION
+
+WHOLE_CATALOG = ""  # the one column of a catalogue's arms. No arm has this name
 
 
 class Stored(BaseModel):
@@ -28,7 +29,7 @@ class Stored(BaseModel):
 
 
 class StoredHoldout(Stored):
-    arm: str
+    arm: str | None = None
     share: float
 
 
@@ -39,9 +40,8 @@ class StoredSignal(Stored):
     at_least: float | None = None
     label: str | None = None
 
-    def is_looser_than(self, other: "StoredSignal") -> bool:
-        highest, theirs = (math.inf if it.at_most is None else it.at_most for it in (self, other))
-        return highest > theirs or (self.at_least or 0) < (other.at_least or 0)
+    def named(self, name: str, since: float | None = None) -> Signal:
+        return Signal(name, self.max, self.value, self.at_most, self.at_least, since)
 
 
 class StoredDefinition(Stored):
@@ -69,6 +69,13 @@ class StoredDefinition(Stored):
     short_label: str | None = None
     long_label: str | None = None
     signals: dict[str, StoredSignal] = {}  # their order gives their numbers
+    catalog: bool = False
+    log_candidates: float = 0.01
+
+    @property
+    def live_columns(self) -> list[str]:
+        """Their names."""
+        return [WHOLE_CATALOG] if self.catalog else self.arms
 
     def known_fields(self) -> dict[str, Any]:
         known: dict[str, Any] = dict.fromkeys(StoredDefinition.model_fields, True)
@@ -106,13 +113,13 @@ class Experiment(Stored):
     columns: list[str | None]  # every arm there has ever been; None is a side of a holdout
     added_later: list[int] = []
     sides: Sides | None = None
-    earlier_sides: list[tuple[Sides, str]] = []  # each with its control arm
+    earlier_sides: list[tuple[Sides, str | None]] = []  # each with its control arm
     signals_added_ms: dict[str, int] = {}  # those that came after the first pull
     stopped: dict[str, str] = {}  # the arms that have broken a guardrail, in that order, each with its signal
     step_scale: int
     upgraded_ms: int = 0  # when format 1 last wrote to it
     refund_seconds_is_unset: bool = True  # by the user, so it follows the retention
-    contextual: bool = False  # a select has carried a context, or selects have made many different offers
+    contextual: bool = False  # a select has carried features, or selects have made many different offers
     has_indexed_units: bool = False  # at any time
     indexed_since_ms: int | None = None  # without a break
     started: bool = False  # a shard may have pulls. While there is only one shard, its totals tell instead
@@ -121,13 +128,15 @@ class Experiment(Stored):
     @classmethod
     def new(cls, name: str, definition: Mapping[str, Any], now_ms: int, salt: str, generation: str) -> "Experiment":
         fields = {"name": name, "definition": definition, "created_ms": now_ms, "salt": salt, "generation": generation}
-        empty = cls.model_validate(fields | {"columns": [], "step_scale": 0, "version": 0})
+        empty = cls.model_validate(
+            fields | {"columns": [], "step_scale": 0, "version": 0, "contextual": definition["catalog"]}
+        )
         return empty.revised({"holdout": definition["holdout"]}, now_ms, started=False)
 
     def revised(self, changes: Mapping[str, Any], now_ms: int, started: bool) -> "Experiment":
         """With these fields of the definition changed. It has `started` once it has a pull."""
         definition = self.definition.changed(changes)
-        columns = [*self.columns, *(arm for arm in definition.arms if arm not in self.column_of)]
+        columns = [*self.columns, *(arm for arm in definition.live_columns if arm not in self.column_of)]
         added = list(range(len(self.columns), len(columns))) if started else []
         revised: dict[str, Any] = {"definition": definition, "version": self.version + 1, "columns": columns}
         revised |= {"roster": self.roster + ("arms" in changes), "added_later": self.added_later + added}
@@ -142,9 +151,11 @@ class Experiment(Stored):
             revised["signals_added_ms"] = self.signals_added_ms | {
                 it: now_ms for it in new if started and it not in old
             }
-            revised["stopped"] = {arm: it for arm, it in self.stopped.items() if not new[it].is_looser_than(old[it])}
+            revised["stopped"] = {
+                arm: it for arm, it in self.stopped.items() if not new[it].named(it).is_looser_than(old[it].named(it))
+            }
         if not started:
-            revised["step_scale"] = STEP_SCALE_PER_ARM * len(definition.arms)
+            revised["step_scale"] = STEP_SCALE_PER_ARM * len(definition.live_columns)
         if not (definition.sticky_seconds or definition.attribution):
             revised["indexed_since_ms"] = None
         elif not self.indexes_units:
@@ -228,7 +239,7 @@ class Experiment(Stored):
     @cached_property
     def live(self) -> Ints:
         """The column of each arm of the definition."""
-        return np.array([self.column_of[arm] for arm in self.definition.arms])
+        return np.array([self.column_of[arm] for arm in self.definition.live_columns])
 
     @cached_property
     def newcomers(self) -> Bools | None:
@@ -245,11 +256,11 @@ class Experiment(Stored):
     @cached_property
     def is_stopped(self) -> Bools:
         """For each live arm."""
-        return np.array([[arm in self.stopped for arm in self.definition.arms]])
+        return np.array([[arm in self.stopped for arm in self.definition.live_columns]])
 
     def _signal(self, name: str) -> Signal:
-        terms, added_ms = self.definition.signals[name], self.signals_added_ms.get(name)
-        return Signal(name, terms.max, terms.value, terms.at_most, terms.at_least, added_ms and self.age(added_ms))
+        added_ms = self.signals_added_ms.get(name)
+        return self.definition.signals[name].named(name, added_ms and self.age(added_ms))
 
     def age(self, time_ms: int) -> float:
         """The policies count time in seconds since the experiment was created."""

@@ -62,16 +62,16 @@ def difference(experiment: Experiment, before: Record, after: Record) -> list[by
 
 
 def _entry(experiment: Experiment, record: Record, event: Event) -> bytes:
-    is_timed = record.step != UNTIMED_STEP
+    is_compared = record.step != UNTIMED_STEP and not record.name  # a catalogue's arms share one column
     return _ENTRY.pack(
         record.stratum_slot,
         record.unit[-1] % CLUSTERS if record.unit else CLUSTERS,
         record.step,
         record.arm,
         record.side,
-        offer_number(record) if is_timed else ALL_ARMS,
+        offer_number(record) if is_compared else ALL_ARMS,
         experiment.age(record.time_ms),
-        1 / record.propensity if is_timed else 1.0,
+        1 / record.propensity if is_compared else 1.0,
         *event,
     )
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from afterpull_policies.evidence.audience import Audience
-from afterpull_policies.evidence.contexts import Feature
+from afterpull_policies.evidence.features import Feature
 from afterpull_policies.inference.segments import Explanation, Segment
 from afterpull_policies.model.context.model import ContextModel
 from afterpull_policies.model.context.offers import OfferWeights

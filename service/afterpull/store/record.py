@@ -4,7 +4,7 @@ A pull with a unit, a click and a purchase takes 57 bytes, which Redis keeps in 
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -42,6 +42,10 @@ class _Tag(IntEnum):
     SHOWINGS = 8
     CLICKS = 9
     SIGNALS = 10
+    NAME = 11
+    FEATURES = 12
+    OFFER = 13
+    CANDIDATES = 14
 
 
 # For each signal, the tag of a lone plain reward, and that of a list of events.
@@ -67,6 +71,13 @@ class Record(NamedTuple):
     showings: tuple[int, ...] | None = None  # as `units.showings_of` has them, if it is not just the first
     clicks: tuple[int, ...] = ()  # the times of further clicks. They add no reward, but `last_click` counts them
     signals: int = 0  # how many further ones the experiment had then
+    name: str = ""  # of the arm, in a catalogue. Otherwise its column says
+    features: bytes = b""  # this and `offer` are as `Shown` has them, if the pull is an example of features
+    offer: bytes = b""
+    candidates: bytes = b""  # as `encode_logged` gives them, if the pull keeps them all
+
+    def arm_among(self, columns: Sequence[str | None]) -> str:
+        return self.name or str(columns[self.arm])
 
     @property
     def slot(self) -> int | None:
@@ -97,6 +108,10 @@ def encode(record: Record) -> bytes:
         showings,
         clicks,
         signals,
+        name,
+        features,
+        offer,
+        candidates,
     ) = record
     flags = _SECTIONS | _HOLDOUT * holdout | _PINNED * pinned | _PERSONALISED * personalised
     if eligible:
@@ -113,6 +128,12 @@ def encode(record: Record) -> bytes:
         body += _section(_Tag.CLICKS, _pack_numbers(clicks))
     if signals:
         body += _section(_Tag.SIGNALS, bytes([signals]))
+    if name:
+        body += _section(_Tag.NAME, name.encode())
+    if offer:
+        body += _section(_Tag.FEATURES, features) + _section(_Tag.OFFER, offer)
+    if candidates:
+        body += _section(_Tag.CANDIDATES, candidates)
     if outcome is not UNANSWERED:
         flags |= _VOID * outcome.void | _LATE * outcome.late
         body += _rewards(outcome)
@@ -147,6 +168,10 @@ def decode(data: bytes) -> Record:
         showings=_unpack_numbers(sections.pop(_Tag.SHOWINGS)) if _Tag.SHOWINGS in sections else None,
         clicks=_unpack_numbers(sections.pop(_Tag.CLICKS)) if _Tag.CLICKS in sections else (),
         signals=sections.pop(_Tag.SIGNALS, b"\0")[0],
+        name=sections.pop(_Tag.NAME, b"").decode(),
+        features=sections.pop(_Tag.FEATURES, b""),
+        offer=sections.pop(_Tag.OFFER, b""),
+        candidates=sections.pop(_Tag.CANDIDATES, b""),
         unknown=b"".join(_section(*unread) for unread in sections.items()),
     )
 

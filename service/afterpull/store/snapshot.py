@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from afterpull_policies.arrays import Floats, Ints
+from afterpull_policies.evidence.arm_sums import ArmSums
 from afterpull_policies.evidence.evidence import Evidence
 from afterpull_policies.evidence.table import Table
 from afterpull_policies.evidence.totals import SIGNAL_COUNTS
 
 from . import journal
 from .experiment import Experiment, StoredState
+from .feature_model import PublishedFeatures
 from .interface import Cells, Wanted
 from .keys import BUSY_UNIT, NOTES, TOTALS, UNATTRIBUTED_COUNT
 from .model import Published
@@ -20,6 +23,13 @@ from .sums import TotalsTable
 from .units import BusyUnit
 
 WANTED: Wanted = {TOTALS: None, NOTES: [BUSY_UNIT], **journal.WANTED}
+
+
+class CurrentSums(NamedTuple):
+    """Each arm's sums as the latest fit left them, and the journal of the examples that have come since."""
+
+    folded: ArmSums
+    journal: Cells
 
 
 @dataclass(frozen=True)
@@ -31,7 +41,9 @@ class Snapshot:
     shards: Sequence[dict[str, Cells]]
     now_ms: int
     published: Published | None = None
+    features: PublishedFeatures | None = None
     fitting_failure: str | None = None
+    arm_sums: CurrentSums | None = None  # a catalogue's, if they were asked for
 
     @cached_property
     def table(self) -> Table:

@@ -9,7 +9,8 @@ records, so a change to a record says exactly what to add and to remove. A key b
     VOID   scope, stamp                 then the place
     PULL   scope, stamp                 then the place
 
-The *scope* is an arm's column or `ANY_ARM`: a pull or a click is under both.
+The *scope* is an arm's or `ANY_ARM`: a pull or a click is under both. An arm's is its column, in two bytes, or in a
+catalogue a hash of its name, in six. The first byte tells which.
 """
 
 import base64
@@ -39,8 +40,7 @@ END = b"\xff" * 48  # added to a prefix, sorts after every key that has it
 SLOT_BITS, _COUNT_BITS = 6, 10
 _FIRST_SLOT = (1 << SLOT_BITS) - 1
 _HASH_BYTES, _TIME_BYTES, _STAMP_BYTES, _PAGE_BYTES, _PLACE_BYTES = 8, 6, 8, 8, 17
-_SCOPED = 3  # the bytes of the kind and the scope
-_EVENT_PREFIX = 1 + _HASH_BYTES + 3
+_COLUMN_BYTES, _NAME_BYTES, _NAME_MARK = 2, 6, 0x80  # no column's first byte is as high
 _STRAY = struct.Struct("<dddddqqH?")
 
 
@@ -111,7 +111,7 @@ def decode_place(home: str, shard: int, place: bytes) -> Address:
 
 def keys_of(address: Address, record: Record, rewards: Iterable[Reward] | None = None) -> set[bytes]:
     """If some of its `rewards` are given, the keys of the others are left out."""
-    place, outcome, scopes = encode_place(address), record.outcome, (ANY_ARM, record.arm)
+    place, outcome, scopes = encode_place(address), record.outcome, (ANY_ARM, scope_in(record))
     slot = 0 if record.slot is None else _FIRST_SLOT - record.slot
     stamps = [(showing << SLOT_BITS | slot).to_bytes(_STAMP_BYTES) for showing in showings_of(record)]
     events = [(it, event_hash(*it.identity)) for it in (outcome.rewards if rewards is None else rewards) if it.event_id]
@@ -161,12 +161,22 @@ def latest_ms(search: Search) -> int:
 
 def route_of(record: Record, reward: Reward) -> tuple[Route, int]:
     if reward.search is None:
-        return Route.SLATE_PULL if record.slate else Route.SINGLE_PULL, record.arm
-    return (Route.UNIT_AND_ARM, record.arm) if reward.search.names_arm else (Route.UNIT, ANY_ARM)
+        return Route.SLATE_PULL if record.slate else Route.SINGLE_PULL, scope_in(record)
+    return (Route.UNIT_AND_ARM, scope_in(record)) if reward.search.names_arm else (Route.UNIT, ANY_ARM)
+
+
+def scope_in(record: Record) -> int:
+    return _scope_of_name(record.name) if record.name else record.arm
+
+
+def scope_of(experiment: Experiment, arm: str | None) -> int:
+    if arm is None:
+        return ANY_ARM
+    return _scope_of_name(arm) if experiment.definition.catalog else experiment.column_of[arm]
 
 
 def scoped(kind: bytes, scope: int) -> bytes:
-    return kind + scope.to_bytes(2)
+    return kind + scope.to_bytes(_NAME_BYTES if scope > ANY_ARM else _COLUMN_BYTES)
 
 
 def timed(kind: bytes, scope: int, time_ms: int) -> bytes:
@@ -180,15 +190,15 @@ def shown(kind: bytes, scope: int, showing: int) -> bytes:
 
 def event_prefix(event: bytes, route: Route, arm: int | None) -> bytes:
     """Without an arm, it is the prefix of all arms'."""
-    return EVENT + event + route.value + (b"" if arm is None else arm.to_bytes(2))
+    return EVENT + event + (route.value if arm is None else scoped(route.value, arm))
 
 
 def time_in(key: bytes) -> int:
-    return int.from_bytes(key[_SCOPED : _SCOPED + _TIME_BYTES])
+    return int.from_bytes(_after_scope(key)[:_TIME_BYTES])
 
 
 def stamp_in(key: bytes) -> bytes:
-    return key[_SCOPED : _SCOPED + _STAMP_BYTES]
+    return _after_scope(key)[:_STAMP_BYTES]
 
 
 def showing_in(key: bytes) -> int:
@@ -200,7 +210,7 @@ def is_in_slate(key: bytes) -> bool:
 
 
 def pull_time_in(click: bytes) -> int:
-    return int.from_bytes(click[_SCOPED + _TIME_BYTES : _SCOPED + 2 * _TIME_BYTES])
+    return int.from_bytes(_after_scope(click)[_TIME_BYTES : 2 * _TIME_BYTES])
 
 
 def place_in(key: bytes) -> bytes:
@@ -212,14 +222,23 @@ def event_in(order: bytes) -> bytes:
 
 
 def is_stray(event: bytes) -> bool:
-    return len(event) == _EVENT_PREFIX + _STRAY.size
+    return len(event) > _STRAY.size
 
 
 def stray_in(event: bytes, signal: int, event_id: str | None) -> Stray:
-    amount, occurred, posted, first_amount, after, *revisions, slack_ms, is_counted = _STRAY.unpack_from(
-        event, _EVENT_PREFIX
+    amount, occurred, posted, first_amount, after, *revisions, slack_ms, is_counted = _STRAY.unpack(
+        event[-_STRAY.size :]
     )
     search = Search(round(occurred * 1000), slack_ms, names_arm=event[1 + _HASH_BYTES] == Route.UNIT_AND_ARM[0])
     refund = None if first_amount == amount else Refund(first_amount, after)
     order = Reward(amount, occurred, posted, event_id, *revisions)._replace(search=search, refund=refund, signal=signal)
-    return Stray(event[:_EVENT_PREFIX], order, is_counted)
+    return Stray(event[: -_STRAY.size], order, is_counted)
+
+
+def _scope_of_name(arm: str) -> int:
+    """It is compared only among one unit's pulls, so 40 bits of hash are plenty."""
+    return int.from_bytes(bytes([_NAME_MARK]) + hashlib.blake2b(arm.encode(), digest_size=_NAME_BYTES - 1).digest())
+
+
+def _after_scope(key: bytes) -> bytes:
+    return key[1 + (_NAME_BYTES if key[1] == _NAME_MARK else _COLUMN_BYTES) :]

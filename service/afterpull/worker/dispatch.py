@@ -36,8 +36,8 @@ class Dispatcher:
 
     async def select(self, request: Selection) -> Answer:
         for _ in range(_MOST_ROUTINGS):
-            if request.eligible and (seen := self._shards.experiment) and not seen.contextual:
-                await self._note_offer(seen, request.eligible)
+            if (arms := request.arms) and (seen := self._shards.experiment) and not seen.contextual:
+                await self._note_offer(seen, arms)
             experiment = self._shards.experiment
             if experiment and experiment.definition.shards > 1:
                 answer = await self._select_in_shard(experiment, request)
@@ -79,8 +79,8 @@ class Dispatcher:
             self._offers.clear()
 
     async def _select_in_shard(self, experiment: Experiment, request: Selection) -> Any:
-        if not experiment.started or (request.context and not experiment.contextual):
-            await self._mark(experiment, bool(request.context))
+        if not experiment.started or (not experiment.contextual and request.has_features):
+            await self._mark(experiment, request.has_features)
             return MISROUTED
         ((own, shard),) = await self._locator.locate(experiment, [request])
         if shard is MISROUTED or isinstance(shard, Problem):

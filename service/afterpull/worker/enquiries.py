@@ -8,14 +8,14 @@ from typing import NamedTuple, TypeAlias
 from ..commit.group import Group
 from ..feedback.attribution import target_of
 from ..feedback.lines import known_by_unit
-from ..feedback.orders import find_target, scope_of
+from ..feedback.orders import find_target
 from ..feedback.rewards import reward_by_unit
 from ..schema.messages import Long, Selection, Short
 from ..schema.problems import Problem
 from ..serving.repeats import Repeats
 from ..serving.sticky import find_repeat
 from ..store.keys import GUESTS_UNTIL, NOTES
-from ..store.units import Stray, time_of, unit_hash
+from ..store.units import Stray, scope_of, time_of, unit_hash
 
 Routable: TypeAlias = Selection | Short | Long
 
@@ -72,7 +72,7 @@ def _lead_of_unit(group: Group, unit: bytes) -> Lead:
 
 def _lead_of_reward(group: Group, item: Short | Long) -> Lead:
     reward, unit = reward_by_unit(group, item), unit_hash(group.experiment, str(item.unit))
-    scope = scope_of(group, item.arm)
+    scope = scope_of(group.experiment, item.arm)
     if isinstance(item, Short):
         target = target_of(group, unit, scope, reward, by_click=False)
     elif known := known_by_unit(group, unit, reward, scope):

@@ -15,6 +15,7 @@ from ..experiments import define
 from ..feedback.applying import Posted
 from ..schema.messages import Long
 from ..schema.problems import Problem
+from ..store.experiment import Experiment
 from ..store.snapshot import Snapshot
 
 _GROWTH_PER_CHECK, _MOST_UNCHECKED = 0.03, 50  # of the guarded events that this worker has taken
@@ -46,14 +47,14 @@ class Guard:
     def notice(self) -> None:
         """Something has happened that may show a breach."""
         experiment = self._shards.experiment
-        if experiment and experiment.rules.guardrails:
+        if experiment and is_guarded(experiment):
             self._has_news = True
             self.checking = self.checking or asyncio.create_task(self._check_while_news(experiment.name))
 
     async def enforce(self, snapshot: Snapshot) -> bool:
         """Returns whether it found arms to stop, or stops to lift."""
         experiment = snapshot.experiment
-        stopped = await asyncio.to_thread(_stopped, snapshot) if experiment.rules.guardrails else {}
+        stopped = await asyncio.to_thread(_stopped, snapshot) if is_guarded(experiment) else {}
         if stopped == experiment.stopped:
             return False
         home = self._shards.home
@@ -76,6 +77,11 @@ class Guard:
             self._metrics.upkeep_failed(f"the guardrails of {name!r}", traceback.format_exc())
         finally:
             self.checking = None
+
+
+def is_guarded(experiment: Experiment) -> bool:
+    """A catalogue's arms are judged with each fit instead, which has their sums."""
+    return bool(experiment.rules.guardrails) and not experiment.definition.catalog
 
 
 def _stopped(snapshot: Snapshot) -> dict[str, str]:

@@ -19,13 +19,14 @@ from ..schema.messages import BulkVoid, Preview
 from ..schema.problems import Problem, unknown_experiment
 from ..serving.backlog import Backlog
 from ..serving.busy_units import BusyUnits
+from ..serving.catalog import CatalogDecider
 from ..serving.deciding import Decider
 from ..serving.select import Selector
 from ..store import snapshot
 from ..store.experiment import Experiment
 from ..store.snapshot import Snapshot
 from .dispatch import Dispatcher
-from .guard import Guard
+from .guard import Guard, is_guarded
 from .writer import ShardWriter
 
 _IDLE_MS = 300_000
@@ -81,23 +82,26 @@ class ExperimentRuntime:
         self.next_upkeep_ms = 0
         try:
             await self.shards.spread()
-            if (experiment := self.transaction.experiment) and experiment.rules.guardrails:
+            if (experiment := self.transaction.experiment) and is_guarded(experiment):
                 await self.guard.enforce(await self._read(experiment.name))
         except Problem as problem:
             detail = "The change is stored, but a shard is away. It takes the change when it is back."
             raise Problem("unavailable", detail) from problem
         return result
 
-    async def snapshot(self, name: str) -> Snapshot:
-        """The experiment as the store has it now, with every acknowledged write and the stops that these call for."""
+    async def snapshot(self, name: str, *, with_arms: bool) -> Snapshot:
+        """The experiment as the store has it now, with every acknowledged write and the stops that these call for.
+
+        `with_arms` adds the sums of a catalogue's arms.
+        """
         with suppress(Problem):  # a store that is full or paused can still be read
             await self.busy_units.note()
-        taken, has_stopped = await self._read(name), False
+        taken, has_stopped = await self._read(name, with_arms=with_arms), False
         with suppress(Problem):
             has_stopped = await self.guard.enforce(taken)
         return await self._read(name) if has_stopped else taken
 
-    async def _read(self, name: str) -> Snapshot:
+    async def _read(self, name: str, *, with_arms: bool = False) -> Snapshot:
         async def read(readers: list[Transaction]) -> Snapshot:
             await self.shards.close_due_cohorts(readers)
             if (experiment := readers[0].experiment) is None:
@@ -106,8 +110,13 @@ class ExperimentRuntime:
             taken = Snapshot(experiment, readers[0].head.state, found, self._clock.now_ms())
             if not experiment.contextual:
                 return taken
-            await self.learner.refresh(experiment)
-            return replace(taken, published=self.learner.published, fitting_failure=self.learner.failure)
+            learner = self.learner
+            if with_arms and experiment.definition.catalog:
+                taken = replace(taken, arm_sums=await learner.current_sums(readers))
+            await learner.refresh(experiment)
+            return replace(
+                taken, published=learner.published, features=learner.features, fitting_failure=learner.failure
+            )
 
         return await self.shards.read(read)
 
@@ -136,6 +145,7 @@ class ExperimentRuntime:
         self.next_upkeep_ms = clock.now_ms() + _UPKEEP_RETRY_MS
         if clock.now_ms() - self._selected_ms > _IDLE_MS:
             self._selector = None  # its draws are most of an experiment's memory
+        self.learner.forget_sums()
         self.guard.notice()  # time and voids change the evidence too
         is_behind = await self._writer(0).keep_up()
         if any(await all_of(self._writer(number).keep_up() for number in self.shards.numbers[1:])) or is_behind:
@@ -151,6 +161,9 @@ class ExperimentRuntime:
     def _selector_of(self, experiment: Experiment) -> Selector:
         self._selected_ms = self._clock.now_ms()
         if self._selector is None or self._selector.experiment.edition != experiment.edition:
-            decider = Decider(self.shards, experiment, self.learner, self._backlog, self._rng)
-            self._selector = Selector(decider, self._rng)
+            self._selector = Selector(
+                CatalogDecider(self.shards, experiment, self.learner, self._rng)
+                if experiment.definition.catalog
+                else Decider(self.shards, experiment, self.learner, self._backlog, self._rng)
+            )
         return self._selector

@@ -186,8 +186,8 @@ class Worker:
 
         return await self._runtime(space_of(name)).shards.read(add_up)
 
-    async def snapshot(self, name: str) -> Snapshot:
-        return await self._runtime(space_of(name)).snapshot(name)
+    async def snapshot(self, name: str, *, with_arms: bool = False) -> Snapshot:
+        return await self._runtime(space_of(name)).snapshot(name, with_arms=with_arms)
 
     async def retained(self, name: str, after: str | None, limit: int, settled: bool) -> Retained:
         """The next pulls that are still on record."""

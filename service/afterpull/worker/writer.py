@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
-from afterpull_policies.decide.catalog import POLICIES
+from afterpull_policies.decide.registry import POLICIES
 
 from ..commit import remains, upkeep
 from ..commit.copies import follow
@@ -35,7 +35,7 @@ Edition: TypeAlias = tuple[str, int] | None  # under which a request was routed;
 MISROUTED = object()  # the answer to a request that was routed under another edition than the shard's
 _UNINDEXED = object()  # the answer to one that needs more of the unit index than an upgrade has built yet
 _WARY_GROUPS = 100
-_SEARCH_COST = 3  # of a reward by unit, so that uploads that come together do not miss the deadline together
+_SEARCH_COST = 3  # of a reward by unit
 _MOST_UPKEEP_STEPS = 100  # before other experiments have their turn
 
 
@@ -90,10 +90,9 @@ class ShardWriter:
 
     async def submit(self, job: Selecting | Posting | Enquiry, size: int) -> Any:
         queue: GroupQueue[Any] = self._enquiries if isinstance(job, Enquiry) else self._writes
-        searches = sum(address is None for _, address in job.items) if isinstance(job, Posting) else 0
-        if (answer := await queue.submit(job, size, searches * _SEARCH_COST)) is _UNINDEXED:
+        if (answer := await queue.submit(job, size, extra_cost := _extra_cost(job))) is _UNINDEXED:
             await self._reindex_briefly()
-            answer = await queue.submit(job, size, searches * _SEARCH_COST)
+            answer = await queue.submit(job, size, extra_cost)
         if answer is _UNINDEXED:
             return Problem("unavailable", "After an upgrade, the index of users is being built. Try again shortly.")
         return answer
@@ -156,7 +155,7 @@ class ShardWriter:
             await self._closer.close_due_cohorts()
             await self._folder.fold_if_due(experiment)
             is_unmarked = not (experiment.contextual or edition_of(experiment))
-            if is_unmarked and any(isinstance(job, Selecting) and job.request.context for job in jobs):
+            if is_unmarked and any(isinstance(job, Selecting) and job.request.has_features for job in jobs):
                 await define.mark(transaction, contextual=True)
         if (experiment := transaction.experiment) is None:
             await transaction.confirm()
@@ -208,6 +207,13 @@ class ShardWriter:
             returned.get(id(job)) or Findings(list(islice(leads, len(job.requests))), last_guest_ms(group))
             for job in jobs
         ]
+
+
+def _extra_cost(job: Selecting | Posting | Enquiry) -> int:
+    """So that large requests that come together do not miss the deadline together."""
+    if isinstance(job, Posting):
+        return _SEARCH_COST * sum(address is None for _, address in job.items)
+    return len(job.request.candidates.arms) if isinstance(job, Selecting) and job.request.candidates else 0
 
 
 def _returned(group: Group, jobs: Sequence[Selecting | Posting | Enquiry]) -> dict[int, object]:

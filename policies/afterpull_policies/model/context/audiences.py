@@ -15,16 +15,26 @@ _AUDIENCE_PULLS = 5.0  # a step with fewer of an arm's pulls than this mostly ta
 _COMMON_SHARE = 0.05
 
 
-def audience_of(examples: Examples, columns: Floats, surfaces: list[Surface], offers: list[OfferWeights]) -> Audience:
-    """`surfaces` and `offers` have an entry for each signal."""
+def audience_of(
+    examples: Examples, columns: Floats, surfaces: list[Surface], offers: list[OfferWeights], offsets: Floats | None
+) -> Audience:
+    """`surfaces`, `offers` and `offsets` have an entry for each signal."""
     table, arms, visitors = examples.table, len(offers[0].mean), examples.visitors()
     pulls, common = examples.rows[examples.rows["kind"] == PULL], _common_offers(table, visitors, arms)
     is_mixed = ~np.isin(table.offer_numbers, table.offer_numbers if common is None else common)
     by_reward = [
         _audience(
-            surface, columns, visitors, pulls, np.where(is_mixed, table.offered(arms) @ it.mean, np.nan), it.variance
+            surface,
+            columns,
+            visitors,
+            pulls,
+            np.where(is_mixed, table.offered(arms) @ it.mean, np.nan),
+            it.variance,
+            offset,
         )
-        for surface, it in zip(surfaces, offers, strict=True)
+        for surface, it, offset in zip(
+            surfaces, offers, np.zeros((len(offers), len(visitors))) if offsets is None else offsets, strict=True
+        )
     ]
     by_context, by_offer, variance = map(np.array, zip(*by_reward, strict=True))
     return Audience(by_context, by_offer, variance, common)
@@ -38,11 +48,19 @@ def _common_offers(table: ContextTable, visitors: Floats, arms: int) -> Ints | N
 
 
 def _audience(
-    surface: Surface, columns: Floats, visitors: Floats, pulls: np.ndarray, of_offer: Floats, offer_variance: Floats
+    surface: Surface,
+    columns: Floats,
+    visitors: Floats,
+    pulls: np.ndarray,
+    of_offer: Floats,
+    offer_variance: Floats,
+    offset: Floats,
 ) -> tuple[Floats, Floats, Floats]:
     """`of_offer` is the logarithm of each request's level by its offer, or NaN if that has levels of its own."""
     shape = int(pulls["step"].max(initial=0)) + 1, surface.own.shape[1]
-    by_context = np.exp(of_pairs(columns, surface.whole, pulls["context"], pulls["arm"].astype(np.intp)))
+    by_context = np.exp(
+        of_pairs(columns, surface.whole, pulls["context"], pulls["arm"].astype(np.intp)) + offset[pulls["context"]]
+    )
     is_mixed = ~np.isnan(of_offer[pulls["context"]])
     by_offer = np.exp(of_offer[pulls["context"][is_mixed]])
     by_offer /= max(by_offer.sum(), 1e-9) / max(len(by_offer), 1)

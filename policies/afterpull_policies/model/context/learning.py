@@ -28,11 +28,18 @@ def examples_between_fits(seen: float) -> float:
     return min(max(seen * _GROWTH_PER_FIT, _FEWEST_NEW), _MOST_NEW)
 
 
-def learn(examples: Examples, evidence: Evidence, previous: ContextModel | None) -> ContextModel:
-    """The same examples and evidence always give the same model. `previous` saves steps."""
-    arms, table = evidence.totals.pulls.shape[1], examples.table
+def learn(
+    examples: Examples, evidence: Evidence, previous: ContextModel | None, offsets: Floats | None = None
+) -> ContextModel:
+    """The same examples and evidence always give the same model. `previous` saves steps.
+
+    `offsets` (signals, requests) are the logarithms of what the features of the arms that were shown explain.
+    """
+    arms, table = evidence.totals.pulls.shape[1], examples.table.of_side("visitor")
     posterior = Posterior(replace(evidence, audience=previous.audience.of_arms(np.arange(arms)) if previous else None))
     kinds = [_pairs(examples, posterior, signal) for signal in evidence.rules.names]
+    if offsets is not None:
+        kinds = [pairs.times(offset[pairs.context]) for pairs, offset in zip(kinds, offsets, strict=True)]
     pulls, visitors, offered = examples.rows[examples.rows["kind"] == PULL], examples.visitors(), table.offered(arms)
 
     scales, flaws = scales_of(table, visitors), flaws_of(table, pulls["context"], pulls["time"])
@@ -65,7 +72,7 @@ def learn(examples: Examples, evidence: Evidence, previous: ContextModel | None)
         design=design,
         draws=(gains.own[..., None] + gains.noise).astype(np.float16),
         level=gains.shared,
-        audience=audience_of(examples, columns, list(surfaces.values()), offers),
+        audience=audience_of(examples, columns, list(surfaces.values()), offers, offsets),
         flaws=flaws,
         costs=None if costs is None else costs.whole - gains.shared[:, None],
         weights=np.array([found[signal].whole for signal in surfaces]),
@@ -76,7 +83,7 @@ def learn(examples: Examples, evidence: Evidence, previous: ContextModel | None)
 
 def _of_objective(posterior: Posterior, surfaces: dict[int, Surface]) -> tuple[Surface, Surface | None]:
     """Its gains and its costs. Each signal counts as much as it adds to them."""
-    weights = {LONG: 1.0} | posterior.evidence.rules.weights
+    weights = posterior.evidence.rules.objective
     sizes = np.array([weights.get(signal, 0) * it.plain.mean.sum() for signal, it in posterior.exposures.items()])
     if not sizes[row_of(LONG)]:  # until it comes, its index stands for it
         sizes[row_of(LONG)] = sizes.clip(0).sum() or 1
@@ -90,9 +97,8 @@ def _of_objective(posterior: Posterior, surfaces: dict[int, Surface]) -> tuple[S
 def _pairs(examples: Examples, posterior: Posterior, signal: int) -> Pairs:
     """Events, and the exposure that the posterior gives each pull for its time, its slot and its age."""
     rules, rows = posterior.evidence.rules, examples.rows
-    since = rules.further[signal].since if signal in rules.further else None
     rows = rows[(rows["kind"] == signal) | ((rows["kind"] == PULL) & rules.silence_is_zero)]
-    rows = rows if since is None else rows[rows["time"] >= since]
+    rows = rows[rows["time"] >= rules.since(signal)]
     arm, step, is_reward = rows["arm"].astype(np.intp), rows["step"], rows["kind"] == signal
     period = posterior.design.cells.period_at(step, (rows["time"] // rules.cohort_width).astype(np.int64))
     events = rows["count"] * rows["amount"] * posterior.exposures[signal].events_per_amount.item()

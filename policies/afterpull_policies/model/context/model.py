@@ -9,7 +9,8 @@ import orjson
 
 from ...arrays import Floats, Ints
 from ...evidence.audience import Audience
-from ...evidence.contexts import Context, Feature, values_of
+from ...evidence.contexts import Context
+from ...evidence.features import Feature, table_of
 from ..link import LINES
 from .offers import OfferWeights
 from .regression import Variances
@@ -41,7 +42,7 @@ class ContextModel:
     offer_weights: list[OfferWeights]
 
     def design_of(self, contexts: Sequence[Context]) -> Floats:
-        return self.design.of(values_of(list(map(orjson.loads, contexts)), self.features))
+        return self.design.of(table_of({"visitor": list(map(orjson.loads, contexts))}, self.features))
 
     def log_effects(self, design: Floats) -> Floats:
         """(contexts, arms, DRAWS), to decide by."""

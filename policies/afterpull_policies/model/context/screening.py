@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ...arrays import Floats, Ints, ratio
 from ...evidence.contexts import ContextTable
+from ...evidence.features import Side
 from .terms import KNOTS, UNKNOWN, Scale, Term, crossed
 
 _MOST_COLUMNS = 160
@@ -44,15 +45,19 @@ class Pairs(NamedTuple):
         return self._replace(exposure=exposure * (self.events.sum() + 0.5) / (exposure.sum() + 1e-9))
 
 
+FlawKind: TypeAlias = Literal["identifier", "clock", "mixed_types", "overflow"]
+
+
 class Flaw(NamedTuple):
     feature: str
-    kind: Literal["identifier", "clock", "mixed_types", "overflow"]
+    kind: FlawKind
+    side: Side = "visitor"
 
 
 def scales_of(table: ContextTable, pulls: Floats) -> list[Scale]:
     """`pulls` counts those of each context."""
     scales = []
-    for (_, is_number), column in zip(table.features, table.values.T, strict=True):
+    for (_, is_number, _), column in zip(table.features, table.values.T, strict=True):
         known = ~np.isnan(column)
         if is_number:
             quantiles = np.quantile(column[known], _QUANTILES, weights=pulls[known] + 1e-9, method="inverted_cdf")
@@ -74,7 +79,7 @@ def flaws_of(table: ContextTable, context: Ints, time: Floats) -> list[Flaw]:
     ]
     flaws += [Flaw(table.overflow, "overflow")] if table.overflow else []
     some = slice(None, None, len(context) // (10 * _ENOUGH_TO_JUDGE) + 1)
-    for (name, is_number), column in zip(table.features, table.values[context[some]].T, strict=True):
+    for (name, is_number, _), column in zip(table.features, table.values[context[some]].T, strict=True):
         known = ~np.isnan(column)
         distinct, rank, counts = np.unique(column[known], return_inverse=True, return_counts=True)
         if known.sum() < _ENOUGH_TO_JUDGE or len(distinct) < 3:

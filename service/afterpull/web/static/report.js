@@ -21,6 +21,7 @@
   }
 
   function shares() {
+    if (!arms.length) return [];
     const traffic = arms.map((_, arm) => Charts.sum(policies.flatMap((policy) => policy.shares[arm])));
     const colours = Charts.palette([...arms.keys()].sort((a, b) => traffic[b] - traffic[a]));
     return policies.map((policy) => {
