@@ -17,7 +17,6 @@ from .load import KEY, top_rate
 from .released import released_environment
 
 SECONDS = 2
-_MOST_REQUESTS_PER_SECOND = 25_000
 _TRAINING_BATCH = 200
 _KEYS = {"AFTERPULL_ADMIN_KEYS": KEY}
 
@@ -104,8 +103,13 @@ class Bench:
         return self.mixed_rate(server, ((path, body) for body in bodies), seconds, **load)
 
     def mixed_rate(
-        self, server: servers.WebServer, requests: Iterable[tuple[str, Any]], seconds: int = SECONDS, **load: Any
+        self,
+        server: servers.WebServer,
+        requests: Iterable[tuple[str, Any]],
+        seconds: int = SECONDS,
+        most_per_second: int = 25_000,
+        **load: Any,
     ) -> float:
-        lines = (f"{path} {json.dumps(body)}" for path, body in islice(requests, seconds * _MOST_REQUESTS_PER_SECOND))
+        lines = (f"{path} {json.dumps(body)}" for path, body in islice(requests, seconds * most_per_second))
         (file := self.folder / "requests").write_text("\n".join(lines))
         return top_rate(server.port, file, seconds, **load)

@@ -103,7 +103,7 @@ async def test_propensities_are_the_frequencies_with_a_floor_and_boosts(api, clo
 
 @one_store
 @pytest.mark.parametrize("is_catalog", [True, False])
-@pytest.mark.parametrize("signals", [{}, {"refund": {"value": -0.5}}])
+@pytest.mark.parametrize("signals", [{}, {"refund": {"value": -0.02}}])
 async def test_a_boost_counts_for_its_request_alone_and_only_against_the_others(api, clock, is_catalog, signals):
     listed = {"catalog": False, "arms": [item(it)["arm"] for it in range(40)]}
     await catalog(api, signals=signals, **{} if is_catalog else listed)

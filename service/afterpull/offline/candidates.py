@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import orjson
 import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
@@ -13,7 +14,6 @@ from afterpull_policies.offline.log import LoggedCandidates, LoggedOffer
 
 from ..schema.candidates import CheckedCandidates
 from ..schema.problems import InputError, explain
-from .cells import json_in
 from .features import objects_in
 from .source import ROW, Table
 
@@ -53,8 +53,8 @@ def candidates_of(frame: pl.DataFrame, table: Table, names: Sequence[str], arm: 
 
 def _offer(text: str, shown: str) -> LoggedOffer:
     try:
-        items = json_in(text)
-    except (ValueError, RecursionError):
+        items = orjson.loads(text)
+    except orjson.JSONDecodeError:
         raise ValueError("is not JSON") from None
     chances = []
     if isinstance(items, list):

@@ -1,9 +1,7 @@
 """Turning a table's cells into numbers. A blank becomes null, and what cannot be read becomes UNREADABLE."""
 
-import json
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import polars as pl
 
@@ -33,11 +31,6 @@ _LOOKALIKES = {
 def text(role: str) -> pl.Expr:
     cell = pl.col(role).cast(pl.String).str.strip_chars()
     return pl.when(~cell.str.to_lowercase().is_in(_BLANKS)).then(cell)
-
-
-def json_in(cell: str) -> Any:
-    """polars leaves control characters unescaped when it hands on a nested value of JSON Lines as text."""
-    return json.loads(cell, strict=False)
 
 
 def number(table: Table, role: str, decimal_comma: bool) -> pl.Expr:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import orjson
 import polars as pl
 
 from afterpull_policies.evidence.contexts import NO_FEATURES, Context
@@ -10,7 +11,6 @@ from afterpull_policies.evidence.features import encode_features
 
 from ..schema import limits
 from ..schema.problems import InputError
-from .cells import json_in
 from .source import ROW, Table
 
 FEATURE = "feature:"  # the start of a feature's role
@@ -54,7 +54,7 @@ def _typed(column: pl.Series) -> pl.Series:
 
 def _parsed(text: str | None, row: int, table: Table, role: str) -> bytes:
     try:
-        features: Any = json_in(text or "{}")
+        features: Any = orjson.loads(text or "{}")
         return encode_features(features or {})
-    except (ValueError, AttributeError, TypeError, RecursionError):
+    except (orjson.JSONDecodeError, AttributeError, TypeError):
         raise table.fault(row, role, "is not a JSON object of features") from None

@@ -21,7 +21,7 @@ from .arms import UNIT_SEPARATOR, arms_of
 from .cells import UNREADABLE
 from .columns import MissingColumnError
 from .features import FEATURE, contexts_of
-from .source import OVERFLOW, ROW, Table, opened
+from .source import JSON_ROLES, OVERFLOW, ROW, Table, opened
 
 _TIMES = ("time", "long_time", "exported_at", signals.TIME)  # the starts of roles
 _NAMES = ("arm", "eligible", "unreported")
@@ -186,7 +186,7 @@ def _with_same_day_rewards(frame: pl.DataFrame, role: str) -> pl.DataFrame:
 
 def _is_feature_or_object(role: str) -> bool:
     """Such cells are read later, each by its own rules."""
-    return role in ("context", "features", "candidates", *signals.EXPORTED) or role.startswith(FEATURE)
+    return role in JSON_ROLES or role.startswith(FEATURE)
 
 
 def _feature(role: str, dtype: pl.DataType) -> pl.Expr:

@@ -14,7 +14,6 @@ from afterpull_policies.offline.log import LoggedSignal
 
 from ..export.rows import SIGNAL_TERMS
 from ..schema.problems import InputError
-from .cells import json_in
 from .source import ROW, Table
 
 # The starts of roles. Each is followed by a signal's name.
@@ -68,7 +67,7 @@ def _exported(frame: pl.DataFrame, table: Table, long_max: float) -> list[Logged
     found = {name: LoggedSignal(it, *np.full((2, len(frame)), np.nan)) for name, it in terms.items()}
     for position, row, posted, defined, time in rows.drop_nulls(EXPORTED).iter_rows():
         with _as_exported(table, row, "signals"):
-            for name, it in json_in(posted).items():
+            for name, it in orjson.loads(posted).items():
                 if name in orjson.loads(defined):
                     found[name].amount[position] = min(it["reward"] / terms[name].max, 1)
                     found[name].delay[position] = max(datetime.fromisoformat(it["posted_at"]).timestamp() - time, 0)

@@ -21,6 +21,7 @@ from .frames import frame_of
 
 ROW = "row"
 OVERFLOW = "overflow"  # a cell beyond the header's last column
+JSON_ROLES = ("context", "features", "candidates", "signals", "signal_terms")
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
 _PEEKED_CHARACTERS = 4_096
@@ -146,9 +147,20 @@ def _json_lines(path: Path, names: Mapping[str, str]) -> pl.LazyFrame:
     columns = {role: list(keys)[at] for role, at in positions(keys, names).items()}
     schema = {key: pl.List(pl.String) if role == "eligible" else pl.String() for role, key in columns.items()}
     frame = pl.scan_ndjson(glob.escape(str(path.absolute())), schema=schema)
-    return frame.select(**{role: pl.nth(list(schema).index(key)) for role, key in columns.items()}).with_row_index(
-        ROW, 1
-    )
+    frame = frame.select(**{role: pl.nth(list(schema).index(key)) for role, key in columns.items()})
+    if nested := {role: key for role, key in columns.items() if role in JSON_ROLES}:
+        frame = pl.concat([frame.drop(nested), _as_written(path, nested)], how="horizontal")
+    return frame.with_row_index(ROW, 1)
+
+
+def _as_written(path: Path, keys: Mapping[str, str]) -> pl.LazyFrame:
+    """`scan_ndjson` would give these values as text too, but with their backslashes and line breaks unescaped."""
+    whole_lines: dict[str, Any] = {"has_header": False, "separator": "\0", "quote_char": None}
+    lines = pl.scan_csv(path.absolute(), schema={"line": pl.String}, glob=False, **whole_lines)
+    values = {
+        role: pl.col("line").str.json_path_match(f"$[{orjson.dumps(key).decode()}]") for role, key in keys.items()
+    }
+    return lines.filter(pl.col("line").str.contains(r"\S")).select(**values)
 
 
 def _json_keys(path: Path) -> Iterator[Collection[str]]:
