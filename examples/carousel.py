@@ -1,4 +1,4 @@
-"""A carousel of four items from a catalogue, with simulated shoppers.
+"""A carousel of four items out of seven, with simulated shoppers.
 
     afterpull serve
     python examples/carousel.py

@@ -10,7 +10,7 @@ import pytest
 from afterpull.client import Client
 from afterpull.offline import simulate
 from afterpull.server.settings import Settings
-from examples import carousel, traffic
+from examples import carousel, ranked_ads, traffic
 from loadtest import servers
 
 EXAMPLES = Path(traffic.__file__).parent
@@ -50,6 +50,13 @@ def test_the_ad_backend_records_a_sale_once_and_outlives_an_outage(tmp_path):
 def test_the_carousel_puts_the_best_item_in_the_best_slot(live_service):
     with Client(live_service.url, timeout=30) as client:
         assert carousel.run(client, visits=1_200)[1] == "kettle"
+
+
+@pytest.mark.slow
+def test_the_ranked_ads_beat_their_ranker_and_keep_to_the_budget(live_service):
+    with Client(live_service.url, timeout=30) as client:
+        assert ranked_ads.run(client, visits=4_000) == pytest.approx(ranked_ads.ITS_SHARE, abs=0.025)
+        assert client.stats(ranked_ads.EXPERIMENT)["holdout"]["gain"]["long"]["total"]["lower"] > 0
 
 
 def test_the_example_config_is_valid():

@@ -64,6 +64,16 @@ def test_from_login_to_outage(page, tmp_path):
         expect(page.get_by_role("alert")).to_contain_text(re.compile("cannot be reached.*figures below are from"))
 
 
+def test_a_catalogue_shows_its_busiest_arms_and_its_lift_over_the_order_sent(page, site, clock):
+    site.put_experiment("ads", catalog=True, holdout={"share": 0.5}, pinned="new", **SHOP)
+    sell(site, "ads", {"old": 100, "new": 200}, candidates=["old", "new"])
+    clock.advance(7200)
+    visit(page, site, "ads")
+    expect(card(page, "The busiest of 2 arms").get_by_role("row", name="new")).to_contain_text("pinned")
+    expect(page.get_by_text("Lift over the order sent")).to_be_visible()
+    expect(page.get_by_text(re.compile("null|Chance best|none yet"))).to_have_count(0)
+
+
 def test_lift_and_score_are_in_the_user_s_units(page, site, clock):
     site.put_experiment("ads", ["old", "new"], holdout={"arm": "old", "share": 0.5}, pinned="new", **SHOP)
     sell(site, "ads", {"old": 100, "new": 200})

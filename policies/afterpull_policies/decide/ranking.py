@@ -153,7 +153,7 @@ class Ranker:
             learnable = own * rate[:, None] * self._offers[counter]
             own *= _OWN_TEMPERING**2 * learnable / (learnable + _TO_REPAY)
             deviation = np.sqrt(loading**2 @ own + _SHARED_TEMPERING**2 * estimated.variance + _LEAST_DEVIATION**2)
-            gains, costs = np.log(estimated.gains), estimated.costs
+            gains, costs = np.log(estimated.gains) - deviation**2 / 2, estimated.costs  # so the draws keep its mean
         return gains.astype(np.float32), costs, deviation.astype(np.float32)
 
     def _renew_noise(self) -> None:

@@ -35,17 +35,18 @@ const Arms = (() => {
       arm.name === definition.pinned && badge("pinned"),
       !arm.active && badge(arm.removed ? "removed" : arm.stopped_by ? `stopped by ${arm.stopped_by}` : "eliminated"),
     ];
-    const long = (arm) => terms.isMeasured && { ...arm.current.long, ...(arm.long_count ? {} : { estimate: null }) };
+    const now = (arm) => (stats.catalog ? { ...arm, long: arm.projected_long } : arm.current);
+    const long = (arm) => terms.isMeasured && { ...now(arm).long, ...(arm.long_count ? {} : { estimate: null }) };
     const isRanked = terms.isMeasured || terms.posted("short") > 0;
     return [
       { key: "name", text: "Arm", cell: name },
       { key: "pulls", text: "Pulls", cell: (arm) => Format.count(arm.pulls), rank: (arm) => arm.pulls },
       terms.posted("short") > 0 &&
-        measure("short", `${capital(terms.short)} per pull`, arms, colours, (arm) => arm.current.short),
+        measure("short", `${capital(terms.short)} per pull`, arms, colours, (arm) => now(arm).short),
       measure("long", `${capital(terms.long)} per pull`, arms, colours, (arm) => long(arm) || null),
       terms.formula &&
-        measure("score", "Score per pull", arms, colours, (arm) => (terms.isMeasured ? inUnits(arm.current) : null)),
-      {
+        measure("score", "Score per pull", arms, colours, (arm) => (terms.isMeasured ? inUnits(now(arm)) : null)),
+      !stats.catalog && {
         key: "best",
         text: "Chance best",
         cell: (arm) => (arm.removed || !isRanked ? "–" : Format.chance(arm.probability_best)),
@@ -56,7 +57,7 @@ const Arms = (() => {
 
   function of(definition, stats, terms, colours) {
     const [columns, { sort, reversed, search }] = [columnsOf(definition, stats, terms, colours), View.current()];
-    const by = columns.find((column) => column.key === sort) ?? columns.at(-1);
+    const by = columns.find((column) => column.key === sort) ?? columns.at(stats.catalog ? 1 : -1);
     const ranked = terms.arms.toSorted(
       (a, b) => (by.rank && (by.rank(b) - by.rank(a) || b.pulls - a.pulls)) || Format.byName(a.name, b.name),
     );
@@ -67,7 +68,7 @@ const Arms = (() => {
       content: View.link({ sort: column.key, reversed: column === by && !reversed && 1, page: null }, column.text),
     }));
     return Dom.card(
-      "How each arm does now",
+      stats.catalog ? `The busiest of ${Format.count(stats.catalog.arms)} arms` : "How each arm does now",
       (ranked.length > Charts.COLOURS.length || search) && View.search("Search arms"),
       Dom.table(
         heads,
@@ -75,10 +76,11 @@ const Arms = (() => {
       ),
       pager,
       Dom.caption(
-        terms.formula
-          ? `The score decides the winner. It is ${terms.formula}. `
-          : `The winner is decided by ${terms.long}. `,
-        "Each figure is an estimate for today with its 95% interval, as if all arms had the same visitors, and it allows for",
+        terms.formula ? `The score is ${terms.formula}. ` : "",
+        stats.catalog
+          ? "Each figure is what the arm has earned from the visitors that it got, with its 95% interval, and it allows for"
+          : `The winner is decided by ${terms.formula ? "the score" : terms.long}. Each figure is an estimate for today` +
+              " with its 95% interval, as if all arms had the same visitors, and it allows for",
         " rewards that are still to come. An arrow marks an interval that runs past its bar.",
       ),
     );

@@ -70,7 +70,7 @@ const Details = (() => {
 
   function difference([field, [before, after]]) {
     const shown = (value) =>
-      value === null ? "none" : value.arm ? `${value.arm} for ${figure(100 * value.share)}%` : String(value);
+      value === null ? "none" : value.share !== undefined ? `${value.arm ?? "the order sent"} for ${figure(100 * value.share)}%` : String(value);
     if (field !== "arms") return `${field}: from ${shown(before)} to ${shown(after)}`;
     const part = (verb, these, without) => {
       const names = these.filter((name) => !without.includes(name));

@@ -16,6 +16,7 @@ const Overview = (() => {
   function standing(definition, stats, terms) {
     const pinned = definition.pinned !== null && html("div", {}, badge("pinned"), definition.pinned);
     if (stats.verdict.winner !== null) return [badge("winner", "good"), stats.verdict.winner, pinned];
+    if (stats.catalog) return [faint(`A catalogue of ${Format.count(stats.catalog.arms)} arms`), pinned];
     return [
       terms.leader
         ? [badge("ahead so far"), terms.leader.name]

@@ -27,7 +27,8 @@ const Summary = (() => {
     return titles[code] ?? "Warning";
   }
 
-  function verdict({ verdict: { winner, reason } }, { leader }) {
+  function verdict({ verdict: { winner, reason }, catalog }, { leader }) {
+    if (catalog) return note("", "No winner is named.", reason, "verdict");
     if (winner !== null) return note("good", `Winner: ${winner}.`, Format.withLocalTimes(reason), "verdict");
     const why =
       leader?.probability_best >= LIKELY &&
@@ -38,20 +39,20 @@ const Summary = (() => {
 
   function holdout({ holdout: sides }, terms) {
     if (!sides) return tile("Lift", "–", "Without a holdout there is nothing to compare with.");
-    if (!terms.hasLift)
-      return tile(`Lift over ${sides.arm}`, "–", `It needs pulls on both sides, and some ${terms.long}.`);
+    const name = sides.arm ?? "the order sent";
+    if (!terms.hasLift) return tile(`Lift over ${name}`, "–", `It needs pulls on both sides, and some ${terms.long}.`);
     const [control, treated, lift] = [sides.control, sides.treated, sides.lift].map(terms.inUnits);
     const relative = terms.relativeLift === null ? "" : ` (${Format.signedPercent(terms.relativeLift)})`;
     const unit = `${terms.objective} per pull`;
     return [
       tile(
-        `Holdout: always ${sides.arm}`,
+        `Holdout: always ${name}`,
         figure(control.estimate),
         `${unit}, from ${count(sides.control.pulls)} pulls`,
       ),
       tile("Everyone else", figure(treated.estimate), `${unit}, from ${count(sides.treated.pulls)} pulls`),
       tile(
-        `Lift over ${sides.arm}`,
+        `Lift over ${name}`,
         signed(lift.estimate) + relative,
         `95% interval ${span(lift, signed)}${terms.isLiftClear ? "" : ", so it could be chance"}`,
       ),

@@ -33,7 +33,7 @@ function termsOf(definition, stats) {
     relativeLift: hasLift && control.lower > 0 ? lift.estimate / control.estimate : null,
     isLiftClear: hasLift && (lift.lower > 0 || lift.upper < 0),
     leader:
-      isMeasured && arms.length > 1
+      isMeasured && !stats.catalog && arms.length > 1
         ? arms.reduce((best, arm) => (arm.probability_best > best.probability_best ? arm : best))
         : null,
   };

@@ -31,7 +31,7 @@ const Timeline = (() => {
     const series = [...colours]
       .filter(([name]) => Object.hasOwn(history.pulls, name))
       .map(([name, colour]) => ({
-        name,
+        name: name || "all arms",
         colour,
         ...pointsOf(edges, history.pulls[name], history[kind][name], isIdle, least),
       }))
@@ -87,8 +87,10 @@ const Timeline = (() => {
       return card("No pulls yet", caption("Charts appear here once your site starts asking this experiment for arms."));
     const edges = history.times.map(Date.parse);
     const kinds = terms.posted("short") ? ["short", "long"] : ["long"];
-    const charts = kinds.map((kind) => rates(kind, edges, history, stats, terms, colours));
-    return Dom.html("div", { class: "grid" }, traffic(edges, history, colours), charts, delays(stats.delay, terms));
+    const lines = stats.catalog ? new Map([["", Charts.COLOURS[0]]]) : colours; // all its arms are one line
+    const charts = kinds.map((kind) => rates(kind, edges, history, stats, terms, lines));
+    const shares = !stats.catalog && traffic(edges, history, colours);
+    return Dom.html("div", { class: "grid" }, shares, charts, delays(stats.delay, terms));
   }
 
   return { of };
