@@ -298,6 +298,67 @@ async def test_users_keep_their_arms_and_orders_find_them_by_name(api, clock, sh
 
 
 @one_store
+async def test_a_sender_of_hourly_batches_finds_a_better_new_arm(api, clock):
+    await catalog(api)
+    rng, rates = np.random.default_rng(1), {"old": 0.3, "poor": 0.1, "new": 0.6}
+    for hour in range(14):
+        pulls = await api.select_many(200, candidates=list(rates)[: 2 + (hour > 2)])
+        await api.batch(pull_item("long", it, reward=1) for it in pulls if rng.random() < rates[it["arm"]])
+        clock.advance(3600)
+        await api.learn()
+    assert (await preview(api, list(rates)))["new"] > 0.9
+
+
+@one_store
+async def test_a_pull_that_comes_after_later_ones_loses_no_void(api, start_worker, clock):
+    await catalog(api)
+    pulls = []
+    for _ in range(24):
+        pulls += await api.select_many(8, candidates=["a"])
+        clock.advance(0.1)
+    await api.learn()
+    clock.advance(-2.25)
+    late = await (await start_worker()).select_many(1, candidates=["a"])
+    for change in ([], [pull_item("void", it) for it in pulls[:100]]):
+        await api.batch(change)
+        clock.advance(60)
+        await api.learn()
+    assert (await api.arm("a"))["pulls"] == len(pulls + late) - 100
+
+
+@one_store
+async def test_a_signal_is_added_and_idle_arms_are_forgotten_while_it_runs(api, clock):
+    await catalog(api, refund_seconds=0)
+    await train(api, clock, rounds=2)
+    await api.change(signals={"cart": {"value": 0.1}})
+    await api.learn()
+    assert (await api.stats())["warnings"] == []
+    clock.advance(31 * 86_400)
+    await api.select(candidates=["fresh"])
+    await api.learn()
+    stats = await api.stats()
+    assert (list(stats["arms"]), stats["pulls"]) == (["fresh"], 241)
+
+
+@one_store
+@pytest.mark.parametrize("odd", [1e-320, -1e100, 1e100])
+async def test_an_extreme_number_does_not_stop_the_learning(api, odd):
+    await catalog(api)
+    for number in range(20):
+        pulls = await api.select_many(10, candidates=[{"arm": str(number), "features": {"score": number or odd}}])
+        await api.batch(pull_item("long", it, reward=1) for it in pulls[: number // 2])
+    await api.learn()
+    assert (await preview(api, [{"arm": str(it), "features": {"score": it}} for it in (2.5, 18.5)]))["18.5"] > 0.5
+
+
+@one_store
+async def test_a_new_share_leaves_the_holdout_its_arm(api):
+    await api.define(holdout={"arm": "b", "share": 0.1})
+    assert (await api.change(holdout={"share": 0.2}))["holdout"] == {"arm": "b", "share": 0.2}
+    assert (await api.change(holdout={"share": 0.2, "arm": None}))["holdout"] == {"arm": None, "share": 0.2}
+
+
+@one_store
 async def test_a_request_id_covers_the_candidates(api):
     await catalog(api)
     first = await api.select(candidates=[item(0), item(1)], request_id="r")
@@ -357,6 +418,8 @@ async def test_what_a_catalogue_cannot_be(api):
     assert ok(await api.put("/experiments/ads", json=(made := await catalog(api)))) == made
     assert (await api.stats())["arms"] == {} and ok(await api.get("/experiments/ads/history"))
     assert "needs a list" in refusal(await api.patch("/experiments/ads", json={"policy": "se"}), 422)
+    many = {"experiment": "ads", "eligible": list(map(str, range(501)))}
+    assert "the limit is 500" in refusal(await api.post("/select", json=many), 422)
     assert "catalog" in refusal(await api.patch("/experiments/ads", json={"catalog": False, "arms": ["a"]}), 409)
 
 

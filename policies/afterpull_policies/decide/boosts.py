@@ -6,15 +6,15 @@ import numpy as np
 
 from ..arrays import Floats
 
-_LEAST_LOG = -40.0  # draws have single precision
+_LEAST_LOG = -70.0  # draws have single precision
 
 
 def log_boosts(boosts: Sequence[float]) -> Floats:
     """Only their ratios matter."""
     logs = np.log(boosts)
-    return np.asarray((logs - logs.max()).clip(_LEAST_LOG), np.float32)
+    return np.asarray(logs - logs.max(), np.float32)
 
 
 def boosted(worth: Floats, logs: Floats) -> Floats:
     """A worth below 0 is divided instead, so that a higher boost always helps."""
-    return np.asarray(worth * np.exp(np.sign(worth) * logs[..., None]))
+    return np.asarray(worth * np.exp(np.sign(worth) * logs[..., None].clip(_LEAST_LOG)))

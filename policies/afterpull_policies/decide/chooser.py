@@ -197,7 +197,7 @@ class Chooser:
     def _slates_for_visitors(self, decision: Decision) -> Iterator[Slates]:
         for beliefs, visitor in self._for_visitors(decision):
             slates = self._slates(beliefs, decision)
-            yield slates._replace(candidates=slates.candidates[visitor])
+            yield slates._replace(drawn=slates.drawn[visitor])
 
     def _slates(self, assessment: Any, decision: Decision) -> Slates:
         offered = np.arange(self._arms) if decision.eligible is None else np.flatnonzero(decision.eligible)

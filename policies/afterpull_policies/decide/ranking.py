@@ -1,7 +1,7 @@
 """Thompson sampling among a catalogue's candidates. Its cost depends on the candidates alone.
 
-A candidate's draws are its estimate times noise. The noise is fixed while a model is in use, so the same request has
-the same probabilities, and a propensity is the share of the draws that the candidate wins: it is exact.
+A candidate's draws are its estimate times noise. A pull goes by one of the draws, so its propensity is exactly the
+share of them that the candidate wins.
 """
 
 from collections.abc import Container, Iterator, Sequence
@@ -18,16 +18,16 @@ from ..evidence.features import codes_of
 from ..model.context.model import DRAWS
 from ..model.features.model import FeatureModel
 from .boosts import boosted, log_boosts
+from .offer_counts import OfferCounts
 from .slates import BLIND_DEVIATION, Slates, ranked, slot_scores_of
 
-MOST_CANDIDATES = 1_000
+_MOST_CANDIDATES = 500
 _CANDIDATES_AT_ONCE = 2_000  # their draws fit in the processor's cache
 # An arm's own effect is explored as far as its further offers could both measure it and repay that.
-_OWN_TEMPERING, _TO_REPAY = 0.8, 10.0
+# As in a confidence bound, that grows with the logarithm of the offers, so no arm is ever dropped for good.
+_OWN_TEMPERING, _TO_REPAY = 0.5, 40.0
 _SHARED_TEMPERING = 0.3  # requests that differ already try features that differ
 _LEAST_DEVIATION = 1e-3
-_COUNTERS = 1 << 18
-_HALVED_AFTER = 16 * _COUNTERS  # offers
 
 
 class Asked(NamedTuple):
@@ -51,26 +51,22 @@ class Ranked(NamedTuple):
         )
 
 
-def without_stopped(arms: Sequence[str], stopped: Container[str], pinned: int | None) -> list[int]:
-    """Positions. A pinned arm stays, and so does the first if none is left."""
+def sound_positions(arms: Sequence[str], stopped: Container[str], pinned: int | None) -> list[int]:
+    """Those of the arms that are not stopped. A pinned arm stays, and so does the first if none is left."""
     return [at for at, arm in enumerate(arms) if arm not in stopped or at == pinned] or [0]
 
 
 class Ranker:
-    """Counts how often it has lately been offered each arm, and chosen it, in counters that arms share by a hash."""
-
-    def __init__(self, rng: np.random.Generator, *, learns: bool, floor: float) -> None:
-        self._rng, self._learns, self._floor = rng, learns, floor
+    def __init__(self, rng: np.random.Generator, counts: OfferCounts, *, learns: bool, floor: float) -> None:
+        self._rng, self._counts, self._learns, self._floor = rng, counts, learns, floor
         self.model: FeatureModel | None = None
         self.stopped: Container[str] = ()
-        self._offers, self._pulls = np.zeros((2, _COUNTERS), np.float32)  # the pulls are those that the model lacks
-        self._offered = 0
         self._renew_noise()
 
-    def use(self, model: FeatureModel | None, stopped: Container[str]) -> None:
-        self.stopped = stopped
+    def use(self, model: FeatureModel | None) -> None:
         if self._learns and model is not self.model:
-            self.model, self._pulls[:] = model, 0
+            self.model = model
+            self._counts.note_new_model()
             self._renew_noise()
 
     def preview(self, requests: Sequence[Asked]) -> list[Ranked]:
@@ -91,7 +87,7 @@ class Ranker:
         arms, pinned = request.candidates.arms, request.pinned
         if pinned is None and not (self.stopped and any(map(self.stopped.__contains__, arms))):
             return None
-        return [at for at in without_stopped(arms, self.stopped, pinned) if at != pinned]
+        return [at for at in sound_positions(arms, self.stopped, pinned) if at != pinned]
 
     def _drawn(self, requests: Sequence[Asked], *, is_served: bool) -> list[Ranked]:
         found = dict[int, Ranked]()
@@ -99,16 +95,8 @@ class Ranker:
             positions = slates.sample_arms(requests[numbers[0]].times, self._rng)
             found |= zip(numbers, map(Ranked, positions, slates.probabilities(codes.shape[1])), strict=True)
             if is_served:
-                self._count(codes % _COUNTERS, positions.reshape(len(codes), -1))
+                self._counts.add(codes, positions.reshape(len(codes), -1))
         return [found[number] for number in range(len(requests))]
-
-    def _count(self, counters: Ints, chosen: Ints) -> None:
-        np.add.at(self._offers, counters, np.float32(chosen.shape[1]))
-        np.add.at(self._pulls, np.take_along_axis(counters, chosen, 1), np.float32(1))
-        self._offered += counters.size
-        if self._offered > _HALVED_AFTER:
-            self._offers /= 2
-            self._offered = 0
 
     def _slates(self, requests: Sequence[Asked]) -> Iterator[tuple[list[int], Slates, Ints]]:
         """For requests that are alike in shape: their numbers, what they can be shown, and their candidates' codes."""
@@ -120,7 +108,7 @@ class Ranker:
         )
         alike: dict[tuple[int, int | None, int, int, bool], list[int]] = {}
         for number, (_, offer, slots, count, pinned) in enumerate(requests):
-            is_random = not self._learns or (self.model is None and offer.boosts is None)
+            is_random = not self._learns or (self.model is None and not offer.is_boosted)
             alike.setdefault((len(offer.arms), slots, int(pinned is not None), count, is_random), []).append(number)
         starts = np.cumsum([0, *(len(offer.arms) for offer in offers)])
         for (size, slots, taken, _, is_random), numbers in alike.items():
@@ -147,17 +135,18 @@ class Ranker:
         offers, gains, costs = [request.candidates for request in requests], np.zeros(len(codes)), None
         deviation = np.full(len(codes), BLIND_DEVIATION)
         if model := self.model:
-            estimated, counter = model.estimated([it.context for it in requests], offers), codes % _COUNTERS
+            estimated = model.estimated([it.context for it in requests], offers)
+            offered = np.repeat([it.times * (it.slots or 1) for it in requests], [len(it.arms) for it in offers])
             _, of_arms, loading, rate = model.doubt
-            own = 1 / (1 / of_arms[:, estimated.arm] + rate[:, None] * self._pulls[counter])
-            learnable = own * rate[:, None] * self._offers[counter]
-            own *= _OWN_TEMPERING**2 * learnable / (learnable + _TO_REPAY)
+            own = 1 / (1 / of_arms[:, estimated.arm] + rate[:, None] * self._counts.new_pulls(codes))
+            learnable = own * rate[:, None] * (self._counts.offers(codes) + offered)
+            own *= _OWN_TEMPERING * np.log1p(learnable / _TO_REPAY)
             deviation = np.sqrt(loading**2 @ own + _SHARED_TEMPERING**2 * estimated.variance + _LEAST_DEVIATION**2)
             gains, costs = np.log(estimated.gains) - deviation**2 / 2, estimated.costs  # so the draws keep its mean
         return gains.astype(np.float32), costs, deviation.astype(np.float32)
 
     def _renew_noise(self) -> None:
-        half = self._rng.standard_normal((MOST_CANDIDATES, DRAWS // 2), np.float32)
+        half = self._rng.standard_normal((_MOST_CANDIDATES, DRAWS // 2), np.float32)
         self._noise, self._slot_draws = np.hstack([half, -half]), None
         if self.model:
             log_factor, variance = self.model.slots[:, None, NO_SLOT + 1 :, None]

@@ -22,15 +22,15 @@ _UNSEEN_SLOT = 100.0
 class Slates(NamedTuple):
     """What can be shown to each of some visitors, or in each of some runs."""
 
-    candidates: Ints  # (rows, draws, slots)
+    drawn: Ints  # (rows, draws, slots)
     offered: Ints  # the arms
     random_share: Floats  # (rows or 1, 1)
 
     def sample_arms(self, count: int, rng: np.random.Generator) -> Ints:
         """(rows, count, slots)"""
-        rows, draws, slots = self.candidates.shape
+        rows, draws, slots = self.drawn.shape
         draw, luck = rng.random((2, rows, count))
-        arms = self.candidates[np.arange(rows)[:, None], (draw * draws).astype(np.intp)]
+        arms = self.drawn[np.arange(rows)[:, None], (draw * draws).astype(np.intp)]
         if (at_random := luck < self.random_share).any():
             shuffled = rng.random((at_random.sum(), len(self.offered))).argsort(axis=-1)
             arms[at_random] = self.offered[shuffled[:, :slots]]
@@ -38,16 +38,16 @@ class Slates(NamedTuple):
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
         """The arms, and their propensities."""
-        arms, (rows, draws, slots) = self.sample_arms(count, rng), self.candidates.shape
+        arms, (rows, draws, slots) = self.sample_arms(count, rng), self.drawn.shape
         row = np.arange(rows)[:, None]
         if count > slots:
             return arms, self.probabilities(self.offered[-1] + 1)[row[..., None], np.arange(slots), arms]
-        return arms, self._mixed((self.candidates[:, None] == arms[:, :, None]).sum(axis=2) / draws)
+        return arms, self._mixed((self.drawn[:, None] == arms[:, :, None]).sum(axis=2) / draws)
 
     def probabilities(self, arms: int) -> Floats:
         """(rows, slots, arms)"""
-        rows, draws, slots = self.candidates.shape
-        place = (np.arange(rows)[:, None, None] * slots + np.arange(slots)) * arms + self.candidates
+        rows, draws, slots = self.drawn.shape
+        place = (np.arange(rows)[:, None, None] * slots + np.arange(slots)) * arms + self.drawn
         wins = np.bincount(place.ravel(), minlength=rows * slots * arms).reshape(rows, slots, arms)
         return self._mixed(wins / draws) * np.isin(np.arange(arms), self.offered)
 

@@ -67,7 +67,7 @@ class ArmSums:
         count, time, is_pull = rows["count"].astype(float), rows["time"], rows["kind"] == PULL
         posted = count * (_ROWS[rows["kind"]] == np.arange(len(expected))[:, None])
         new = posted, posted * rows["amount"], posted * rows["amount"] ** 2, expected
-        old = (np.pad(it, [(0, len(expected) - len(it)), (0, 0)]) for it in self._by_signal)
+        old = self.with_signals(len(expected))._by_signal
         joined = ArmSums(
             list(number),
             np.r_[self.arm, arm],
@@ -104,7 +104,8 @@ class ArmSums:
     def _merged(self, is_span: Bools) -> "ArmSums":
         """The other entries are events, and pulls that are taken back. Each joins the span before it."""
         order = np.lexsort([~is_span, self.times[0], self.arm])
-        sums, spans = self._at(order), np.flatnonzero(is_span[order])
+        sums = self._at(order)
+        spans = np.flatnonzero(is_span[order] & ~sums._lies_in_earlier())
         arm, first, pulls = sums.arm[spans], sums.times[0, spans], sums.pulls[spans]
         events = ratio(sums.amount.sum(axis=1) ** 2, sums.square.sum(axis=1)).max()
         unit = 2 ** np.ceil(np.log2(max(_EVENTS_PER_SPAN * (pulls.sum() + 1) / (events + 1), _FEWEST_PULLS)))
@@ -118,6 +119,19 @@ class ArmSums:
         times = np.array([it.reduceat(times, starts) for it, times in zip(reducers, sums.times, strict=True)])
         added = (np.add.reduceat(it, starts, axis=-1).clip(0) for it in (sums.pulls, *sums._by_signal))
         return ArmSums(sums.names, sums.arm[starts], times, *added)
+
+    def _lies_in_earlier(self) -> Bools:
+        """A pull may come after later ones. If it started a span within another, it would get that one's events."""
+        (first, last, _), entry = self.times, np.arange(len(self.arm))
+        earlier = np.r_[0, np.maximum.accumulate(entry * (last > first))[:-1]]
+        return np.asarray((earlier < entry) & (self.arm[earlier] == self.arm) & (first <= last[earlier]))
+
+    def with_signals(self, signals: int) -> "ArmSums":
+        """With zeros for those that have been added since."""
+        if not (missing := signals - len(self.posted)):
+            return self
+        padded = (np.pad(it, [(0, missing), (0, 0)]) for it in self._by_signal)
+        return ArmSums(self.names, self.arm, self.times, self.pulls, *padded)
 
     def rescaled(self, factors: Floats) -> "ArmSums":
         """`factors` (signals, arms) multiply what the features expect."""

@@ -27,6 +27,13 @@ class Candidates:
     def plain(cls, arms: Sequence[str]) -> "Candidates":
         return cls(arms, [{}] * len(arms))
 
+    @property
+    def is_boosted(self) -> bool:
+        return len(set(self.boosts or ())) > 1
+
+    def position(self, arm: str | None) -> int | None:
+        return self.arms.index(arm) if arm and arm in self.arms else None
+
     def at(self, positions: Sequence[int]) -> "Candidates":
         arms, features = [self.arms[at] for at in positions], [self.features[at] for at in positions]
         return Candidates(arms, features, self.boosts and [self.boosts[at] for at in positions])

@@ -1,29 +1,40 @@
 """The test of `guardrails` for a catalogue's arms, with their spans in the place of periods."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Floats, ratio
 from ..evidence.arm_sums import ArmSums
 from ..evidence.audience import row_of
+from ..evidence.rules import Rules
+from ..evidence.signals import Signal
 from ..model.posterior import Posterior
 from .guardrails import LIFTED_BELOW, Amounts, log_evidence_of_breach, share_surely_due
 
 _ARMS_AT_ONCE = 2_000
 
 
-def stopped_arms(sums: ArmSums, posterior: Posterior, stopped: Mapping[str, int]) -> dict[str, int]:
-    """Each with its signal. Those that are `stopped` stay so on less evidence."""
-    after: dict[str, int] = {}
-    for signal in posterior.evidence.rules.guardrails:
-        found = _breaches(sums, posterior, signal)
-        for arm in np.flatnonzero(found > LIFTED_BELOW).tolist():
-            if (was_stopped := stopped.get(name := sums.names[arm]) == signal) or (
-                found[arm] > 0 and name not in after
-            ):
-                after[name] = signal if was_stopped else after.get(name, signal)
-    return after
+class Stops(NamedTuple):
+    arms: Mapping[str, int] = {}  # those that have broken a guardrail, each with its signal
+    limits: Mapping[int, Signal] = {}  # the terms that they were judged by
+
+    def under(self, rules: Rules) -> Mapping[str, int]:
+        """A guardrail that has been loosened since is judged anew."""
+        loosened = {signal for signal, terms in self.limits.items() if rules.further[signal].is_looser_than(terms)}
+        return {arm: signal for arm, signal in self.arms.items() if signal not in loosened} if loosened else self.arms
+
+    def renewed(self, sums: ArmSums, posterior: Posterior) -> "Stops":
+        """Arms that are stopped stay so on less evidence."""
+        rules = posterior.evidence.rules
+        before, after = self.under(rules), dict[str, int]()
+        for signal in rules.guardrails if sums.names else ():
+            found = _breaches(sums, posterior, signal)
+            for arm in np.flatnonzero(found > LIFTED_BELOW).tolist():
+                if before.get(name := sums.names[arm]) == signal or (found[arm] > 0 and name not in after):
+                    after[name] = signal
+        return Stops(after, rules.guardrails)
 
 
 def _breaches(sums: ArmSums, posterior: Posterior, signal: int) -> Floats:

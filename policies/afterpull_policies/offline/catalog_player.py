@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..decide.offer_counts import OfferCounts
 from ..decide.ranking import Ranker
 from ..decide.registry import POLICIES
 from ..evidence.contexts import Request
 from ..evidence.rules import Rules
-from ..inference.candidates import CandidateFit, fit_candidates
+from ..inference.arm_guardrails import Stops
+from ..inference.candidates import CandidateFit, fit_candidates, in_use
+from ..model.posterior import Posterior
 from .learner import Waiting
 from .ledger import Batch, Ledger
 
@@ -17,20 +20,26 @@ class CatalogPlayer:
     """All arms are in one column of the ledger."""
 
     def __init__(self, rules: Rules, policy: str, seed: int, end: float) -> None:
-        learns = POLICIES[policy].learns
-        self._is_fitted = learns or bool(rules.guardrails)
-        self.ranker = Ranker(np.random.default_rng(seed), learns=learns, floor=rules.explore_floor)
+        self._learns, self._counts = POLICIES[policy].learns, OfferCounts()
+        self._is_fitted = self._learns or bool(rules.guardrails)
+        self.ranker = Ranker(np.random.default_rng(seed), self._counts, learns=self._learns, floor=rules.explore_floor)
         self.fit: CandidateFit | None = None
+        self._stops, self._served = Stops(), 0
         self._ledger = Ledger(rules, 1, 1, end=end, table=True)
         self._waiting = Waiting(rules, seed)
 
     def record(self, batch: Batch, requests: Sequence[Request]) -> None:
+        self._served += len(requests)
+        self._counts.note_served(self._served)
         if self._is_fitted:
             self._waiting.record(batch, self._ledger.record(batch), requests)
 
     def refit_if_due(self, tick: int, now: float) -> None:
-        if self._is_fitted and self._waiting.add_if_enough(tick, self.fit.model if self.fit else None):
-            evidence = self._ledger.evidence(tick, now)
-            if fit := fit_candidates(self._waiting.examples, evidence, self.fit, is_catalog=True):
-                self.fit = fit
-                self.ranker.use(fit.model, fit.stopped)
+        if self._is_fitted and self._waiting.add_if_enough(tick, self.ranker.model):
+            examples, posterior = self._waiting.examples, Posterior(self._ledger.evidence(tick, now))
+            examples.arms = in_use(examples.arms, posterior.evidence, self._stops.arms)
+            self._stops = self._stops.renewed(examples.arms, posterior)
+            self.ranker.stopped = self._stops.arms
+            if self._learns:
+                self.fit, examples.arms = fit_candidates(examples, posterior, self.ranker.model)
+                self.ranker.use(self.fit.model if self.fit else None)

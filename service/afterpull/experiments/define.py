@@ -72,6 +72,8 @@ async def patch(transaction: Transaction, name: str, fields: Mapping[str, Any], 
     allowed = PATCHABLE if _has_pulls(transaction) else _PATCHABLE_BEFORE_PULLS
     if "signals" in fields:
         fields = {**fields, "signals": _patched_signals(current, fields["signals"])}
+    if holdout := fields.get("holdout"):  # a new share must not take the control arm away
+        fields = {**fields, "holdout": {"arm": (old := current.definition.holdout) and old.arm} | holdout}
     if "refund_seconds" in fields:
         current = _with_refund_seconds_set(current)
     elif current.refund_seconds_is_unset and fields.get("retention_seconds") not in (

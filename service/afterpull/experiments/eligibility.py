@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from afterpull_policies.arrays import Bools
-from afterpull_policies.decide import ranking
+from afterpull_policies.decide.ranking import sound_positions
 from afterpull_policies.evidence.candidates import Candidates
 
+from ..schema import limits
 from ..schema.messages import Preview
 from ..schema.problems import invalid_field
 from ..store.experiment import Experiment
@@ -27,6 +28,8 @@ def candidates_of(experiment: Experiment, request: Preview) -> Candidates:
         return request.candidates
     if not request.eligible:
         raise invalid_field("candidates", f"{experiment.name!r} is a catalogue, so send the arms to choose among.")
+    if len(request.eligible) > limits.CANDIDATES:
+        raise invalid_field("eligible", f"in a catalogue these are candidates, so the limit is {limits.CANDIDATES}.")
     return Candidates.plain(list(dict.fromkeys(request.eligible)))
 
 
@@ -62,9 +65,9 @@ def offered_by(experiment: Experiment, request: Preview, stopped: Container[str]
     """`stopped` are a catalogue's stopped arms."""
     definition = experiment.definition
     if definition.catalog:
-        arms = candidates_of(experiment, request).arms
-        pinned = arms.index(definition.pinned) if definition.pinned and definition.pinned in arms else None
-        return Offered(set(arms), {arms[at] for at in ranking.without_stopped(arms, stopped, pinned)})
+        arms = (candidates := candidates_of(experiment, request)).arms
+        sound = sound_positions(arms, stopped, candidates.position(definition.pinned))
+        return Offered(set(arms), {arms[at] for at in sound})
 
     def named(offer: Offer) -> Collection[str]:
         return experiment.position_of if offer is None else {definition.arms[at] for at in offer}

@@ -6,6 +6,7 @@ import os
 import time
 
 from afterpull_policies.evidence.arm_sums import ArmSums
+from afterpull_policies.inference.arm_guardrails import Stops
 from afterpull_policies.model.context.learning import examples_between_fits
 
 from ..commit.attempt import all_of
@@ -18,9 +19,9 @@ from ..schema.problems import Problem
 from ..store import snapshot
 from ..store.examples import decode_arm_sums, example_count
 from ..store.experiment import Experiment
-from ..store.feature_model import PublishedFeatures, decode_features_fit
+from ..store.feature_model import PublishedFeatures, decode_features_fit, decode_stops
 from ..store.interface import ABSENT, Cells, Change, StoreUnavailableError
-from ..store.keys import ARM_SUMS, CONTEXT, EXAMPLES, FEATURE_MODEL, LEARNER, MODEL, NEW_EXAMPLES, ROSTERS
+from ..store.keys import ARM_SUMS, CONTEXT, EXAMPLES, FEATURE_MODEL, LEARNER, MODEL, NEW_EXAMPLES, ROSTERS, STOPS
 from ..store.model import Published, decode_published
 from ..store.snapshot import CurrentSums, Snapshot
 from .process import Fitted, Fitter
@@ -48,6 +49,7 @@ class Learner:
     def __init__(self, shards: Shards, fitter: Fitter, metrics: Metrics) -> None:
         self.published: Published | None = None
         self.features: PublishedFeatures | None = None
+        self.stops = Stops()
         self.fitting: asyncio.Task[None] | None = None
         self._shards = shards
         self._lane = shards.reading
@@ -71,11 +73,13 @@ class Learner:
         space = self._transaction.space
         status = (await space.read({LEARNER: None}))[LEARNER]
         if not with_model:
-            self._status, self._generation, self.published, self.features = status, "", None, None
+            self._status, self._generation = status, ""
+            self.published, self.features, self.stops = _decoded({})
             return
         if not self.knows(experiment) or status.get(_VERSION) != self._status.get(_VERSION):
-            found = await space.read({LEARNER: None, CONTEXT: [MODEL, FEATURE_MODEL]})
-            status, (self.published, self.features) = found[LEARNER], await asyncio.to_thread(_models, found[CONTEXT])
+            found = await space.read({LEARNER: None, CONTEXT: [MODEL, FEATURE_MODEL, STOPS]})
+            status = found[LEARNER]
+            self.published, self.features, self.stops = await asyncio.to_thread(_decoded, found[CONTEXT])
         self._status, self._generation = status, experiment.generation
 
     async def current_sums(self, readers: list[Transaction]) -> CurrentSums:
@@ -124,7 +128,7 @@ class Learner:
                     await self._fit_with_lease(experiment)
                     await self.refresh(experiment)
         except (Problem, StoreUnavailableError) as error:
-            self._metrics.upkeep_failed(f"the context model of {experiment.name!r}", reason_of(error))
+            self._metrics.upkeep_failed(f"the model of {experiment.name!r}", reason_of(error))
         finally:
             self.fitting = None
 
@@ -145,7 +149,7 @@ class Learner:
         try:
             fitted = await self._fitter.fit(taken)
         except Exception as error:
-            log.exception("The context model of %r could not be fitted", experiment.name)
+            log.exception("The model of %r could not be fitted", experiment.name)
             change.put[LEARNER][_FAILURE], journals = type(error).__name__.encode(), []
         else:
             change = _storing(taken.experiment, fitted, home[EXAMPLES])
@@ -180,9 +184,9 @@ async def _read_for_fit(readers: list[Transaction]) -> Snapshot | None:
     return Snapshot(home.experiment, home.head.state, found, home.clock.now_ms()) if home.experiment else None
 
 
-def _models(stored: Cells) -> tuple[Published | None, PublishedFeatures | None]:
+def _decoded(stored: Cells) -> tuple[Published | None, PublishedFeatures | None, Stops]:
     features = decode_features_fit(stored[FEATURE_MODEL]) if FEATURE_MODEL in stored else None
-    return decode_published(stored[MODEL]) if MODEL in stored else None, features
+    return decode_published(stored[MODEL]) if MODEL in stored else None, features, decode_stops(stored.get(STOPS))
 
 
 def _unfolded(journal: Cells, status: Cells) -> Cells:
@@ -209,6 +213,6 @@ def _storing(experiment: Experiment, fitted: Fitted, journal: Cells) -> Change:
     change.put[LEARNER] = {_VERSION: os.urandom(8).hex().encode(), _SEEN: b"%d" % fitted.seen}
     change.put[LEARNER][_DEFINED] = b"%d" % experiment.version
     if fitted.failure:
-        log.error("The context model of %r could not be fitted.\n%s", experiment.name, fitted.failure)
+        log.error("The model of %r could not be fitted.\n%s", experiment.name, fitted.failure)
         change.put[LEARNER][_FAILURE] = fitted.failure.splitlines()[-1].partition(":")[0].encode()
     return change

@@ -15,16 +15,23 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from afterpull_policies.evidence.examples import Examples
-from afterpull_policies.inference.candidates import CandidateFit, fit_candidates
+from afterpull_policies.inference.candidates import fit_candidates, in_use
 from afterpull_policies.inference.segments import explain
 from afterpull_policies.model.context.learning import learn
+from afterpull_policies.model.features.model import FeatureModel
 from afterpull_policies.model.features.offsets import add_examples, log_factors_within_arms
 from afterpull_policies.model.posterior import Posterior
 
 from ..store.examples import decode_arm_sums, decode_examples, encode_arm_sums, encode_examples, read_journal
-from ..store.feature_model import PublishedFeatures, decode_features_fit, encode_features_fit
+from ..store.feature_model import (
+    PublishedFeatures,
+    decode_features_fit,
+    decode_stops,
+    encode_features_fit,
+    encode_stops,
+)
 from ..store.interface import Cells
-from ..store.keys import ARM_SUMS, CONTEXT, EXAMPLES, FEATURE_MODEL, MODEL, ROSTERS, SAMPLE
+from ..store.keys import ARM_SUMS, CONTEXT, EXAMPLES, FEATURE_MODEL, MODEL, ROSTERS, SAMPLE, STOPS
 from ..store.model import Published, decode_published, encode_published
 from ..store.snapshot import Snapshot
 
@@ -41,11 +48,11 @@ def fit(snapshot: Snapshot) -> Fitted:
     """The journal is folded even if the models cannot be fitted, or it would grow without end."""
     stored, cells, failure = snapshot.shards[0][CONTEXT], Cells(), None
     examples = replace(decode_examples(stored.get(SAMPLE)), arms=decode_arm_sums(stored.get(ARM_SUMS)))
-    previous = decode_features_fit(stored[FEATURE_MODEL]).fit if FEATURE_MODEL in stored else None
+    previous = decode_features_fit(stored[FEATURE_MODEL]).fit.model if FEATURE_MODEL in stored else None
     rows, requests = read_journal(
         *({name: cell for found in snapshot.shards for name, cell in found[it].items()} for it in (EXAMPLES, ROSTERS))
     )
-    add_examples(examples, rows, requests, snapshot.experiment.rules, previous.model if previous else None)
+    add_examples(examples, rows, requests, snapshot.experiment.rules, previous)
     try:
         for cell, model in _models(snapshot, examples, previous) if len(examples.rows) else ():
             cells[cell] = model
@@ -57,11 +64,18 @@ def fit(snapshot: Snapshot) -> Fitted:
     return Fitted(cells, examples.seen, failure)
 
 
-def _models(snapshot: Snapshot, examples: Examples, previous: CandidateFit | None) -> Iterator[tuple[str, bytes]]:
-    """Each with its cell. That of the arms' features comes first, since the contexts' weights are fitted beyond it."""
+def _models(snapshot: Snapshot, examples: Examples, previous: FeatureModel | None) -> Iterator[tuple[str, bytes]]:
+    """Each with its cell. Stops come first, so that they need no fit; and contexts are fitted beyond arms' features."""
     experiment, is_catalog = snapshot.experiment, snapshot.experiment.definition.catalog
     evidence = snapshot.evidence(np.arange(len(experiment.columns)), without_sides=True)
-    if features := fit_candidates(examples, evidence, previous, is_catalog=is_catalog):
+    features, posterior = None, Posterior(evidence) if examples.arms.names else None
+    if posterior and is_catalog:
+        stops = decode_stops(snapshot.shards[0][CONTEXT].get(STOPS))
+        examples.arms = in_use(examples.arms, evidence, stops.arms)
+        yield STOPS, encode_stops(stops.renewed(examples.arms, posterior))
+    if posterior:
+        features, examples.arms = fit_candidates(examples, posterior, previous)
+    if features:
         yield FEATURE_MODEL, encode_features_fit(PublishedFeatures(features, snapshot.now_ms))
     if is_catalog:
         return

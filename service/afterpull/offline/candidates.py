@@ -25,7 +25,7 @@ def is_catalog(frame: pl.DataFrame) -> bool:
     return bool(frame["catalog"].max()) if "catalog" in frame.columns else "candidates" in frame.columns
 
 
-def candidates_of(frame: pl.DataFrame, table: Table, names: Sequence[str], arm: Ints) -> LoggedCandidates | None:
+def logged_candidates(frame: pl.DataFrame, table: Table, names: Sequence[str], arm: Ints) -> LoggedCandidates | None:
     """None if they would tell no more than the eligible arms do."""
     has_candidates = "candidates" in frame.columns and frame["candidates"].is_not_null().any()
     if is_catalog(frame) and not has_candidates:

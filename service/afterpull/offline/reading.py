@@ -291,7 +291,7 @@ def _reading(frame: pl.DataFrame, table: Table, options: LogOptions, end: float 
         slot,
         short_delay,
         further,
-        candidates.candidates_of(frame, table, names, arm),
+        candidates.logged_candidates(frame, table, names, arm),
     )
     maxima = (short_max if "short" in frame.columns else None, long_max if has_long else None)
     capped = int((frame["long"] > long_max).sum()) if has_long else 0

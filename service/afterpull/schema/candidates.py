@@ -52,7 +52,7 @@ def _together(candidates: list[Candidate]) -> Candidates:
     if (size := max(map(len, map(orjson.dumps, features)))) > limits.CONTEXT_BYTES:
         raise ValueError(f"the features of one take {size} bytes as JSON; the limit is {limits.CONTEXT_BYTES}")
     boosts = [it.get("boost") or 1.0 for it in candidates]
-    return Candidates(arms, features, boosts if len(set(boosts)) > 1 else None)
+    return Candidates(arms, features, None if set(boosts) == {1} else boosts)
 
 
 _Sent: TypeAlias = Annotated[list[ArmName | Candidate], Field(min_length=1, max_length=limits.CANDIDATES)]

@@ -129,7 +129,7 @@ class Assigner:
     def _has_factors(self, candidates: Candidates | None) -> bool:
         if not (candidates and self._chooser.policy.reads_context):
             return False
-        return bool(candidates.boosts or (self.features and any(candidates.features)))
+        return bool(candidates.is_boosted or (self.features and any(candidates.features)))
 
     def _factors(self, context: bytes, candidates: Candidates) -> Factors:
         position_of, arms = self._experiment.position_of, len(self._experiment.live)

@@ -4,10 +4,12 @@ from collections.abc import Container, Sequence
 
 import numpy as np
 
+from afterpull_policies.decide.offer_counts import OfferCounts
 from afterpull_policies.decide.ranking import Asked, Ranked, Ranker
 from afterpull_policies.decide.registry import POLICIES
 from afterpull_policies.evidence.candidates import Candidates
 from afterpull_policies.evidence.contexts import NO_FEATURES
+from afterpull_policies.inference.arm_guardrails import Stops
 
 from ..commit.group import Group
 from ..commit.shards import Shards
@@ -16,19 +18,20 @@ from ..experiments.eligibility import candidates_of
 from ..fitting.learner import Learner
 from ..schema.messages import Preview, Selection
 from ..store.experiment import Experiment
-from ..store.feature_model import PublishedFeatures
 from .visits import Visit, choose_side, control_order, visits_of
 
 
 class CatalogDecider:
     """One edition's ranker, for all its shards. It decides by the latest fit, and keeps no state in the store."""
 
-    def __init__(self, shards: Shards, experiment: Experiment, learner: Learner, rng: np.random.Generator) -> None:
+    def __init__(
+        self, shards: Shards, experiment: Experiment, learner: Learner, counts: OfferCounts, rng: np.random.Generator
+    ) -> None:
         definition = experiment.definition
         self.experiment = experiment
-        self._shards, self._learner, self._rng = shards, learner, rng
-        self._ranker = Ranker(rng, learns=POLICIES[definition.policy].learns, floor=definition.explore_floor)
-        self._published: PublishedFeatures | None = None
+        self._shards, self._learner, self._counts, self._rng = shards, learner, counts, rng
+        self._ranker = Ranker(rng, counts, learns=POLICIES[definition.policy].learns, floor=definition.explore_floor)
+        self._stops: Stops | None = None
 
     async def stopped(self) -> Container[str]:
         await self._take_up_model()
@@ -38,7 +41,8 @@ class CatalogDecider:
         """Returns the step of the next pulls."""
         await self._take_up_model()
         totals = await self._shards.totals(transaction, self.experiment)
-        return int(self.experiment.rules.step(totals["served"][self.experiment.live].item()))
+        self._counts.note_served(served := totals["served"][self.experiment.live].item())
+        return int(self.experiment.rules.step(served))
 
     async def save_state(self, group: Group) -> None:
         pass
@@ -72,17 +76,16 @@ class CatalogDecider:
         return dict(zip(candidates.arms, ranked.probabilities[0].tolist(), strict=True))
 
     def _asked(self, request: Preview, candidates: Candidates) -> Asked:
-        pinned, arms = self.experiment.definition.pinned, candidates.arms
-        return Asked(
-            request.context or NO_FEATURES, candidates, pinned=arms.index(pinned) if pinned and pinned in arms else None
-        )
+        pinned = candidates.position(self.experiment.definition.pinned)
+        return Asked(request.context or NO_FEATURES, candidates, pinned=pinned)
 
     async def _take_up_model(self) -> None:
         if not self._learner.knows(self.experiment) and not self._shards.home.is_away:
             await self._learner.refresh(self.experiment)
-        if (published := self._learner.features) and published is not self._published:
-            self._published = published
-            self._ranker.use(published.fit.model, published.fit.stopped_under(self.experiment.rules))
+        if features := self._learner.features:
+            self._ranker.use(features.fit.model)
+        if (stops := self._learner.stops) is not self._stops:
+            self._stops, self._ranker.stopped = stops, stops.under(self.experiment.rules)
 
 
 def _give(visits: list[Visit], ranked: Ranked, *, is_pinned: bool = False) -> None:

@@ -35,10 +35,10 @@ class Analysis:
     @cached_property
     def stopped(self) -> dict[str, str]:
         """The live arms that have broken a guardrail, each with its signal."""
-        experiment, features = self.experiment, self.snapshot.features
-        if not (experiment.definition.catalog and features):
+        experiment = self.experiment
+        if not experiment.definition.catalog:
             return {arm: signal for arm, signal in experiment.stopped.items() if arm in experiment.position_of}
-        return {arm: experiment.rules.names[it] for arm, it in features.fit.stopped_under(experiment.rules).items()}
+        return {arm: experiment.rules.names[it] for arm, it in self.snapshot.stops.under(experiment.rules).items()}
 
     @property
     def evidence(self) -> Evidence:

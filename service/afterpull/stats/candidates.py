@@ -8,7 +8,7 @@ from ..schema.stats import CandidateStats, EffectStats
 from .analysis import Analysis
 
 
-def candidates_of(analysis: Analysis) -> CandidateStats | None:
+def features_of_arms(analysis: Analysis) -> CandidateStats | None:
     if (published := analysis.snapshot.features) is None:
         return None
     return {

@@ -8,7 +8,7 @@ from ..commit.clock import to_text
 from ..schema.stats import Stats
 from .analysis import Analysis
 from .arms import arms_of, busiest
-from .candidates import candidates_of
+from .candidates import features_of_arms
 from .context import context_of, slots_of
 from .holdout import holdout_of
 from .signals import delay_of, signals_of
@@ -38,7 +38,7 @@ def stats_of(analysis: Analysis) -> Stats:
         "holdout": holdout_of(analysis),
         "unattributed": analysis.snapshot.unattributed,
         "context": context_of(analysis),
-        "candidates": candidates_of(analysis),
+        "candidates": features_of_arms(analysis),
         "catalog": {"arms": len(arms.names), "stopped": len(analysis.stopped)} if is_catalog else None,
         "slots": slots_of(analysis),
         "verdict": verdict_of(analysis),

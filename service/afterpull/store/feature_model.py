@@ -1,10 +1,13 @@
-"""The feature model as the learner publishes it."""
+"""The feature model and a catalogue's stops, as the learner publishes them."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 
 from afterpull_policies.evidence.features import Feature
+from afterpull_policies.evidence.signals import Signal
+from afterpull_policies.inference.arm_guardrails import Stops
 from afterpull_policies.inference.candidates import CandidateFit
 from afterpull_policies.inference.importance import Effect, Importance
 from afterpull_policies.model.context.screening import Flaw
@@ -22,7 +25,7 @@ class PublishedFeatures(NamedTuple):
 
 
 def encode_features_fit(published: PublishedFeatures) -> bytes:
-    (model, importance, stopped, limits), as_of_ms = published
+    (model, importance), as_of_ms = published
     features, scales = zip(*model.design.scales.items(), strict=True)
     words = {
         "features": list(map(tuple, features)),
@@ -30,8 +33,6 @@ def encode_features_fit(published: PublishedFeatures) -> bytes:
         "arms": model.arms,
         "flaws": list(map(tuple, model.flaws)),
         "importance": [(*it[:-1], list(map(tuple, it.effects))) for it in importance],
-        "stopped": stopped,
-        "limits": list(limits.items()),
         "as_of_ms": as_of_ms,
     }
     arrays = {name: getattr(model, name) for name in _ARRAYS}
@@ -60,8 +61,16 @@ def decode_features_fit(stored: bytes) -> PublishedFeatures:
         Importance(feature, visitor_feature, size, [Effect(*it) for it in effects])
         for feature, visitor_feature, size, effects in words["importance"]
     ]
-    limits = {signal: (at_most, at_least) for signal, (at_most, at_least) in words["limits"]}
-    return PublishedFeatures(CandidateFit(model, importance, words["stopped"], limits), words["as_of_ms"])
+    return PublishedFeatures(CandidateFit(model, importance), words["as_of_ms"])
+
+
+def encode_stops(stops: Stops) -> bytes:
+    return orjson.dumps([stops.arms, [(signal, *terms) for signal, terms in stops.limits.items()]])
+
+
+def decode_stops(stored: bytes | None) -> Stops:
+    arms, limits = orjson.loads(stored) if stored else ({}, [])
+    return Stops(arms, {signal: Signal(*terms) for signal, *terms in limits})
 
 
 def _prefixed(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:

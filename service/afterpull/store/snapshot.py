@@ -1,7 +1,7 @@
 """All of an experiment's evidence: each shard's at one instant."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from afterpull_policies.evidence.arm_sums import ArmSums
 from afterpull_policies.evidence.evidence import Evidence
 from afterpull_policies.evidence.table import Table
 from afterpull_policies.evidence.totals import SIGNAL_COUNTS
+from afterpull_policies.inference.arm_guardrails import Stops
 
 from . import journal
 from .experiment import Experiment, StoredState
@@ -42,6 +43,7 @@ class Snapshot:
     now_ms: int
     published: Published | None = None
     features: PublishedFeatures | None = None
+    stops: Stops = field(default_factory=Stops)
     fitting_failure: str | None = None
     arm_sums: CurrentSums | None = None  # a catalogue's, if they were asked for
 
@@ -80,7 +82,7 @@ class Snapshot:
         experiment, totals = self.experiment, self._totals.of(columns)
         audience = self.published and self.published.model.audience.of_arms(columns)
         if without_sides:
-            for field in totals:
-                field *= np.isin(columns, experiment.arm_columns)
+            for sums in totals:
+                sums *= np.isin(columns, experiment.arm_columns)
         table = self.table.of_arms(columns, among=experiment.arm_columns if without_sides else None)
         return Evidence(experiment.rules, totals, experiment.age(self.now_ms), table, audience)

@@ -3,8 +3,11 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
+
+from afterpull_policies.decide.offer_counts import OfferCounts
 
 from ..commit.attempt import Result, Work, all_of
 from ..commit.clock import Clock
@@ -59,6 +62,8 @@ class ExperimentRuntime:
         self._writers: dict[int, ShardWriter] = {}
         self._selector: Selector | None = None
         self._selected_ms = 0
+        # They outlast a selector, or a sender of hourly batches would never explore.
+        self._offer_counts = lru_cache(1)(lambda generation: OfferCounts())
 
     @property
     def is_idle(self) -> bool:
@@ -99,7 +104,7 @@ class ExperimentRuntime:
         taken, has_stopped = await self._read(name, with_arms=with_arms), False
         with suppress(Problem):
             has_stopped = await self.guard.enforce(taken)
-        return await self._read(name) if has_stopped else taken
+        return await self._read(name, with_arms=with_arms) if has_stopped else taken
 
     async def _read(self, name: str, *, with_arms: bool = False) -> Snapshot:
         async def read(readers: list[Transaction]) -> Snapshot:
@@ -115,7 +120,11 @@ class ExperimentRuntime:
                 taken = replace(taken, arm_sums=await learner.current_sums(readers))
             await learner.refresh(experiment)
             return replace(
-                taken, published=learner.published, features=learner.features, fitting_failure=learner.failure
+                taken,
+                published=learner.published,
+                features=learner.features,
+                stops=learner.stops,
+                fitting_failure=learner.failure,
             )
 
         return await self.shards.read(read)
@@ -162,7 +171,9 @@ class ExperimentRuntime:
         self._selected_ms = self._clock.now_ms()
         if self._selector is None or self._selector.experiment.edition != experiment.edition:
             self._selector = Selector(
-                CatalogDecider(self.shards, experiment, self.learner, self._rng)
+                CatalogDecider(
+                    self.shards, experiment, self.learner, self._offer_counts(experiment.generation), self._rng
+                )
                 if experiment.definition.catalog
                 else Decider(self.shards, experiment, self.learner, self._backlog, self._rng)
             )

@@ -20,6 +20,7 @@ def add_examples(
 ) -> None:
     """To the sample, and those that had candidates to their arms' sums. `model` is the one that was fitted last."""
     shown = rows[np.array([bool(it.shown.arm) for it in requests], bool)[rows["context"]]]
+    examples.arms = examples.arms.with_signals(len(rules.names))
     if len(shown):
         is_exposed = [
             (shown["kind"] == (PULL if rules.silence_is_zero else signal)) & (shown["time"] >= rules.since(signal))

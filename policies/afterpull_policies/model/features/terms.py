@@ -16,6 +16,7 @@ _MOST_LEVELS = 2_000
 _MOST_CELLS, _MOST_CROSSED = 10_000, 100  # of a cross, and the levels of its narrower part
 _BINS = 8
 _QUANTILES = np.r_[0.001, 0.01, np.arange(1, 32) / 32, 0.99, 0.999]
+_LEAST_SHARE = 1e-12  # of the largest value; a smaller one is as good as 0
 _REACH = 4.0  # standard deviations; a number that lies further out is an outlier
 
 
@@ -41,7 +42,8 @@ class Scale(NamedTuple):
         quantiles: Floats = np.asarray(np.quantile(known if len(known) else [0.0], _QUANTILES, method="inverted_cdf"))
         heights, inner = quantiles, slice(2, -2)
         if quantiles[0] >= 0 and quantiles[-1] > 0:
-            heights = np.arcsinh(quantiles / quantiles[quantiles > 0][0])
+            heights = np.arcsinh(quantiles / quantiles[quantiles > _LEAST_SHARE * quantiles[-1]][0])
+        heights = heights / (np.abs(heights).max() or 1)  # or their squares could overflow, or underflow
         heights = (heights - heights[inner].mean()) / (heights[inner].std() or heights.std() or 1)
         points, first = np.unique(quantiles, return_index=True)
         edges = np.unique(quantiles[inner][3 :: 32 // _BINS])
