@@ -7,12 +7,15 @@ from collections import deque
 import numpy as np
 from vowpalwabbit import Workspace
 
+from afterpull_policies.evidence.candidates import Candidates
 from afterpull_policies.offline.catalog import CatalogScenario
 from afterpull_policies.offline.scenario import Scenario
 
 OPTIONS = "--cb_explore_adf --squarecb -q ca -l 0.005 --quiet"
 CATALOG_OPTIONS = "--cb_explore_adf --squarecb -q ca -l 0.05 --gamma_scale 1000 --quiet"
 _ROUNDS_AT_ONCE = 1_000
+_PLAIN = str.maketrans(" :|", "___")
+_ID = "|i "
 
 
 def regret(scenario: Scenario, gamma_scale: float, seed: int = 0) -> float:
@@ -40,6 +43,7 @@ def catalog_regret(world: CatalogScenario, reward: str, seed: int = 0) -> float:
     """Trained on the `short` reward as it comes, or on the `long` one when its window closes."""
     learner, rng = Workspace(CATALOG_OPTIONS), np.random.default_rng(seed)
     lost, waiting = 0.0, list[tuple[float, int, list[str]]]()
+    centres = _mean_logarithms(world.offers(0, _ROUNDS_AT_ONCE, np.random.default_rng(seed)).candidates)
     for first in range(0, world.rounds, _ROUNDS_AT_ONCE):
         offers = world.offers(first, _ROUNDS_AT_ONCE, rng)
         outcomes = world.pull_among(offers, np.tile(np.arange(offers.arms.shape[1]), (_ROUNDS_AT_ONCE, 1)), rng)
@@ -50,7 +54,8 @@ def catalog_regret(world: CatalogScenario, reward: str, seed: int = 0) -> float:
         for row, (context, candidates) in enumerate(zip(offers.contexts, offers.candidates, strict=True)):
             while waiting and waiting[0][0] < first + row:
                 learner.learn(heapq.heappop(waiting)[2])
-            lines = [shared_features(context), *map(_action, candidates.arms, candidates.features)]
+            actions = (_action(*it, centres) for it in zip(candidates.arms, candidates.features, strict=True))
+            lines = [shared_features(context, constant=""), *actions]
             probabilities = learner.predict(lines)
             chosen.append(at := _drawn(probabilities, rng.random()))
             lines[at + 1] = f"0:{-amounts[row][at]}:{probabilities[at]} {lines[at + 1]}"
@@ -60,18 +65,28 @@ def catalog_regret(world: CatalogScenario, reward: str, seed: int = 0) -> float:
     return float(lost)
 
 
-def _action(arm: str, features: dict) -> str:
-    """Numbers go in by their logarithm, in steps of a half, since the learner does not centre them."""
-    levels = (it if isinstance(it, str) else round(2 * math.log(max(it, 1e-9))) for it in features.values())
+def _mean_logarithms(offers: list[Candidates]) -> dict[str, float]:
+    features = [it for offer in offers for it in offer.features]
+    numbers = [name for name, value in features[0].items() if not isinstance(value, str)]
+    return {name: float(np.mean([_logarithm(it[name]) for it in features])) for name in numbers}
+
+
+def _action(arm: str, features: dict, centres: dict[str, float]) -> str:
+    """Numbers go in by their centred logarithm, since the learner does neither. The arm's id is crossed too."""
     named = (
-        f"{name}={level}".replace(" ", "_").replace(":", "_") for name, level in zip(features, levels, strict=True)
+        f"{name}:{_logarithm(it) - centres[name]}" if name in centres else f"{name}={it}".translate(_PLAIN)
+        for name, it in features.items()
     )
-    return f"|a {' '.join(named)} |i {arm}"
+    return f"|a {' '.join(named)} {_ID}{arm}"
 
 
-def shared_features(context: dict) -> str:
+def _logarithm(number: float) -> float:
+    return math.log(max(number, 1e-9))
+
+
+def shared_features(context: dict, constant: str = "all") -> str:
     features = (f"{name}={value}" if isinstance(value, str) else f"{name}:{value}" for name, value in context.items())
-    return " ".join(["shared |c all", *features])
+    return " ".join([f"shared |c {constant}", *features])
 
 
 def _drawn(probabilities: list[float], luck: float) -> int:

@@ -1,6 +1,7 @@
 """Catalogues over HTTP: arms that nobody registered, together with every other feature."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -385,6 +386,57 @@ async def test_an_id_or_a_timestamp_as_a_feature_is_named_and_not_used(api, cloc
 
 
 @one_store
+async def test_a_price_in_millionths_is_used_and_a_numeric_id_is_named(api, clock):
+    await catalog(api)
+    rng = np.random.default_rng(3)
+    for number, (price, sku) in enumerate(rng.integers(10**6, 10**7, (150, 2)).tolist()):
+        pulls = await api.select_many(8, candidates=[{"arm": str(number), "features": {"price": price, "sku": sku}}])
+        await api.batch(pull_item("long", it, reward=1) for it in pulls if rng.random() < 0.5e6 / price)
+    await api.learn()
+    assert [it["feature"] for it in (await api.stats())["warnings"] if it["code"] == "bad_feature"] == ["sku"]
+    offered = [{"arm": arm, "features": {"price": it}} for arm, it in (("cheap", 1_500_000), ("dear", 8_000_000))]
+    assert (await preview(api, offered))["cheap"] > 0.9
+
+
+async def steady_traffic(api, clock, rate, after, rounds=16):
+    """`new` comes for the last two rounds. `after(pull, is_sold)` gives its feedback, each with a delay in rounds."""
+    rng, due = np.random.default_rng(3), defaultdict(list)
+    for number in range(rounds):
+        for arm in ["a", "b", "c"] + ["new"] * 3 * (number >= rounds - 2):
+            for pull in await api.select_many(100, candidates=[arm]):
+                for delay, item in after(pull, rng.random() < rate):
+                    due[number + delay].append(item)
+        clock.advance(1)
+        await api.batch(due.pop(number))
+        clock.advance(9)
+    await api.learn()
+    return {it["arm"]: it for it in (await arms(api))["arms"]}
+
+
+@one_store
+async def test_a_new_arm_whose_zeros_are_still_to_come_does_not_look_perfect(api, clock):
+    def after(pull, is_sold):
+        return [(0 if is_sold else 4, pull_item("long", pull, reward=int(is_sold)))]
+
+    await catalog(api, unreported="ignore")
+    new = (await steady_traffic(api, clock, 0.2, after))["new"]
+    assert new["lower"] < 0.2 < new["upper"] < 0.35 and new["index"]["own_factor"] < 1.3
+
+
+@one_store
+async def test_a_new_arm_is_judged_net_of_the_refunds_that_are_still_to_come(api, clock):
+    def after(pull, is_sold):
+        order = pull_item("long", pull, reward=1, event_id="order")
+        refund = pull_item("long", pull, reward=0, event_id="order", revision=1)
+        return [(0, order), (4, refund)][: next(postings)] if is_sold else []
+
+    postings = cycle([1, 2])
+    await catalog(api)
+    new = (await steady_traffic(api, clock, 0.4, after))["new"]
+    assert new["estimate"] == pytest.approx(0.2, abs=0.04) and new["index"]["own_factor"] < 1.2
+
+
+@one_store
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
@@ -393,6 +445,7 @@ async def test_an_id_or_a_timestamp_as_a_feature_is_named_and_not_used(api, cloc
         ({"candidates": "a"}, "valid array"),
         ({"candidates": list(map(str, range(501)))}, "has 501 entries; the limit is 500"),
         ({"candidates": ["a", {"arm": "a"}]}, "'a' is sent more than once"),
+        ({"candidates": [1, 2]}, "each must be the name of an arm, as a string"),
         ({"candidates": ["a"], "eligible": ["a"]}, "only one of the two"),
         ({"candidates": [{"features": {}}]}, "candidates.0.arm: Field required"),
         ({"candidates": ["a", {"arm": "b", "score": 1}]}, "candidates.1.score: unknown field"),

@@ -291,6 +291,15 @@ async def test_an_experiment_that_needs_no_index_has_none(api):
 
 
 @one_store
+async def test_an_arm_with_few_users_and_no_sale_yet_is_not_ruled_out(api):
+    await api.define("ab", policy="uniform", unreported="ignore")
+    for user in range(40):
+        arm, buys = "ab"[user >= 35], user < 35 and user % 4 == 0
+        await api.reward_all(await api.select_many(50, unit=str(user), eligible=[arm]), lambda arm, it=buys: int(it))
+    assert (await api.arm("b"))["upper"] > 0.25
+
+
+@one_store
 async def test_a_few_users_who_make_most_pulls_widen_the_lift(api):
     async def lift(name, units):
         await api.define("ab", name, policy="uniform", unreported="ignore", holdout={"arm": "a", "share": 0.5})

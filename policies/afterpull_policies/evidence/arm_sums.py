@@ -33,7 +33,7 @@ class ArmSums:
     posted: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     amount: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     square: Floats = field(default_factory=lambda: np.zeros((0, 0)))
-    expected: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # the sum of the factors that features give
+    expected: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # what features multiply the pulls by, summed
 
     @property
     def firsts(self) -> Ints:

@@ -54,7 +54,10 @@ class Moments(NamedTuple):
         if self.clusters is None:
             return np.ones_like(self.pulls)
         excess, whole = self._variances(self.clusters, versus)
-        return np.asarray(1 + np.where(whole > TINY, ratio(excess, whole), 0))
+        own, rewards = np.where(whole > TINY, ratio(excess, whole), 0), self.amount / self.typical
+        # An arm with next to no rewards cannot show that its users differ, so it is taken to be like the others.
+        pooled = ratio(total(own * rewards), total(rewards)) * np.maximum(1 - rewards / _POOLED_REWARDS, 0)
+        return np.asarray(1 + (own if versus is not None else np.maximum(own, pooled)))
 
     def variance_between_users(self) -> Floats:
         """What that adds to the variance of the logarithm of each arm's mean over the busiest arm's."""

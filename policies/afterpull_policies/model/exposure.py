@@ -50,7 +50,7 @@ class Exposure:
     @cached_property
     def delay(self) -> Delay:
         """Of the amounts where silence is 0, and otherwise of the postings."""
-        return self._delay_of_amounts if self._is_zero else self._fit_delay(self._by_delay.pulls, self.posted)
+        return self.delay_of_amounts if self._is_zero else self._fit_delay(self._by_delay.pulls, self.posted)
 
     @cached_property
     def tail(self) -> Tail:
@@ -133,10 +133,10 @@ class Exposure:
         What rewards lack of their maximum is then a signal too, with delays of its own, and the two together say what
         share of an arm's pulls is ever answered. That adds noise, so it is done only as far as the dependence is seen.
         """
-        design, dependent = self.design, self._dependence()[..., None]
-        if dependent.max() < 0.01:
+        design, dependent = self.design, self.dependence[..., None]
+        if not dependent.any():
             return _Exposed(self._sums.pulls, self.posted, self._inflation_if_alike())
-        of_amounts = self._delay_of_amounts
+        of_amounts = self.delay_of_amounts
         of_rest = self._fit_delay(
             self._by_delay.pulls - self._by_delay.amount, np.maximum(self.posted - self.amount, 0)
         )
@@ -166,22 +166,24 @@ class Exposure:
         variance = _OVERDUE_DOUBT * overdue_per_posted**2 * is_alike[..., None]
         return np.asarray(1 + posted * variance / self.moments.dispersion()[..., None])
 
-    def _dependence(self) -> Floats:
-        """(runs, arms): the probability, from the correlation of size and delay in the arm or in all arms."""
+    @cached_property
+    def dependence(self) -> Floats:
+        """(runs, arms): the probability that delay depends on size, by their correlation in the arm or in all arms."""
         delays, moments = self._by_delay, self.moments
         position = self._evidence.table.timing(self.signal).bins.astype(float)
         centre, square = (ratio(np.tensordot(it, delays.pulls, 1), moments.pulls) for it in (position, position**2))
         covariance = np.tensordot(position, delays.amount, 1) - moments.amount * centre
         spread = np.maximum(moments.square - ratio(moments.amount**2, moments.pulls), 0)
         z_squared = covariance**2 / (spread * np.maximum(square - centre**2, 0) + 1e-6)
-        return np.asarray(expit(np.maximum(z_squared, z_squared.mean(axis=-1, keepdims=True)) - _DEPENDENCE))
+        chance = expit(np.maximum(z_squared, z_squared.mean(axis=-1, keepdims=True)) - _DEPENDENCE)
+        return np.asarray(chance * (chance.max() >= 0.01))
 
     @cached_property
     def _by_delay(self) -> DelaySums:
         return self._evidence.table.timing(self.signal).delays
 
     @cached_property
-    def _delay_of_amounts(self) -> Delay:
+    def delay_of_amounts(self) -> Delay:
         typical = self.moments.typical
         by_delay = self._by_delay.amount * ((self.moments.amount > 0) / typical)
         return self._fit_delay(by_delay, self.amount / typical[..., None])

@@ -62,6 +62,7 @@ def assumptions_of(reading: Reading) -> Iterator[str]:
             "Among candidates, a policy learns from every row, as if the log had done its exploring. It is scored on "
             "the rows that have their candidates, which are taken to be like the others."
         )
+        yield "Each fit of the policy's model is taken to need no time. Live it takes seconds."
         yield "Candidates that the log never or hardly showed may earn from nothing to twice what the log did."
     if not log.is_catalog:
         yield (

@@ -34,7 +34,7 @@ _Value: TypeAlias = Annotated[Any, GetPydanticSchema(lambda *_: _VALUE)]
 class Candidate(TypedDict):
     arm: ArmName
     features: NotRequired[Annotated[dict[_Name, _Value], Field(max_length=limits.CANDIDATE_FEATURES)] | None]
-    boost: NotRequired[Annotated[float, Field(gt=0, le=limits.LARGEST_REWARD)] | None]
+    boost: NotRequired[Annotated[float, Field(gt=0)] | None]
 
 
 def _as_objects(candidates: object) -> object:
@@ -42,6 +42,8 @@ def _as_objects(candidates: object) -> object:
         return candidates
     if len(candidates) > limits.CANDIDATES:
         raise ValueError(f"has {len(candidates)} entries; the limit is {limits.CANDIDATES}. Send the best ones")
+    if not set(map(type, candidates)) <= {str, dict}:
+        raise ValueError('each must be the name of an arm, as a string, or an object such as {"arm": "17"}')
     return [{"arm": it} if isinstance(it, str) else it for it in candidates]
 
 

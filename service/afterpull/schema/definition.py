@@ -133,7 +133,7 @@ class Definition(Strict):
         if arms and fields.data.get("catalog"):
             raise ValueError("a catalogue has no list of arms. Send them as the candidates of each select")
         if not arms and fields.data.get("catalog") is False:
-            raise ValueError("list at least 1 arm, or set catalog to true")
+            raise ValueError("list at least 1 arm, or set catalog to true. To change only some fields, use PATCH")
         for name, times in Counter(arms).most_common(1):
             if times > 1:
                 raise ValueError(f"{name!r} is listed {times} times; names must be distinct")

@@ -32,7 +32,9 @@ _FLAWS = {
 }
 _FLAWS_OF_ARMS = {
     "identifier": "has a different value for nearly every arm or pull, like an id, so it is not used. "
-    "Each arm has an effect of its own already. Group other values into fewer.",
+    "Each arm has an effect of its own already. Send a quantity as a number, and group other values into fewer.",
+    "large_numbers": "has a different large whole number for nearly every arm or pull, like an id, and has shown no "
+    "effect. Leave an id out. If it is a quantity, it is used, and this warning ends once it is seen to matter.",
     "clock": "looks like a timestamp, so it is not used. Send an age instead, such as the days since the item came.",
 }
 

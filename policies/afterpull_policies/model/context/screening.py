@@ -45,7 +45,7 @@ class Pairs(NamedTuple):
         return self._replace(exposure=exposure * (self.events.sum() + 0.5) / (exposure.sum() + 1e-9))
 
 
-FlawKind: TypeAlias = Literal["identifier", "clock", "mixed_types", "overflow"]
+FlawKind: TypeAlias = Literal["identifier", "large_numbers", "clock", "mixed_types", "overflow"]
 
 
 class Flaw(NamedTuple):

@@ -18,11 +18,12 @@ from .model import Doubt, FeatureModel, Residual
 from .offsets import timeless_factors
 from .own_effects import own_effects
 from .screening import PERIOD, SLOT, STEP, TIMES, Terms, flaws_of_arms, is_timeless
-from .spans import mean_over, pooled_mean
+from .spans import mean_over, pooled_mean, refunded_share
 from .terms import Part, Rows, Scale, SparseDesign, is_of_arms
 from .training import Lead, Training
 
 _UNSEEN_RATE = 0.1  # a guess at a signal's rate before its first event, relative to the commonest one's
+_CLEAR_SLOPE = 3.5  # standard errors
 _OWN_EVENTS = 4.0  # with this many, half of what is known of a listed arm's rate comes from its own rewards
 
 
@@ -76,7 +77,7 @@ class _Learning:
         design, sums = self._design, self._sums.rescaled(self._rescaling)
         fits, wholes = [self._fits[it] for it in self._signals], [self._wholes[it] for it in self._signals]
         lifetime = np.exp([it.lifetime[sums.arm] for it in wholes])
-        mean_factors = ratio((sums.expected * lifetime).sum(axis=1) + 1, self._exposed(sums).sum(axis=1) + 1)
+        mean_factors = ratio((sums.expected * lifetime).sum(axis=1) + 1, (sums.expected > 0) @ sums.pulls + 1)
         shares = self._shares_of_objective()
         loading = ratio(shares.clip(0), shares.clip(0).sum()) @ np.array([it.loading for it in wholes])
         variance, information = (
@@ -96,7 +97,7 @@ class _Learning:
                 of_columns * design.marking(is_of_arms), self._variances.astype(np.float32), loading, self._pooled_rates
             ),
             slots=self._slots(),
-            flaws=self._flaws,
+            flaws=[it for it in self._flaws if it.kind != "large_numbers" or not self._matters(it.feature)],
             residual=Residual(
                 weights=self._stacked([it.weights for it in fits]),
                 variance=variance,
@@ -140,8 +141,10 @@ class _Learning:
         """The logarithms of the lifetime ones and of the present ones, and the amount per unit of exposure."""
         training, sums, at = self._training, self._sums, row_of(signal)
         pooled = training.posterior.exposures[signal]
-        per_amount, levels = pooled.events_per_amount.item(), (by_period, by_period * training.arrived(signal))
-        in_the_end, so_far = (exposure * mean_over(pooled, it, *sums.extents()) for it in levels)
+        per_amount, (per_pull, per_posting, staying) = pooled.events_per_amount.item(), training.arrivals[signal]
+        levels = by_period, by_period * per_pull / staying, by_period * per_posting / staying
+        in_the_end, so_far, if_posted = (exposure * mean_over(pooled, it, *sums.extents()) for it in levels)
+        so_far += if_posted * ratio(sums.posted[at], sums.pulls)
         due = so_far * (1 + lead.share * (lead.by_span - 1)) if lead else so_far
         events = sums.amount[at] * per_amount * is_fitted
         rate = _pooled_rate(sums.by_arm(events), sums.by_arm(due), self._fits[signal].shape)
@@ -203,6 +206,7 @@ class _Learning:
         posterior = self._training.posterior
         weights = posterior.evidence.rules.objective
         sizes = np.array([weights.get(it, 0) * pooled_mean(posterior.exposures[it]) for it in self._signals])
+        sizes[row_of(LONG)] *= 1 - refunded_share(posterior)
         if not sizes[row_of(LONG)]:  # until it comes, its index stands for it
             sizes[row_of(LONG)] = sizes.clip(0).sum() or max(map(pooled_mean, posterior.exposures.values())) or 1
         return sizes
@@ -211,15 +215,18 @@ class _Learning:
         exposure = self._training.posterior.exposures[signal]
         return float(ratio(exposure.by_period.sum(), exposure.design.pulls.sum()))
 
-    def _exposed(self, sums: ArmSums) -> Floats:
-        return sums.pulls * (sums.expected > 0) if self._training.rules.silence_is_zero else sums.posted
-
     def _slots(self) -> Floats:
         """A slot is taken to scale all rewards alike, so the commonest measures it."""
         signal, term = self._signals[self._pooled_rates.argmax()], (Part(SLOT),)
         fit, count = self._fits[signal], int(self._training.rows["slot"].max()) + 1
         column = self._design.columns[term].start + self._design.scales[SLOT].levels(np.arange(count, dtype=float))
         return np.array([self._wholes[signal].weights[column], 1 / (fit.information + 1 / fit.variance)[column]])
+
+    def _matters(self, number: str) -> bool:
+        """Whether its line clearly has a slope, for any signal."""
+        if (columns := self._design.columns.get((Part(Feature(number, True, "arm"), True),))) is None:
+            return False
+        return any((it.weights**2 * it.information)[columns].sum() > _CLEAR_SLOPE**2 for it in self._fits.values())
 
     def _logs(self, weights: Floats) -> Floats:
         return self._design.logs(weights, self._rows)
@@ -236,7 +243,7 @@ def _usable(training: Training) -> tuple[list[Flaw], list[Feature]]:
         flaws_of_arms(table, pulls["context"]),
     )
     unused = {(it.feature, "visitor") for it in of_visitors if it.kind == "clock"}
-    for name in (it.feature for it in of_arms if it.kind != "mixed_types"):
+    for name in (it.feature for it in of_arms if it.kind in ("identifier", "clock")):
         unused |= {(name, "arm"), (f"median {name}", "offer")}
     return of_visitors + of_arms, [it for it in table.features if (it.name, it.side) not in unused]
 

@@ -22,10 +22,7 @@ def add_examples(
     shown = rows[np.array([bool(it.shown.arm) for it in requests], bool)[rows["context"]]]
     examples.arms = examples.arms.with_signals(len(rules.names))
     if len(shown):
-        is_exposed = [
-            (shown["kind"] == (PULL if rules.silence_is_zero else signal)) & (shown["time"] >= rules.since(signal))
-            for signal in rules.names
-        ]
+        is_exposed = [(shown["kind"] == PULL) & (shown["time"] >= rules.since(signal)) for signal in rules.names]
         expected = np.multiply(is_exposed, shown["count"], dtype=float)
         if model:
             features, context = described(requests), shown["context"]

@@ -99,7 +99,7 @@ def _flaws(values: Floats, *, is_number: bool) -> Iterator[FlawKind]:
             yield "clock"
     is_like_id = not is_number or ((distinct % 1 == 0).all() and np.abs(distinct).min() >= _SMALLEST_ID)
     if is_like_id and len(distinct) > _MOSTLY_DISTINCT * len(values):
-        yield "identifier"
+        yield "large_numbers" if is_number else "identifier"  # the first may be an id, or a price in millionths
 
 
 def _parts(features: Sequence[Feature], side: str) -> list[Part]:

@@ -1,16 +1,46 @@
 """From what the posterior knows of each period, for all arms together, to the spans of single arms."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ...arrays import Floats, ratio
+from ...evidence.signals import LONG
 from ..exposure import Exposure
+from ..posterior import Posterior
 
 _INSTANT = 1e-4
+_MOST_REFUNDED = 0.95
 
 
-def arrived_by_period(exposure: Exposure) -> Floats:
-    """The share of the events, where silence is 0."""
-    return ratio(exposure.by_period[0].sum(axis=0), exposure.design.pulls[0].sum(axis=0))
+class Arrival(NamedTuple):
+    """How far a signal has been heard, as in `Exposure`: any arm's pulls and postings count for this many pulls."""
+
+    per_pull: Floats  # by period
+    per_posting: float
+    staying: Floats  # by period: the share of what is in the sums now that will not be refunded
+
+    @classmethod
+    def of(cls, posterior: Posterior, signal: int) -> "Arrival":
+        exposure = posterior.exposures[signal]
+        per_posting = 0.0 if posterior.evidence.rules.silence_is_zero else 1 - float(exposure.dependence.max())
+        heard, posted, pulls = (
+            it[0].sum(axis=0) for it in (exposure.by_period, exposure.posted, exposure.design.pulls)
+        )
+        staying = np.ones(len(pulls))
+        if signal == LONG and (refunds := posterior.refunds):
+            share, arrived = refunded_share(posterior), refunds.arrived[0].mean(axis=0) / refunds.tail.factor.item()
+            staying = (1 - share) / (1 - share * arrived)
+        return cls(ratio(heard - per_posting * posted, pulls).clip(0), per_posting, staying)
+
+
+def refunded_share(posterior: Posterior) -> float:
+    """Of all arms' long rewards, in the end."""
+    if (refunds := posterior.refunds) is None:
+        return 0.0
+    amounts = posterior.exposures[LONG].moments.amount[0]
+    seen = float(ratio(refunds.rates.mean[0] @ amounts, amounts.sum()))
+    return min(seen * float(refunds.tail.factor.item()), _MOST_REFUNDED)
 
 
 def pooled_mean(exposure: Exposure) -> float:

@@ -11,7 +11,7 @@ from ...evidence.signals import PULL
 from ..posterior import Posterior
 from .regression import Counts
 from .screening import PERIOD, SLOT, STEP
-from .spans import arrived_by_period
+from .spans import Arrival
 
 _NEARLY_ALL = 0.9
 _LEAST_ARRIVED = 0.05
@@ -42,6 +42,7 @@ class Training:
         in_sums = np.array(codes_of(examples.arms.names), float)
         place = np.minimum(codes.searchsorted(in_sums), len(codes) - 1)
         self.arms = len(codes)
+        self.arrivals = {signal: Arrival.of(posterior, signal) for signal in self.rules.names}
         # The sample numbers its arms by their codes. Each of these is -1 for an arm that the other side lacks.
         self.arm_of_sums = np.where(codes[place] == in_sums, place, -1)
         in_sample = np.full(len(codes) + 1, -1)
@@ -57,12 +58,6 @@ class Training:
 
     def of_periods(self, feature: Feature) -> Floats:
         return (self.cells.period_steps if feature == STEP else self.cells.periods).astype(float)
-
-    def arrived(self, signal: int) -> Floats:
-        """By period, over all arms."""
-        if not self.rules.silence_is_zero:
-            return np.ones(len(self.cells.periods))
-        return arrived_by_period(self.posterior.exposures[signal])
 
     def share_following(self, signal: int, earlier: int) -> float:
         """If a share follows it and the rest is independent of it, this is that share."""
@@ -81,13 +76,13 @@ class Training:
         rows, is_own = self.rows, self.rows["kind"] == signal
         per_amount = self.posterior.exposures[signal].events_per_amount.item()
         events, since = rows["amount"] * is_own * per_amount, self.rules.since(signal)
-        if not self.rules.silence_is_zero:
-            return Counts(self.arm, events * rows["count"], is_own * rows["count"] * 1.0)
-        shares = {PULL: self.is_pull * (1.0 - lead.share if lead else 1.0)}
+        arrival = self.arrivals[signal]
+        per_pull = arrival.per_pull[self.period]
+        shares = {PULL: self.is_pull * per_pull * (1 - lead.share if lead else 1), signal: is_own * arrival.per_posting}
         if lead:
-            due = lead.rate * np.maximum(self.arrived(lead.signal), _LEAST_ARRIVED)[self.period]
-            shares[lead.signal] = lead.share * (rows["kind"] == lead.signal) * rows["amount"] / (due + TINY)
-        arrived = rows["count"] * self.arrived(signal)[self.period] * (rows["time"] >= since)
+            due = lead.rate * np.maximum(self.arrivals[lead.signal].per_pull, _LEAST_ARRIVED)[self.period]
+            shares[lead.signal] = lead.share * per_pull * (rows["kind"] == lead.signal) * rows["amount"] / (due + TINY)
+        arrived = rows["count"] * (rows["time"] >= since) / arrival.staying[self.period]
         # Commoner kinds are thinned more, and so are older steps. Each example stands for those that were dropped. That
         # adds noise, so the events and the exposure of such a step count for less.
         stands_for = {kind: self._chance(signal) / self._chance(kind) for kind in shares}
