@@ -15,7 +15,6 @@ OPTIONS = "--cb_explore_adf --squarecb -q ca -l 0.005 --quiet"
 CATALOG_OPTIONS = "--cb_explore_adf --squarecb -q ca -l 0.05 --gamma_scale 1000 --quiet"
 _ROUNDS_AT_ONCE = 1_000
 _PLAIN = str.maketrans(" :|", "___")
-_ID = "|i "
 
 
 def regret(scenario: Scenario, gamma_scale: float, seed: int = 0) -> float:
@@ -77,7 +76,7 @@ def _action(arm: str, features: dict, centres: dict[str, float]) -> str:
         f"{name}:{_logarithm(it) - centres[name]}" if name in centres else f"{name}={it}".translate(_PLAIN)
         for name, it in features.items()
     )
-    return f"|a {' '.join(named)} {_ID}{arm}"
+    return f"|a {' '.join(named)} {arm}"
 
 
 def _logarithm(number: float) -> float:

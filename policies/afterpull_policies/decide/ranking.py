@@ -25,7 +25,7 @@ _MOST_CANDIDATES = 500
 _CANDIDATES_AT_ONCE = 2_000  # their draws fit in the processor's cache
 # An arm's own effect is explored as far as its further offers could both measure it and repay that.
 # As in a confidence bound, that grows with the logarithm of the offers, so no arm is ever dropped for good.
-_OWN_TEMPERING, _TO_REPAY = 0.5, 40.0
+_OWN_TEMPERING, _TO_REPAY = 0.35, 40.0
 _SHARED_TEMPERING = 0.3  # requests that differ already try features that differ
 _LEAST_DEVIATION = 1e-3
 
