@@ -4,6 +4,7 @@ The service, the simulator and replay all decide through a `Chooser`. It adds wh
 the exploration floor, the limit on new arms, shuffled sweeps, and reuse of a costly assessment.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -27,7 +28,8 @@ from .sweep import Sweep, deal
 PROVEN_AFTER = 1_000
 _NEW_ARM_SHARES = 2.0
 _VISITOR_ARMS_AT_ONCE = 20_000
-_HURRIED_INTERVALS, _HURRIED_GROWTH = 6, 0.12  # a hurried refit is put off by no more than either
+_HURRIED_GROWTH, _OVERDUE_GROWTH = 0.12, 0.25
+_FEW_REWARDS, _FEW_PULLS = 10, 50
 
 
 class Draw(NamedTuple):
@@ -40,6 +42,14 @@ class _Stretch(NamedTuple):
 
     arms: Ints
     probabilities: Floats
+
+
+class _Wheel(NamedTuple):
+    """One run's probabilities as lists, since a few pulls are drawn far sooner without numpy."""
+
+    of: Floats
+    probabilities: list[float]
+    cumulative: list[float]
 
 
 class Progress(NamedTuple):
@@ -67,9 +77,10 @@ class Chooser:
         self._rows = np.arange(self._runs)[:, None]
         self._sweep = Sweep(self._runs, self._arms)
         self._assessed: Progress | None = None  # None if the assessment cannot be used again
-        self._interval = self._hurried_interval = self._longest_use = 0.0
+        self._interval = self._longest_use = 0.0
         self._assessment: Any = None
         self._for_any_arm: Floats | None = None
+        self._wheel: _Wheel | None = None
         self._unproven: Bools | None = None
         self._floor = 0.0
         self._context_model: ContextModel | None = None
@@ -98,12 +109,19 @@ class Chooser:
         """Whether `count` more pulls need a new assessment. If the caller is `hurried`, an assessment serves longer."""
         if (assessed := self._assessed) is None:
             return True
-        interval = self._hurried_interval if hurried else self._interval
+        interval = max(self._interval, _HURRIED_GROWTH * assessed.pulls * hurried)
         # Steady traffic seldom brings three rewards per pull; more is a bulk upload, worth a look at once.
         return (
             progress.pulls + count > assessed.pulls + interval
-            or progress.rewards > assessed.rewards + 3 * interval + 10
+            or progress.rewards > assessed.rewards + 3 * interval + _FEW_REWARDS
             or progress.time >= assessed.time + self._longest_use
+        )
+
+    def is_overdue(self, progress: Progress) -> bool:
+        """Whether so much has happened that a stale assessment must not serve on, whatever a new one costs."""
+        return (assessed := self._assessed) is None or (
+            progress.rewards > (1 + _OVERDUE_GROWTH) * assessed.rewards + _FEW_REWARDS
+            or progress.pulls > 2 * assessed.pulls + _FEW_PULLS
         )
 
     def observe(self, evidence: Evidence, count: int = 1) -> None:
@@ -114,14 +132,13 @@ class Chooser:
         """The costly half of `observe`. It changes nothing here, so it may run on another thread."""
         return self.policy.assess(evidence, self._rng)
 
-    def accept(self, evidence: Evidence, assessment: Any) -> None:
+    def accept(self, evidence: Evidence, assessment: Any, progress: Progress | None = None) -> None:
+        """`progress` is for where the evidence lacks some of what `is_stale` will be told of."""
         self._assessment, self._for_any_arm = assessment, None
         self._floor = evidence.rules.explore_floor
         if self.policy.pulls_between_refits(0, self._arms):
-            self._assessed, self._longest_use = self._progress(evidence), evidence.rules.cohort_width
-            interval = self._interval = self.policy.pulls_between_refits(self._assessed.pulls, self._arms)
-            hurried = min(_HURRIED_INTERVALS * interval, _HURRIED_GROWTH * self._assessed.pulls)
-            self._hurried_interval = max(hurried, interval)
+            self._assessed, self._longest_use = progress or self._progress(evidence), evidence.rules.cohort_width
+            self._interval = self.policy.pulls_between_refits(self._assessed.pulls, self._arms)
         if self._added_later is not None:
             observed = self.policy.observed(self._assessment)
             unproven = self._added_later & (observed < np.clip(evidence.totals.pulls / 2, 1, PROVEN_AFTER))
@@ -144,6 +161,17 @@ class Chooser:
             return Draw(arms.T, np.take_along_axis(probabilities, arms, axis=1).T)
         draws = [self._explore(stretch, eligible) for stretch in self._stretches(count, eligible)]
         return draws[0] if len(draws) == 1 else Draw(*(np.hstack(part) for part in zip(*draws, strict=True)))
+
+    def draw_plain(self) -> tuple[int, float]:
+        """As `draw` of one pull among all arms, in one run and with no floor. The result is the same."""
+        if self._for_any_arm is None:
+            arms, propensities = self.draw()
+            return arms.item(), propensities.item()
+        if (wheel := self._wheel) is None or wheel.of is not self._for_any_arm:
+            probabilities = self._for_any_arm[0]
+            wheel = self._wheel = _Wheel(self._for_any_arm, probabilities.tolist(), probabilities.cumsum().tolist())
+        arm = bisect_right(wheel.cumulative, self._rng.random() * wheel.cumulative[-1])
+        return arm, wheel.probabilities[arm]
 
     def draw_slates(self, count: int, decision: Decision) -> Draw:
         """The next `count` slates of each run, shaped (runs, count, slots). Too few arms make shorter ones."""

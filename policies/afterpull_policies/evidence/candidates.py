@@ -4,11 +4,11 @@ import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import orjson
 
-from .features import ARM_NAME, Value, codes_of, encode_features, is_number
+from .features import ARM_NAME, Value, cells_of, codes_of, encode_features, is_number
 
 Features: TypeAlias = Mapping[str, Value | None]
 
@@ -31,6 +31,10 @@ class Candidates:
     def is_boosted(self) -> bool:
         return len(set(self.boosts or ())) > 1
 
+    @cached_property
+    def encoded(self) -> bytes:
+        return orjson.dumps((self.arms, self.features, self.boosts), option=orjson.OPT_SORT_KEYS)
+
     def position(self, arm: str | None) -> int | None:
         return self.arms.index(arm) if arm and arm in self.arms else None
 
@@ -46,7 +50,7 @@ class Candidates:
 
     def _median(self, name: str) -> float:
         if name not in self._medians:
-            values: list[Any] = [it.get(name) for it in self.features]
+            values = cells_of(self.features, name)
             numbers = sorted(values if set(map(type, values)) <= {int, float} else filter(is_number, values))
             self._medians[name] = float(numbers[len(numbers) // 2])
         return self._medians[name]

@@ -28,7 +28,7 @@ class Event(NamedTuple):
     path: int = NO_PATH
 
 
-_THE_PULL = Event(PULL)
+THE_PULL = Event(PULL)
 
 
 def scaled(outcome: Outcome, rules: Rules, defined: int = len(FURTHER)) -> dict[int, float]:
@@ -56,7 +56,7 @@ def totals_of(outcome: Outcome, rules: Rules) -> dict[str, float]:
 def pull_events(rules: Rules, defined: int) -> list[Event]:
     """What a new pull adds to the `Table`."""
     added = (signal for signal in FURTHER[:defined] if rules.further[signal].since is not None)
-    return [_THE_PULL, *(Event(pulls_of(signal)) for signal in added)] if defined else [_THE_PULL]
+    return [THE_PULL, *(Event(pulls_of(signal)) for signal in added)] if defined else [THE_PULL]
 
 
 def events_of(outcome: Outcome, rules: Rules, defined: int) -> list[Event]:

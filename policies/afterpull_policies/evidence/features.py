@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -27,7 +28,11 @@ ARM_NAME = Feature("", is_number=False, side="arm")  # no user's feature has an 
 
 def encode_features(features: Mapping[str, Value | None]) -> bytes:
     """Those that mean the same have the same bytes: an unknown value is left out, and 31.0 is 31."""
-    known = {name: _plain(value) for name, value in features.items() if value is not None and value == value}
+    known = {
+        name: value if type(value) is str else _plain(value)
+        for name, value in features.items()
+        if value is not None and value == value
+    }
     return orjson.dumps(known, option=orjson.OPT_SORT_KEYS | orjson.OPT_SERIALIZE_NUMPY)
 
 
@@ -40,14 +45,21 @@ def codes_of(names: Iterable[str]) -> list[int]:
     return list(map(zlib.crc32, map(str.encode, names)))
 
 
+def cells_of(rows: Iterable[Any], name: str) -> list[Any]:
+    """From dicts, with None where one lacks it. A select reads hundreds, so no Python runs for each."""
+    return list(map(dict.get, rows, repeat(name)))
+
+
 def values_of(rows: Sequence[Mapping[str, Value | None]], feature: Feature) -> Floats:
     """Numbers, or the codes of levels. What is unknown is NaN."""
-    cells: list[Any] = [row.get(feature.name) for row in rows]
+    cells = cells_of(rows, feature.name)
     types = set(map(type, cells))  # mostly there is one, and no cell needs a look of its own
     if feature.is_number:
         return np.array(cells if types <= {int, float} else [it if is_number(it) else None for it in cells], float)
     if types <= {str}:
         return np.array(codes_of(cells), float)
+    if types == {bool}:
+        return np.array(cells, float)
     return np.array([code_of(it) if isinstance(it, str | bool) else None for it in cells], float)
 
 

@@ -109,6 +109,10 @@ class Rules:
         """The step of a pull that follows `served` others. Each step is 12% longer than the one before."""
         return np.asarray(1 + STEPS_PER_DOUBLING * np.log2(1 + served / self.step_scale), np.int64)
 
+    def step_after(self, served: float) -> int:
+        """As `step`, for one number."""
+        return int(1 + STEPS_PER_DOUBLING * math.log2(1 + served / self.step_scale))
+
     @cached_property
     def delay_edges(self) -> Floats:
         """The upper edge of each delay bin. The first bin is for no delay at all."""

@@ -35,11 +35,15 @@ async def read_body(headers: Headers, receive: Receive) -> bytes:
         received, more = received + len(parts[-1]), message.get("more_body", False)
     if max(size, received) > limits.BODY_BYTES:
         raise Problem("too_large", f"A body may have {limits.BODY_BYTES} bytes. Send smaller batches.")
-    # A browser will not send this type to another origin without asking first.
-    if received and headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
-        _refuse_compressed(headers, b"".join(parts))
+    require_json(headers, body := b"".join(parts))
+    return body
+
+
+def require_json(headers: Headers, body: bytes) -> None:
+    """A browser will not send this type to another origin without asking first."""
+    if body and headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
+        _refuse_compressed(headers, body)
         raise Problem("unsupported_media_type", "Send the header 'Content-Type: application/json'.")
-    return b"".join(parts)
 
 
 def salvage(model: type[BaseModel], headers: Headers, body: bytes, error: ValidationError) -> BaseModel:

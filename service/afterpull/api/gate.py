@@ -7,19 +7,26 @@ layers would cost more than the decision itself.
 import logging
 from functools import cache
 from time import perf_counter
+from typing import NamedTuple
 from urllib.parse import quote
 
 import orjson
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..schema.problems import MEDIA_TYPE, Problem, internal, invalid_field
 from ..worker.worker import Worker
 from .access import Access
-from .bodies import read_body, refuse_unreadable, salvage
-from .decisions import route_of
+from .bodies import Headers, read_body, refuse_unreadable, require_json, salvage
+from .decisions import Route, route_of
 
 log = logging.getLogger("afterpull")
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: list[tuple[bytes, bytes]]
+    body: bytes
 
 
 class Gate:
@@ -28,6 +35,18 @@ class Gate:
         self._worker = worker
         self._access = access
         self._latency = cache(worker.metrics.requests.labels)
+
+    async def answer(self, route: Route, headers: Headers, body: bytes) -> Reply:
+        """For a server that has read a whole decision request by itself."""
+        started = perf_counter()
+        try:
+            self._access.check("POST", route.template, headers)
+            require_json(headers, body)
+            reply = _reply(200, await route.endpoint(_parsed(route, headers, body), self._worker))
+        except Exception as error:
+            reply = _refusal(error)
+        self._latency(route.template, reply.status).observe(perf_counter() - started)
+        return reply
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -40,13 +59,10 @@ class Gate:
             self._access.check(method, path, headers)
             body = await read_body(headers, receive)
             if direct:
-                try:
-                    request = direct.body.model_validate_json(body)
-                except ValidationError as error:
-                    request = salvage(direct.body, headers, body, error)
-                status = await _respond(send, 200, await direct.endpoint(request, self._worker))
+                content = await direct.endpoint(_parsed(direct, headers, body), self._worker)
+                status = await _send(send, _reply(200, content))
             elif path.endswith("/") and path != "/":
-                status = await _redirect_without_slash(scope, send)
+                status = await _send(send, _redirection_without_slash(scope))
             else:
                 _refuse_slash_in_name(scope)
                 if body:
@@ -54,11 +70,10 @@ class Gate:
                 # The server still knows that the method is HEAD, and leaves the body out.
                 scope = {**scope, "method": "GET"} if method == "HEAD" else scope
                 status = await self._forward(scope, body, receive, send)
-        except Problem as problem:
-            status = await _refuse(send, problem)
-        except Exception:
-            log.exception("A request failed")
-            status = await _refuse(send, internal()) if direct else 500  # FastAPI has answered already
+        except Exception as error:
+            refusal = _refusal(error)
+            is_answered = not (direct or isinstance(error, Problem))  # by FastAPI
+            status = refusal.status if is_answered else await _send(send, refusal)
         route = direct.template if direct else getattr(scope.get("route"), "path", "other")
         self._latency(route, status).observe(perf_counter() - started)
 
@@ -84,25 +99,34 @@ def _refuse_slash_in_name(scope: Scope) -> None:
             raise invalid_field("name", "an experiment's name cannot have a slash in it.")
 
 
-async def _redirect_without_slash(scope: Scope, send: Send) -> int:
+def _redirection_without_slash(scope: Scope) -> Reply:
     """The address is relative, so it keeps the scheme and the prefix that the caller used."""
     path, query = scope["path"].rstrip("/"), scope["query_string"]
     address = "../" * (len(scope["path"]) - len(path)) + quote(path.rpartition("/")[2])
-    return await _respond(
-        send, 307, None, b"application/json", (b"location", address.encode() + b"?" * bool(query) + query)
-    )
+    return _reply(307, None, b"application/json", (b"location", address.encode() + b"?" * bool(query) + query))
 
 
-async def _refuse(send: Send, problem: Problem) -> int:
+def _parsed(route: Route, headers: Headers, body: bytes) -> BaseModel:
+    try:
+        return route.body.model_validate_json(body)
+    except ValidationError as error:
+        return salvage(route.body, headers, body, error)
+
+
+def _refusal(error: Exception) -> Reply:
+    if not isinstance(problem := error, Problem):
+        log.error("A request failed", exc_info=error)
+        problem = internal()
     extra = [(name.encode(), value.encode()) for name, value in problem.headers().items()]
-    return await _respond(send, problem.status, problem.document(), MEDIA_TYPE.encode(), *extra)
+    return _reply(problem.status, problem.document(), MEDIA_TYPE.encode(), *extra)
 
 
-async def _respond(
-    send: Send, status: int, content: object, media_type: bytes = b"application/json", *extra: tuple[bytes, bytes]
-) -> int:
+def _reply(status: int, content: object, media_type: bytes = b"application/json", *extra: tuple[bytes, bytes]) -> Reply:
     body = orjson.dumps(content)
-    headers = [(b"content-type", media_type), (b"content-length", b"%d" % len(body)), *extra]
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": body})
-    return status
+    return Reply(status, [(b"content-type", media_type), (b"content-length", b"%d" % len(body)), *extra], body)
+
+
+async def _send(send: Send, reply: Reply) -> int:
+    await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
+    await send({"type": "http.response.body", "body": reply.body})
+    return reply.status

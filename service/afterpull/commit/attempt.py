@@ -17,7 +17,7 @@ async def attempt(transaction: Transaction, work: Work[Result], *, fresh: bool =
     """
     while True:
         try:
-            if fresh or not transaction.cache.is_usable:
+            if fresh or not (transaction.cache.is_usable or transaction.cache.presume()):
                 await transaction.refresh()
             return await work()
         except StaleError:

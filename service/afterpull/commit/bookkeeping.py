@@ -1,6 +1,6 @@
 """Keeping the sums equal to the records."""
 
-from collections import Counter
+from collections import defaultdict
 
 from afterpull_policies.evidence.contribution import totals_of
 from afterpull_policies.evidence.outcome import Outcome
@@ -24,14 +24,15 @@ class Bookkeeper:
         self._entries: list[bytes] = []
         self._examples = NewExamples(experiment)
         # Pulls with the same arm, side, cohort and outcome change the totals alike, so they are counted together.
-        self._served: Counter[tuple[int, int, int]] = Counter()
-        self._outcomes: Counter[tuple[int, int, int, Outcome]] = Counter()
+        self._served: defaultdict[tuple[int, int, int], int] = defaultdict(int)
+        self._outcomes: defaultdict[tuple[int, int, int, Outcome], int] = defaultdict(int)
 
     def made(self, addresses: list[Address], records: list[Record], now_ms: int) -> None:
         experiment = self._experiment
         cohort = experiment.cohort_of(now_ms)
-        self._served.update([(record.arm, record.side, cohort) for record in records])
-        self._entries += [journal.new_pull(experiment, record) for record in records]
+        for record in records:
+            self._served[record.arm, record.side, cohort] += 1
+            self._entries.append(journal.new_pull(experiment, record))
         for address, record in zip(addresses, records, strict=True) if experiment.contextual else ():
             self._examples.note(address, None, record)
 
@@ -44,22 +45,25 @@ class Bookkeeper:
         self._entries += journal.difference(self._experiment, before, after)
 
     def settle(self, change: Change) -> None:
-        net: dict[tuple[int, int], dict[str, float]] = {}
+        for (arm, side, cohort), pulls in self._served.items():
+            for column in _columns(arm, side):
+                add_to_totals(change, column, dict.fromkeys(SERVE_TERMS, float(pulls)), cohort, self._fence)
+        if self._outcomes:
+            for (column, cohort), sums in self._net_of_outcomes().items():
+                add_to_totals(change, column, sums, cohort, self._fence)
+        journal.append(change, self._entries)
+        self._examples.append_to(change)
 
-        def add(arm: int, side: int, cohort: int, terms: dict[str, float], times: int) -> None:
+    def _net_of_outcomes(self) -> dict[tuple[int, int], dict[str, float]]:
+        """By column and cohort."""
+        net: dict[tuple[int, int], dict[str, float]] = {}
+        for (arm, side, cohort, outcome), times in self._outcomes.items():
+            terms = totals_of(outcome, self._experiment.rules)
             for column in _columns(arm, side):
                 sums = net.setdefault((column, cohort), {})
                 for field, amount in terms.items():
                     sums[field] = sums.get(field, 0.0) + amount * times
-
-        for place, pulls in self._served.items():
-            add(*place, SERVE_TERMS, pulls)
-        for (arm, side, cohort, outcome), times in self._outcomes.items():
-            add(arm, side, cohort, totals_of(outcome, self._experiment.rules), times)
-        for (column, cohort), sums in net.items():
-            add_to_totals(change, column, sums, cohort, self._fence)
-        journal.append(change, self._entries)
-        self._examples.append_to(change)
+        return net
 
 
 def _columns(arm: int, side: int) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from ..store.interface import ABSENT, Cells, Change
+from ..store.interface import ABSENT, Change
 from .transaction import Transaction
 
 Cell = tuple[str, str]  # a bucket, and a name in it
@@ -69,10 +69,6 @@ class Draft:
             missing, self._missing = self._missing, []
             await self.load(missing)
 
-    def assume_absent(self, cells: Iterable[Cell]) -> None:
-        """In place of `load`. If such a cell is relied on and does exist, the commit fails."""
-        self._stored |= dict.fromkeys(cells, ABSENT)
-
     async def load_buckets(self, buckets: list[str]) -> list[Cell]:
         """Returns their cells."""
         if not buckets:
@@ -100,7 +96,8 @@ class Draft:
         return self[cell]
 
     def rely_on(self, cell: Cell) -> None:
-        self.change.expect[cell[0]][cell[1]] = self._stored[cell]
+        """One that has not been loaded is expected to be absent."""
+        self.change.expect[cell[0]][cell[1]] = self._stored.get(cell, ABSENT)
 
     def put(self, cell: Cell, value: bytes) -> None:
         self.rely_on(cell)
@@ -111,8 +108,7 @@ class Draft:
         self._written[cell] = ABSENT
         self.change.remove.setdefault(cell[0], []).append(cell[1])
 
-    def create(self, bucket: str, cells: Cells) -> None:
-        """Cells that no other worker can be writing: their names are random, or follow from a cell that is expected."""
-        self.change.put[bucket] |= cells
-        for name, value in cells.items():
-            self._stored[bucket, name], self._written[bucket, name] = ABSENT, value
+    def create(self, cell: Cell, value: bytes) -> None:
+        """One that no other worker can be writing: its name is random, or follows from a cell that is expected."""
+        self._stored[cell] = ABSENT
+        self.change.put[cell[0]][cell[1]] = self._written[cell] = value

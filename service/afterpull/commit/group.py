@@ -133,8 +133,10 @@ class Group:
 
     async def commit(self) -> None:
         change = self.draft.change
-        await self._write_records()
-        await self.units.flush(self.now_ms)
+        if self._rewritten:
+            await self._write_records()
+        if self.units.has_changes:
+            await self.units.flush(self.now_ms)
         self.bookkeeper.settle(change)
         if self.unattributed:
             change.add[TOTALS][UNATTRIBUTED_COUNT] += self.unattributed
@@ -164,5 +166,4 @@ class Group:
         count = int(await self.draft.get((EXPORT, AMENDMENT_COUNT)) or 0)
         self.draft.put((EXPORT, AMENDMENT_COUNT), b"%d" % (count + len(amended)))
         for number, amendment in enumerate(amended, count):
-            bucket, name = amendments.cell_of(number)
-            self.draft.create(bucket, {name: amendments.encode(amendment)})
+            self.draft.create(amendments.cell_of(number), amendments.encode(amendment))

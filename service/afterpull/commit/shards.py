@@ -1,6 +1,7 @@
 """A worker's lanes to the shards of one experiment, and what they add up to."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -9,8 +10,9 @@ from ..schema.problems import Problem
 from ..store.experiment import Experiment
 from ..store.interface import HEAD, Cells, StoreUnavailableError, Wanted
 from ..store.keys import EXPERIMENT
-from ..store.sums import TotalsTable
+from ..store.sums import NO_COUNTS, Counts, TotalsTable
 from .attempt import Result, all_of, attempt
+from .cache import Cache
 from .clock import Clock
 from .copies import follow
 from .lane import Lane
@@ -21,6 +23,7 @@ from .upgrade import finish_upgrade
 from .upkeep import Closer
 
 _PATIENCE_SECONDS = 0.25  # for other shards, before a decision is made without their latest
+_LOOK_INTERVAL_SECONDS = 0.002  # the groups of one turn of the event loop need not all look at every shard
 
 
 class Shards:
@@ -33,6 +36,7 @@ class Shards:
         self._space, self._clock, self._deadline, self._metrics = home, clock, deadline, metrics
         self._lanes: dict[int, Lane] = {}
         self._refreshing: dict[int, asyncio.Task[None]] = {}
+        self._next_look = 0.0
         self.home = self.lane(0)
         self.reading = Lane(Transaction(home, clock), deadline, metrics)
         self._readers = [self.reading.transaction]
@@ -60,21 +64,33 @@ class Shards:
         """Bring every shard's copy up to the home's."""
         await all_of(map(self._refresh, self.numbers[1:]))
 
-    async def totals(self, own: Transaction, experiment: Experiment) -> TotalsTable:
-        """For a decision in the shard of `own`. Those that are away count as they were last seen."""
+    async def catch_up(self, experiment: Experiment) -> None:
+        """Before a decision: read the shards that this worker has not seen lately. Those that are away can wait."""
         if experiment.definition.shards == 1:
-            return own.cache.totals
-        lanes = [self.lane(number) for number in range(experiment.definition.shards)]
-        for number, lane in enumerate(lanes):
-            if lane.is_idle and not lane.transaction.cache.is_usable and number not in self._refreshing:
-                self._refreshing[number] = asyncio.create_task(self._refresh_in_background(number))
+            return
+        if (now := time.monotonic()) >= self._next_look or len(self._lanes) < experiment.definition.shards:
+            self._next_look = now + _LOOK_INTERVAL_SECONDS
+            for number in range(experiment.definition.shards):
+                lane = self.lane(number)
+                if lane.is_idle and not lane.transaction.cache.is_usable and number not in self._refreshing:
+                    self._refreshing[number] = asyncio.create_task(self._refresh_in_background(number))
         if awaited := [task for number, task in self._refreshing.items() if not self.lane(number).is_away]:
             await asyncio.wait(awaited, timeout=_PATIENCE_SECONDS)
+
+    def counts(self, own: Transaction, experiment: Experiment) -> Counts:
+        """For a decision in the shard of `own`. The others count as they were last seen."""
+        if experiment.definition.shards == 1:
+            return own.cache.counts
+        return Counts(*map(sum, zip(NO_COUNTS, *(it.counts for it in self._caches(experiment)), strict=True)))
+
+    def totals(self, own: Transaction, experiment: Experiment) -> TotalsTable:
+        """As `counts`."""
+        if experiment.definition.shards == 1:
+            return own.cache.totals
         summed = TotalsTable(len(experiment.columns), {})
-        for lane in lanes:
-            if (copy := lane.transaction.experiment) and copy.generation == experiment.generation:
-                part = lane.transaction.cache.totals.values[:, : len(experiment.columns)]
-                summed.values[:, : part.shape[1]] += part
+        for cache in self._caches(experiment):
+            part = cache.totals.values[:, : len(experiment.columns)]
+            summed.values[:, : part.shape[1]] += part
         return summed
 
     async def read_at_hand(self, own: Transaction, experiment: Experiment, wanted: Wanted) -> list[dict[str, Cells]]:
@@ -117,6 +133,10 @@ class Shards:
         """Within `read`. A store that is full, or paused for a backup, can still be read."""
         with suppress(StoreUnavailableError, Problem):
             await all_of(closer.close_due_cohorts() for closer in self._closers[: len(readers)])
+
+    def _caches(self, experiment: Experiment) -> list[Cache]:
+        caches = [lane.transaction.cache for lane in self._lanes.values()]
+        return [it for it in caches if (copy := it.head.experiment) and copy.generation == experiment.generation]
 
     def _transaction(self, number: int) -> Transaction:
         return Transaction(self._space.of_shard(number), self._clock)

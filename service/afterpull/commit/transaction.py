@@ -31,7 +31,8 @@ class Transaction:
         self.space = space
         self.clock = clock
         self.cache = Cache()
-        self.writer = WRITER + secrets.token_hex(8)
+        self._name = secrets.token_hex(8).encode()
+        self.writer = WRITER + self._name.decode()
         self._signed = itertools.count()
 
     @property
@@ -80,14 +81,10 @@ class Transaction:
         """For the holder of the pause."""
         cache, token = self.cache, self._sign(change)
         started, seen, fetch = time.monotonic(), cache.commits, TOTALS if cache.wants_totals else None
+        change.only_if_seen = cache.is_presumed
         cache.forget()
         if reply := await self.space.commit(change, seen, fetch):
-            kept = {cell: it for cell, it in self.head.cells.items() if cell == SERVER or HEAD not in change.drop}
-            head = kept | change.put[HEAD]
-            removed = change.remove.get(HEAD, ())
-            cache.apply(
-                {cell: value for cell, value in head.items() if cell not in removed}, change, seen, reply, started
-            )
+            cache.apply(_after(cache.head.cells, change), change, seen, reply, started)
             return
         while True:
             await self._load({})
@@ -98,8 +95,10 @@ class Transaction:
 
     def _sign(self, change: Change) -> bytes:
         change.server = self.head.server
-        change.expect[HEAD] |= {cell: self.head.cells.get(cell, ABSENT) for cell in (REVISION, self.writer)}
-        token = b"%d:%s.%d" % (self.clock.now_ms(), self.writer[len(WRITER) :].encode(), next(self._signed))
+        expected, cells = change.expect[HEAD], self.cache.head.cells
+        for cell in (REVISION, self.writer):
+            expected[cell] = cells.get(cell, ABSENT)
+        token = b"%d:%s.%d" % (self.clock.now_ms(), self._name, next(self._signed))
         is_revision = HEAD in change.put or not {EXPERIMENT, REINDEXING}.isdisjoint(change.remove.get(HEAD, ()))
         if HEAD not in change.drop:
             change.put[HEAD] |= {self.writer: token} | ({REVISION: token} if is_revision else {})
@@ -112,6 +111,14 @@ class Transaction:
         found = await self.space.read({**wanted, HEAD: [*HEAD_CELLS, self.writer], TOTALS: None})
         self.cache.load(found[HEAD], found[TOTALS], started)
         return found
+
+
+def _after(head: Cells, change: Change) -> Cells:
+    head = {cell: it for cell, it in head.items() if cell == SERVER} if HEAD in change.drop else head
+    head = head | change.put[HEAD]
+    for cell in change.remove.get(HEAD, ()):
+        head.pop(cell, None)
+    return head
 
 
 def written_at_ms(token: bytes) -> int:

@@ -89,9 +89,8 @@ class Trees:
         bounds = [len(node.keys) * number // count for number in range(count + 1)]
         names = [os.urandom(NAME_BYTES) for _ in range(count)]
         for name, first, end in zip(names, bounds, bounds[1:], strict=False):
-            bucket, cell = cell_of(name)
             part = Node(node.keys[first:end], node.children and node.children[first:end])
-            self._draft.create(bucket, {cell: nodes.encode(part)})
+            self._draft.create(cell_of(name), nodes.encode(part))
         return [node.keys[first] for first in bounds[:-1]], names
 
     def _store(self, name: bytes, node: Node) -> None:

@@ -21,6 +21,10 @@ class UnitIndex:
         self._added: dict[bytes, list[bytes]] = {}
         self._strays: list[bytes] = []
 
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changes)
+
     def scan(self, unit: bytes, start: bytes, stop: bytes, *, reverse: bool = False) -> Iterator[bytes]:
         """The keys with start <= key < stop, for `Draft.each`.
 
@@ -70,5 +74,6 @@ class UnitIndex:
         draft, changes = self._draft, self._changes
         await draft.each(changes, lambda unit: self._trees.rewrite(unit, changes[unit]))
         for first in range(0, len(self._strays), PULLS_PER_PAGE):
-            cells = {str(number): it for number, it in enumerate(self._strays[first : first + PULLS_PER_PAGE])}
-            draft.create(strays_from(now_ms) + os.urandom(4).hex(), cells)
+            bucket = strays_from(now_ms) + os.urandom(4).hex()
+            for number, stray in enumerate(self._strays[first : first + PULLS_PER_PAGE]):
+                draft.create((bucket, str(number)), stray)

@@ -1,6 +1,7 @@
 """Which arms a request may get."""
 
 from collections.abc import Collection, Container, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -82,14 +83,13 @@ def last_resort(experiment: Experiment) -> str | None:
     return stopped[-1] if experiment.is_stopped.all() else None
 
 
-def mask_of(experiment: Experiment, offers: Sequence[Offer]) -> Bools | None:
-    """A row for each offer. Either all of them are None, or none is."""
+def mask_of(experiment: Experiment, offers: Sequence[Any]) -> Bools | None:
+    """A row for each `Offer`. Either all of them are None, or none is."""
     if offers[0] is None:
         return None
-    arms = len(experiment.live)
-    mask = np.zeros(len(offers) * arms, dtype=bool)
-    mask[[row * arms + position for row, offer in enumerate(offers) for position in offer or ()]] = True
-    return mask.reshape(-1, arms)
+    mask = np.zeros((len(offers), len(experiment.live)), bool)
+    mask[np.arange(len(offers)).repeat(list(map(len, offers))), list(chain.from_iterable(offers))] = True
+    return mask
 
 
 def require_arm(experiment: Experiment, arm: str, field: str) -> None:

@@ -9,6 +9,7 @@ from pydantic_core import core_schema
 from typing_extensions import TypedDict
 
 from afterpull_policies.evidence.candidates import Candidates
+from afterpull_policies.evidence.features import cells_of
 
 from . import limits
 from .definition import ArmName
@@ -42,19 +43,26 @@ def _as_objects(candidates: object) -> object:
         return candidates
     if len(candidates) > limits.CANDIDATES:
         raise ValueError(f"has {len(candidates)} entries; the limit is {limits.CANDIDATES}. Send the best ones")
-    if not set(map(type, candidates)) <= {str, dict}:
+    if (types := set(map(type, candidates))) == {dict}:
+        return candidates
+    if not types <= {str, dict}:
         raise ValueError('each must be the name of an arm, as a string, or an object such as {"arm": "17"}')
     return [{"arm": it} if isinstance(it, str) else it for it in candidates]
 
 
 def _together(candidates: list[Candidate]) -> Candidates:
-    arms, features = [it["arm"] for it in candidates], [it.get("features") or {} for it in candidates]
+    arms, features, boosts = (cells_of(candidates, it) for it in ("arm", "features", "boost"))
+    features = features if all(features) else [it or {} for it in features]
     if len(set(arms)) < len(arms):
         raise ValueError(f"{Counter(arms).most_common(1)[0][0]!r} is sent more than once; arms must be distinct")
-    if (size := max(map(len, map(orjson.dumps, features)))) > limits.CONTEXT_BYTES:
+    together = Candidates(arms, features, None if set(boosts) <= {None, 1} else [it or 1.0 for it in boosts])
+    if len(together.encoded) > limits.CONTEXT_BYTES and (size := _largest(features)) > limits.CONTEXT_BYTES:
         raise ValueError(f"the features of one take {size} bytes as JSON; the limit is {limits.CONTEXT_BYTES}")
-    boosts = [it.get("boost") or 1.0 for it in candidates]
-    return Candidates(arms, features, None if set(boosts) == {1} else boosts)
+    return together
+
+
+def _largest(features: list[dict[str, Any]]) -> int:
+    return max(map(len, map(orjson.dumps, features)))
 
 
 _Sent: TypeAlias = Annotated[list[ArmName | Candidate], Field(min_length=1, max_length=limits.CANDIDATES)]

@@ -7,7 +7,9 @@ from typing import Any, cast
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from ..api.gate import Gate
 from ..schema import limits
+from .direct import DirectCycle, direct_route
 
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
 _INVALID = "Invalid HTTP request received."
@@ -47,6 +49,8 @@ class LimitedProtocol(HttpToolsProtocol):
 
     The parser skips the body of a request that offers an upgrade, as Java's client and `curl --http2` do. Such a
     request is parsed a second time, without the offer.
+
+    An ordinary decision request on an idle connection goes straight to the gate. All others go through ASGI.
     """
 
     _head_bytes: int | None = 0  # received of a request's head; None once that is complete
@@ -55,7 +59,8 @@ class LimitedProtocol(HttpToolsProtocol):
     _timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: Any) -> None:
-        self._joining = _JoiningTransport(transport)
+        self._socket, self._joining = transport, _JoiningTransport(transport)
+        self._gate = self.app if isinstance(self.app, Gate) and not self.access_log else None
         super().connection_made(cast(asyncio.Transport, self._joining))
         self._start_timer(self.config.timeout_keep_alive)
 
@@ -83,7 +88,11 @@ class LimitedProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._head_bytes = None
         self._offers_upgrade = self.parser.should_upgrade()
-        if not self._offers_upgrade:
+        if self._offers_upgrade:
+            return
+        if self._may_answer_directly() and (route := direct_route(self.url, headers := dict(self.headers))):
+            self.cycle = cast(Any, DirectCycle(route, headers))
+        else:
             super().on_headers_complete()
 
     def on_message_complete(self) -> None:
@@ -91,10 +100,32 @@ class LimitedProtocol(HttpToolsProtocol):
             return
         self._head_bytes, self._is_half_sent = 0, False
         self._stop_timer()
-        super().on_message_complete()
+        if isinstance(cycle := cast(object, self.cycle), DirectCycle):
+            cycle.task = task = self.loop.create_task(self._answer_directly(cycle))
+            self.tasks.add(task)  # a shutdown waits for these
+        else:
+            super().on_message_complete()
 
     def on_response_complete(self) -> None:
         self._joining.flush()  # the answer to HEAD has no body
+        super().on_response_complete()
+
+    def _may_answer_directly(self) -> bool:
+        parser, is_idle = self.parser, self.cycle is None or self.cycle.response_complete
+        is_usual = parser.get_method() == b"POST" and parser.get_http_version() == "1.1" and parser.should_keep_alive()
+        return is_usual and is_idle and self._gate is not None and not self.flow.write_paused
+
+    async def _answer_directly(self, cycle: DirectCycle) -> None:
+        assert self._gate
+        try:
+            reply = await self._gate.answer(cycle.route, cycle.headers, cycle.body)
+        finally:
+            self.tasks.discard(cycle.task)
+        cycle.response_complete = True
+        if not self._socket.is_closing():
+            self._socket.write(cycle.encoded(reply, self.server_state.default_headers))
+        if not cycle.keep_alive:
+            self._socket.close()
         super().on_response_complete()
 
     def _parse(self, data: bytes | memoryview) -> bytes | memoryview:

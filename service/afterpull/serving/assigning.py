@@ -18,6 +18,7 @@ from ..store.experiment import Experiment
 from .visits import Visit, choose_side, control_order, visits_of
 
 _ANY_OFFER = "any"
+_FEW_VISITS = 16  # more are drawn sooner together
 
 
 class Assigner:
@@ -92,7 +93,13 @@ class Assigner:
 
     def _draw(self, visits: list[Visit]) -> None:
         """The visits have the same slots left to fill, and the same offer unless the chooser mixes offers."""
-        chooser, decision, first = self._chooser, self._decision(visits), visits[0]
+        chooser, first = self._chooser, visits[0]
+        if len(visits) <= _FEW_VISITS and self._is_plain(first):
+            for visit in visits:
+                arm, propensity = chooser.draw_plain()
+                visit.arms, visit.propensities = [arm], [propensity]
+            return
+        decision = self._decision(visits)
         if first.is_logged:  # so they are all of one request
             one = self._decision([first])
             by_slot = chooser.slot_probabilities(one)[0] if one.slots else chooser.probabilities(one)
@@ -106,6 +113,10 @@ class Assigner:
         for visit, arms, chances in zip(visits, *(it.reshape(len(visits), -1).tolist() for it in draw), strict=True):
             visit.arms += arms
             visit.propensities += chances
+
+    def _is_plain(self, visit: Visit) -> bool:
+        is_special = visit.offer or visit.arms or visit.request.slots or self._experiment.definition.explore_floor
+        return not is_special and self._chooser.mixes_offers
 
     def _decision(self, visits: list[Visit]) -> Decision:
         experiment, first, offers = self._experiment, visits[0], [visit.offer for visit in visits]

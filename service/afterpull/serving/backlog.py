@@ -1,8 +1,11 @@
-"""The requests that a worker has taken and not yet answered."""
+"""The requests that a worker has taken and not yet answered, and how much time they leave for refits."""
+
+import time
 
 from ..schema.problems import Problem
 
-_BUSY_REQUESTS = 32
+_BUSY_REQUESTS, _BUSY_SECONDS = 8, 1.0
+_PAUSE_PER_REFIT = 30  # so a busy worker gives refits that can wait a thirtieth of its time
 
 
 class Backlog:
@@ -15,10 +18,20 @@ class Backlog:
         self._room = limit
         self._requests = 0
         self._waiting: dict[str, int] = {}
+        self._busy_until = self._next_refit = 0.0
 
     @property
     def is_busy(self) -> bool:
-        return self._requests >= _BUSY_REQUESTS
+        """Whether many requests have lately been waiting at once."""
+        return time.monotonic() < self._busy_until
+
+    def take_turn_to_refit(self) -> bool:
+        if is_free := (now := time.monotonic()) >= self._next_refit:
+            self._next_refit = now + _BUSY_SECONDS  # until `note_refit` says how long it took
+        return is_free
+
+    def note_refit(self, seconds: float) -> None:
+        self._next_refit = time.monotonic() + _PAUSE_PER_REFIT * seconds
 
     def __contains__(self, home: str) -> bool:
         return home in self._waiting
@@ -27,6 +40,8 @@ class Backlog:
         if (waiting := self._waiting.get(home, 0) + size) > self._room:
             raise Problem("overloaded", "This worker's queue is full. Try again shortly, or add workers.")
         self._room, self._requests, self._waiting[home] = self._room - size, self._requests + 1, waiting
+        if self._requests >= _BUSY_REQUESTS:
+            self._busy_until = time.monotonic() + _BUSY_SECONDS
 
     def release(self, home: str, size: int) -> None:
         self._room, self._requests = self._room + size, self._requests - 1

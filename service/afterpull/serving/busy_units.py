@@ -25,6 +25,10 @@ class BusyUnits:
         self._busiest: tuple[str, float] | None = None  # and its share
         self._noted_ms = 0
 
+    @property
+    def has_news(self) -> bool:
+        return self._busiest is not None
+
     def count(self, unit: str) -> None:
         if self._selects >= _SELECTS_PER_ROUND:
             self._counts, self._selects, self._error = {}, 0, 0

@@ -40,9 +40,9 @@ class CatalogDecider:
     async def prepare(self, transaction: Transaction, count: int, now_ms: int) -> int:
         """Returns the step of the next pulls."""
         await self._take_up_model()
-        totals = await self._shards.totals(transaction, self.experiment)
-        self._counts.note_served(served := totals["served"][self.experiment.live].item())
-        return int(self.experiment.rules.step(served))
+        await self._shards.catch_up(self.experiment)
+        self._counts.note_served(served := self._shards.counts(transaction, self.experiment).served)
+        return self.experiment.rules.step_after(served)
 
     async def save_state(self, group: Group) -> None:
         pass

@@ -1,6 +1,7 @@
 """Keeping a worker's chooser in step with the store."""
 
 import asyncio
+import time
 from collections.abc import Container
 from functools import partial
 
@@ -9,7 +10,6 @@ import numpy as np
 from afterpull_policies.decide.chooser import Chooser, Progress
 from afterpull_policies.decide.registry import POLICIES
 from afterpull_policies.evidence.evidence import Evidence
-from afterpull_policies.evidence.totals import Totals
 
 from ..commit.group import Group
 from ..commit.shards import Shards
@@ -24,7 +24,6 @@ from ..store.snapshot import Snapshot
 from .assigning import Assigner
 from .backlog import Backlog
 
-_COUNTS = np.array([Totals._fields.index(field) for field in ("served", "short_count", "long_count", "further_count")])
 _SMALL_FIT = 100  # arms × signals × shards. With more, a refit takes long enough to hold other experiments up
 
 
@@ -41,10 +40,6 @@ class Decider:
         self.experiment = experiment
         self._learner = learner
         self._backlog = backlog
-        columns = np.arange(len(experiment.columns))
-        self._live_and_all = np.array(
-            [np.isin(columns, it) for it in (experiment.live, experiment.arm_columns)], float
-        ).T
         self._published: Published | None = None
         self._stored = self._home.head.state
         self._state = self._stored.state(experiment)
@@ -61,21 +56,22 @@ class Decider:
         experiment, chooser = self.experiment, self.chooser
         if experiment.contextual and chooser.policy.reads_context:
             await self._take_up_model()
-        totals = await self._shards.totals(transaction, experiment)
-        (pulls, served), *posted = totals.values[_COUNTS].dot(self._live_and_all).tolist()
-        progress = Progress(pulls, sum(live for live, _ in posted), experiment.age(now_ms))
-        if chooser.is_stale(progress, count, hurried=self._backlog.is_busy):
-            if chooser.policy.reads_table:
-                async with self._refitting:
-                    if chooser.is_stale(progress, count):  # unless another shard's group has just refitted
-                        await self._refit(transaction, now_ms)
-            else:
-                chooser.observe(Evidence(experiment.rules, totals.of(experiment.live), progress.time), count)
+        await self._shards.catch_up(experiment)
+        served, pulls, rewards = self._shards.counts(transaction, experiment)
+        progress = Progress(pulls, rewards, experiment.age(now_ms))
+        if not chooser.policy.reads_table:
+            if chooser.is_stale(progress, count):
+                totals = self._shards.totals(transaction, experiment).of(experiment.live)
+                chooser.observe(Evidence(experiment.rules, totals, progress.time), count)
+        elif self._is_refit_due(progress, count):
+            async with self._refitting:
+                if chooser.is_stale(progress, count):  # unless another shard's group has just refitted
+                    await self._refit(transaction, now_ms)
         if self._stored is not self._home.head.state:
             self._stored = self._home.head.state
             self._state = self._stored.state(experiment)
         chooser.adopt(self._state)
-        return int(experiment.rules.step(served))
+        return experiment.rules.step_after(served)
 
     async def save_state(self, group: Group) -> None:
         """While the home is away, the other shards decide from the state that it was last seen to have."""
@@ -98,17 +94,29 @@ class Decider:
             await home.commit(change)
         return home.head.state == after
 
+    def _is_refit_due(self, progress: Progress, count: int) -> bool:
+        chooser, is_busy = self.chooser, self._backlog.is_busy
+        if not chooser.is_stale(progress, count):
+            return False
+        if not is_busy or chooser.is_overdue(progress):
+            return True
+        return chooser.is_stale(progress, count, hurried=True) and self._backlog.take_turn_to_refit()
+
     async def _refit(self, transaction: Transaction, now_ms: int) -> None:
         experiment = self.experiment
         found = await self._shards.read_at_hand(transaction, experiment, snapshot.WANTED)
-        totals = (await self._shards.totals(transaction, experiment)).of(experiment.live)
+        _, pulls, rewards = self._shards.counts(transaction, experiment)
+        taken, age = Snapshot(experiment, self._stored, found, now_ms, self._published), experiment.age(now_ms)
 
-        def assess() -> object:
-            return self.chooser.assess(Snapshot(experiment, self._stored, found, now_ms, self._published).of_arms)
+        def assess() -> tuple[object, float]:
+            started = time.thread_time()
+            return self.chooser.assess(taken.of_arms), time.thread_time() - started
 
         is_small = len(experiment.columns) * len(experiment.rules.names) * len(found) <= _SMALL_FIT
-        assessment = assess() if is_small else await asyncio.to_thread(assess)
-        self.chooser.accept(Evidence(experiment.rules, totals, experiment.age(now_ms)), assessment)
+        assessment, seconds = assess() if is_small else await asyncio.to_thread(assess)
+        self._backlog.note_refit(seconds)
+        evidence = Evidence(experiment.rules, taken.totals.of(experiment.live), age)
+        self.chooser.accept(evidence, assessment, Progress(pulls, rewards, age))
 
     async def _take_up_model(self) -> None:
         if not self._learner.knows(self.experiment) and not self._shards.home.is_away:

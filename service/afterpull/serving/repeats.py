@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias, cast
 
 import orjson
@@ -13,10 +14,12 @@ from ..commit.transaction import StaleError
 from ..schema import limits
 from ..schema.messages import Pull, Selection
 from ..schema.problems import Problem
-from ..store.keys import request_suffix, requests_from
+from ..store.keys import REQUEST_BUCKETS, request_bucket, requests_from
 
 Answer: TypeAlias = list[Pull] | Problem
 Serve: TypeAlias = Callable[[Sequence[Selection]], Awaitable[list[Answer]]]
+
+_SPAN_MS = limits.REQUEST_ID_SECONDS * 1000
 
 
 class Repeats:
@@ -30,29 +33,24 @@ class Repeats:
         self._group = group
         self._requests = requests
         self._is_assuming = False
-        spans = [requests_from(group.now_ms, later) for later in (0, 1, -1)]
-        suffixes = {it.request_id: request_suffix(it.request_id) for it in requests if it.request_id}
-        self._cells = {name: [(span + suffix, name) for span in spans] for name, suffix in suffixes.items()}
+        self._spans = _buckets_around(group.now_ms // _SPAN_MS)
+        self._ids = [it.request_id for it in requests if it.request_id]
 
     @property
     def wanted(self) -> list[Cell]:
-        return [] if self._is_assuming else [cell for cells in self._cells.values() for cell in cells]
+        return [] if self._is_assuming else [cell for name in self._ids for cell in self._cells(name)]
 
     def assume_new(self) -> None:
         """Spare a read, as nearly every request id is new. One that is not makes the group start again."""
-        self._group.draft.assume_absent(self.wanted)
-        self._is_assuming = True
+        self._is_assuming = len(set(self._ids)) == len(self._ids)
 
     async def answer(self, serve: Serve) -> list[Answer]:
         """Have `serve` answer the requests that are new. The `wanted` cells must have been loaded."""
-        if not self._cells:
-            return await serve(self._requests)
+        if self._is_assuming or not self._ids:
+            return self._remembered(self._requests, await serve(self._requests))
 
         async def serve_and_remember(requests: Sequence[Selection]) -> list[Answer]:
-            answers = await serve(requests)
-            for request, answer in zip(requests, answers, strict=True):
-                self._remember(request, answer)
-            return answers
+            return self._remembered(requests, await serve(requests))
 
         async def recall(requests: Sequence[Selection]) -> list[Answer | None]:
             return list(map(self.recall, requests))
@@ -60,7 +58,7 @@ class Repeats:
         return await answer_each_once(self._requests, lambda it: it.request_id, recall, serve_and_remember)
 
     def recall(self, request: Selection) -> Answer | None:
-        for cell in self._cells.get(request.request_id or "", ()):
+        for cell in self._cells(request.request_id) if request.request_id else ():
             if memory := self._group.draft[cell]:
                 time_ms, digest, expires_at, rows = orjson.loads(memory)
                 if self._group.now_ms - time_ms <= limits.REQUEST_ID_SECONDS * 1000:
@@ -68,12 +66,21 @@ class Repeats:
                     return [_pull(row, expires_at) for row in rows] if is_same else _reused()
         return None
 
+    def _cells(self, request_id: str) -> tuple[Cell, Cell, Cell]:
+        present, following, last = self._spans[request_bucket(request_id)]
+        return (present, request_id), (following, request_id), (last, request_id)
+
+    def _remembered(self, requests: Sequence[Selection], answers: list[Answer]) -> list[Answer]:
+        for request, answer in zip(requests, answers, strict=True):
+            self._remember(request, answer)
+        return answers
+
     def _remember(self, request: Selection, answer: Answer) -> None:
         if isinstance(answer, Problem):
             if request.request_id and self._is_assuming:
                 raise StaleError  # it may have had an answer before, and no commit would find that out
         elif request.request_id:
-            draft, (present, *others) = self._group.draft, self._cells[request.request_id]
+            draft, (present, *others) = self._group.draft, self._cells(request.request_id)
             digest = _digest(request, self._group.experiment.salt)
             expires_at = answer[0]["expires_at"]
             memory = (self._group.now_ms, digest, expires_at, [_row(pull, expires_at) for pull in answer])
@@ -105,6 +112,13 @@ async def answer_each_once(
     return [answers[number] for number in range(len(requests))]
 
 
+@lru_cache(maxsize=2)
+def _buckets_around(span: int) -> list[tuple[str, ...]]:
+    """For each number of a bucket: its name in this span, in the next and in the last."""
+    starts = [requests_from(span * _SPAN_MS, later) for later in (0, 1, -1)]
+    return [tuple(f"{start}{number:02x}" for start in starts) for number in range(REQUEST_BUCKETS)]
+
+
 def _row(pull: Pull, expires_at: str) -> list[Any]:
     row = [pull["pull_id"], pull["arm"], pull["propensity"], int(pull["holdout"])]
     if pull["expires_at"] != expires_at:  # a slot that is newer than its slate
@@ -127,10 +141,10 @@ def _pull(row: list[Any], expires_at: str) -> Pull:
 
 
 def _digest(request: Selection, salt: str) -> str:
-    body = orjson.dumps((request.count, request.unit, sorted(set(request.eligible or ()))))
+    body = orjson.dumps((request.count, request.unit, sorted(set(request.eligible)) if request.eligible else ()))
     body += request.context + (b"%d" % request.slots if request.slots else b"")
     if candidates := request.candidates:
-        body += orjson.dumps((candidates.arms, candidates.features, candidates.boosts), option=orjson.OPT_SORT_KEYS)
+        body += candidates.encoded
     return hashlib.blake2b(body, key=salt.encode(), digest_size=8).hexdigest()
 
 

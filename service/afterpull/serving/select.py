@@ -1,8 +1,8 @@
 """Turning select requests into pulls."""
 
 from collections.abc import Sequence
-from functools import lru_cache, partial
-from itertools import islice
+from functools import lru_cache
+from itertools import islice, repeat
 
 from ..commit.clock import to_text
 from ..commit.group import Group
@@ -35,17 +35,15 @@ class Selector:
         experiment, count, now_ms = self.experiment, sum(map(most_pulls, requests)), group.pull_time_ms
         step = await self.decider.prepare(group.transaction, count, now_ms)
 
-        visits = [self._visits(request) for request in requests]
+        visits = list(map(self._visits, requests))
         served = [visit for its in visits if not isinstance(its, Problem) for visit in its]
         self.decider.assign(served)
         records = list(records_of(experiment, served, now_ms, step))
         if experiment.indexes_units:
             records = await _in_sequence(group, records)
-        pulls = map(partial(pull_of, experiment), self._file(group, records, now_ms), records)
+        pulls = map(pull_of, repeat(experiment), self._file(group, records, now_ms), records)
         await self.decider.save_state(group)
-        return [
-            its if isinstance(its, Problem) else list(islice(pulls, sum(len(it.arms) for it in its))) for its in visits
-        ]
+        return [its if isinstance(its, Problem) else list(islice(pulls, _count(its))) for its in visits]
 
     async def reissue(self, group: Group, records: list[Record]) -> list[tuple[Address, Record]]:
         """New pulls in place of void ones, with the arms and the propensities that those were drawn with."""
@@ -94,6 +92,11 @@ async def _in_sequence(group: Group, records: list[Record]) -> list[Record]:
         else:
             sequenced.append(record)
     return sequenced
+
+
+def _count(visits: list[Visit]) -> int:
+    """Of pulls. Several visits of one request have one each."""
+    return len(visits) * len(visits[0].arms)
 
 
 def pull_of(experiment: Experiment, address: Address, record: Record) -> Pull:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def visits_of(
     experiment: Experiment, request: Selection, offer: Offer, candidates: Candidates | None, rng: np.random.Generator
 ) -> list[Visit]:
     if candidates is None:
-        return [Visit(request, offer) for _ in range(request.count)]
+        return list(map(Visit, [request] * request.count, repeat(offer)))
     are_logged = rng.random(request.count) < experiment.definition.log_candidates
     return [Visit(request, offer, candidates, is_logged) for is_logged in are_logged.tolist()]
 

@@ -14,6 +14,7 @@ from afterpull_policies.evidence.arm_sums import ArmSums
 from afterpull_policies.evidence.candidates import NOT_SHOWN, Shown
 from afterpull_policies.evidence.contexts import ARM, ContextTable, Request
 from afterpull_policies.evidence.contribution import scaled
+from afterpull_policies.evidence.entries import offer_of
 from afterpull_policies.evidence.examples import EXAMPLE, Examples
 from afterpull_policies.evidence.features import Feature, Side, code_of
 from afterpull_policies.evidence.signals import PULL
@@ -21,7 +22,7 @@ from afterpull_policies.evidence.signals import PULL
 from .archive import pack, unpack
 from .experiment import Experiment
 from .interface import Cells, Change
-from .journal import offer_number
+from .journal import offered_arms
 from .keys import EXAMPLES, LEARNER, NEW_EXAMPLES, Address
 from .record import Record
 from .roster import decode_roster, eligible_columns
@@ -44,10 +45,14 @@ class NewExamples:
         self._positions: dict[bytes, int] = {}
 
     def note(self, address: Address, before: Record | None, after: Record) -> None:
-        old, new = self._amounts(before) if before else {}, self._amounts(after)
+        """`before` is None for a new pull."""
         draw = int.from_bytes(base64.urlsafe_b64decode(address.secret)[:_DRAW_BYTES]) / 256**_DRAW_BYTES
         context = self._positions.setdefault(self._line(after), len(self._positions))
         pull = (after.stratum_slot, after.step, after.arm, draw, self._experiment.age(after.time_ms))
+        if before is None:
+            self._rows.append((PULL, 1, *pull, 0.0, context))
+            return
+        old, new = self._amounts(before), self._amounts(after)
         for count, amounts, others in ((-1, old, new), (1, new, old)):
             self._rows += [(kind, count, *pull, it, context) for kind, it in amounts.items() if others.get(kind) != it]
 
@@ -60,7 +65,7 @@ class NewExamples:
             change.add[LEARNER][NEW_EXAMPLES] = len(self._rows)
 
     def _line(self, record: Record) -> bytes:
-        number = 0 if record.name else offer_number(record._replace(personalised=False))
+        number = 0 if record.name else offer_of(offered_arms(record))
         fields = [record.context, b"%d:%d:%s" % (number, record.roster, hexlify(record.eligible)) if number else b""]
         if record.offer:
             fields += record.arm_among(self._experiment.columns).encode(), record.features, hexlify(record.offer)

@@ -242,6 +242,10 @@ class Experiment(Stored):
         return np.array([self.column_of[arm] for arm in self.definition.live_columns])
 
     @cached_property
+    def live_set(self) -> frozenset[int]:
+        return frozenset(self.live.tolist())
+
+    @cached_property
     def newcomers(self) -> Bools | None:
         later = np.isin(self.live, self.added_later)[None]
         return later if later.any() else None

@@ -1,6 +1,6 @@
 """The head of a space: the few cells that every read and every commit depends on."""
 
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import orjson
 from pydantic import ValidationError
@@ -15,11 +15,10 @@ from .keys import EXPERIMENT, FENCE, PAUSE, REINDEXING, REVISION, SHARDS, STATE
 HEAD_CELLS = (REVISION, SERVER, COMMITS, EXPERIMENT, STATE, FENCE, PAUSE, SHARDS, REINDEXING)
 
 
-@dataclass(frozen=True)
-class Head:
-    cells: Cells = field(default_factory=dict)
+class Head(NamedTuple):
+    cells: Cells = {}  # noqa: RUF012, as it is never changed
     experiment: Experiment | None = None
-    state: StoredState = field(default_factory=StoredState)
+    state: StoredState = StoredState()
 
     def holding(self, cells: Cells) -> "Head":
         """The head with these cells. What has not changed stays the very same object, so others may cache by it."""

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import partial
 from typing import NamedTuple, Self, TypeAlias
 
 FORMAT_VERSION = 3
@@ -72,21 +73,22 @@ def unknown_format(found: object) -> UnusableStoreError:
     )
 
 
-@dataclass
+@dataclass(slots=True)
 class Change:
     """All applied, in the order of these fields, or none if any cell differs from `expect`.
 
     A bucket whose last cell is removed is gone.
     """
 
-    expect: defaultdict[str, Cells] = field(default_factory=lambda: defaultdict(dict))
+    expect: defaultdict[str, Cells] = field(default_factory=partial(defaultdict, dict))
     drop: list[str] = field(default_factory=list)
     remove: dict[str, list[str]] = field(default_factory=dict)
-    put: defaultdict[str, Cells] = field(default_factory=lambda: defaultdict(dict))
+    put: defaultdict[str, Cells] = field(default_factory=partial(defaultdict, dict))
     add: defaultdict[str, defaultdict[str, float]] = field(
-        default_factory=lambda: defaultdict(lambda: defaultdict(float))
+        default_factory=partial(defaultdict, partial(defaultdict, float))
     )
     server: bytes | None = None  # it applies only on this `SERVER`, since another may lack what was read
+    only_if_seen: bool = False  # it applies only if the space's count of commits is the one that was `seen`
     even_if_full: bool = False  # it is small, and getting data out depends on it
 
     def expecting(self, bucket: str, cells: Cells) -> "Change":

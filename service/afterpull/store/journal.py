@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from afterpull_policies.evidence.contribution import Event, events_of, pull_events
+from afterpull_policies.evidence.contribution import THE_PULL, Event, events_of, pull_events
 from afterpull_policies.evidence.entries import ALL_ARMS, CLUSTERS, UNTIMED_STEP, Events, Pulls, offer_of
 from afterpull_policies.evidence.paths import NO_PATH
 from afterpull_policies.evidence.rules import Rules
@@ -48,6 +48,8 @@ _ENTRIES = np.dtype([(name, "<" + code) for name, code in _FIELDS.items()])
 
 
 def new_pull(experiment: Experiment, record: Record) -> bytes:
+    if not record.signals:
+        return _entry(experiment, record, THE_PULL)
     return b"".join([_entry(experiment, record, event) for event in pull_events(experiment.rules, record.signals)])
 
 
@@ -77,9 +79,13 @@ def _entry(experiment: Experiment, record: Record, event: Event) -> bytes:
 
 
 def offer_number(record: Record) -> int:
+    return offer_of(offered_arms(record), record.personalised and not record.pinned)
+
+
+def offered_arms(record: Record) -> bytes:
+    """Names the set that its arm was chosen from. Empty for all the arms that the experiment began with."""
     is_restricted = record.roster or record.eligible or record.pinned
-    arms = b"%d:%d:%s" % (record.roster, record.pinned, record.eligible) if is_restricted else b""
-    return offer_of(arms, record.personalised and not record.pinned)
+    return b"%d:%d:%s" % (record.roster, record.pinned, record.eligible) if is_restricted else b""
 
 
 def append(change: Change, entries: Iterable[bytes]) -> None:

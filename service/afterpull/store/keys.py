@@ -107,6 +107,7 @@ def parse_sum_cell(cell: str) -> tuple[str, tuple[int, ...]]:
     return field, tuple(map(int, place))
 
 
+@lru_cache(maxsize=2 * limits.EXPERIMENTS)
 def cohort_bucket(cohort: int) -> str:
     return f"{COHORT}{max(cohort, 0):011x}"
 
@@ -127,5 +128,5 @@ def requests_from(time_ms: int, spans_later: int = 0) -> str:
     return f"{REQUESTS}{time_ms // (limits.REQUEST_ID_SECONDS * 1000) + spans_later:08x}"
 
 
-def request_suffix(request_id: str) -> str:
-    return f"{zlib.crc32(request_id.encode()) % REQUEST_BUCKETS:02x}"
+def request_bucket(request_id: str) -> int:
+    return zlib.crc32(request_id.encode()) % REQUEST_BUCKETS

@@ -62,7 +62,7 @@ class Snapshot:
         return max(noted, default=None)
 
     @cached_property
-    def _totals(self) -> TotalsTable:
+    def totals(self) -> TotalsTable:
         totals = TotalsTable(len(self.experiment.columns), {})
         for found in self.shards:
             totals.add(found[TOTALS])
@@ -70,7 +70,7 @@ class Snapshot:
 
     def counts(self, signal: int) -> Floats:
         """By column, the pulls that have had this further signal."""
-        return self._totals[SIGNAL_COUNTS[signal]]
+        return self.totals[SIGNAL_COUNTS[signal]]
 
     @cached_property
     def of_arms(self) -> Evidence:
@@ -79,7 +79,7 @@ class Snapshot:
 
     def evidence(self, columns: Ints, *, without_sides: bool = False) -> Evidence:
         """`without_sides` leaves the columns of holdouts empty, since their pulls are in their arms' columns too."""
-        experiment, totals = self.experiment, self._totals.of(columns)
+        experiment, totals = self.experiment, self.totals.of(columns)
         audience = self.published and self.published.model.audience.of_arms(columns)
         if without_sides:
             for sums in totals:

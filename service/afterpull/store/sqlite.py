@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from .interface import (
     ABSENT,
@@ -28,6 +28,7 @@ from .interface import (
 )
 
 Result = TypeVar("Result")
+_Commit: TypeAlias = tuple[Callable[[sqlite3.Connection], Committed | None], asyncio.Future[Committed | None]]
 
 _APPLICATION_ID = int.from_bytes(b"aftp")
 _SCHEMA = (
@@ -51,7 +52,7 @@ _OLDEST_SQLITE = (3, 32)  # the first that takes more than 999 parameters
 
 
 class SqliteStore(Store):
-    """A commit is one transaction, on disk before it returns. `timeout` is how many seconds to wait for a lock."""
+    """A commit is on disk before it returns. `timeout` is how many seconds to wait for a lock."""
 
     def __init__(self, path: str, timeout: float) -> None:
         self._path = path
@@ -60,6 +61,8 @@ class SqliteStore(Store):
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
         self._db: sqlite3.Connection | None = None
         self._lock: sqlite3.Connection | None = None
+        self._commits: list[_Commit] = []
+        self._committing: asyncio.Task[None] | None = None
 
     async def open(self) -> list[str]:
         await self._run(lambda db: None)
@@ -76,6 +79,8 @@ class SqliteStore(Store):
         await self._run(mark, begin=_WRITE)
 
     async def close(self) -> None:
+        if self._committing:
+            await self._committing
         for connection in filter(None, (self._db, self._lock)):
             await asyncio.get_running_loop().run_in_executor(self._thread, connection.close)
         self._thread.shutdown()
@@ -88,15 +93,45 @@ class SqliteStore(Store):
 
     async def commit(self, space: str, change: Change, seen: int = 0, fetch: str | None = None) -> Committed | None:
         def apply(db: sqlite3.Connection) -> Committed | None:
+            commits = int(float(_cells(db, space, HEAD, [COMMITS]).get(COMMITS, 0)))
+            if change.only_if_seen and commits != seen:
+                return None
             for bucket, expected in change.expect.items():
                 found = _cells(db, space, bucket, list(expected))
                 if any(found.get(field, ABSENT) != value for field, value in expected.items()):
                     return None
-            commits = int(float(_cells(db, space, HEAD, [COMMITS]).get(COMMITS, 0)))
             _write(db, space, change)
             return Committed(commits, _cells(db, space, fetch, None) if fetch and commits != seen else None)
 
-        return await self._run(apply, begin=_WRITE)
+        reply: asyncio.Future[Committed | None] = asyncio.get_running_loop().create_future()
+        self._commits.append((apply, reply))
+        self._committing = self._committing or asyncio.create_task(self._commit_all())
+        return await reply
+
+    async def _commit_all(self) -> None:
+        """The commits that wait at the same time share one transaction, and so one sync to disk."""
+        try:
+            while batch := [it for it in self._commits if not it[1].done()]:
+                self._commits = []
+                await self._commit_together(batch)
+        finally:
+            self._committing = None
+
+    async def _commit_together(self, batch: list[_Commit]) -> None:
+        """If one of them fails the transaction, each is tried alone. A held lock would fail them all again."""
+        try:
+            results = await self._run(lambda db: [apply(db) for apply, _ in batch], begin=_WRITE)
+        except Exception as error:
+            if len(batch) > 1 and type(error) is not StoreUnavailableError:
+                for commit in batch:
+                    await self._commit_together([commit])
+            for _, reply in batch:
+                if not reply.done():
+                    reply.set_exception(error)
+        else:
+            for (_, reply), result in zip(batch, results, strict=True):
+                if not reply.done():
+                    reply.set_result(result)
 
     async def buckets(self, space: str, start: str, stop: str, limit: int) -> list[str]:
         query = "SELECT name FROM buckets WHERE space = ? AND name >= ? AND name < ? ORDER BY name LIMIT ?"

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from afterpull_policies.arrays import Floats, Ints
 from afterpull_policies.evidence.totals import ON_CLOSE, SIGNAL_COUNTS, Totals
 
+from .experiment import Experiment
 from .interface import Cells, Change
 from .keys import TOTALS, cohort_bucket, parse_sum_cell, sum_cell
 
@@ -22,6 +24,31 @@ _COUNT_OF = {
     "pair_short": "pair_count",
 }
 _SUM_ROWS, _COUNT_ROWS = ([Totals._fields.index(it) for it in names] for names in (_COUNT_OF, _COUNT_OF.values()))
+
+
+_POSTED = ("short_count:", "long_count:", "further_count:")
+
+
+class Counts(NamedTuple):
+    """All that most decisions need of the totals."""
+
+    served: float  # by all arms, removed ones too
+    pulls: float  # this and `rewards` are of the live arms
+    rewards: float
+
+    def plus(self, cells: Mapping[str, float] | Cells, experiment: Experiment) -> "Counts":
+        (served, pulls, rewards), columns, live = self, experiment.columns, experiment.live_set
+        for cell, amount in cells.items():
+            if cell.startswith("served:"):
+                (column,) = _parsed(cell)[1]
+                served += float(amount) * (columns[column] is not None)
+                pulls += float(amount) * (column in live)
+            elif cell.startswith(_POSTED) and _parsed(cell)[1][0] in live:
+                rewards += float(amount)
+        return Counts(served, pulls, rewards)
+
+
+NO_COUNTS = Counts(0.0, 0.0, 0.0)
 
 
 class SumTable:

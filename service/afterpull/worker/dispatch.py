@@ -16,6 +16,7 @@ from ..serving.repeats import Answer
 from ..store.experiment import Experiment
 from ..store.keys import PULLS_PER_PAGE
 from .locating import Locator
+from .routing import shard_under
 from .writer import MISROUTED, Posting, Selecting, ShardWriter, edition_of
 
 Results: TypeAlias = list[Receipt | Problem]
@@ -82,7 +83,11 @@ class Dispatcher:
         if not experiment.started or (not experiment.contextual and request.has_features):
             await self._mark(experiment, request.has_features)
             return MISROUTED
-        ((own, shard),) = await self._locator.locate(experiment, [request])
+        shard: Any
+        if experiment.old_layouts:
+            ((own, shard),) = await self._locator.locate(experiment, [request])
+        else:
+            own = shard = shard_under(experiment.layout, experiment.salt, request.unit, request.request_id)
         if shard is MISROUTED or isinstance(shard, Problem):
             return shard
         writer = self._writer(self._any_shard(most_pulls(request)) if shard is None else shard)

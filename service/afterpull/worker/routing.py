@@ -16,17 +16,18 @@ class Candidates(NamedTuple):
 
 
 def candidates_for(experiment: Experiment, unit: str | None, request_id: str | None, now_ms: int) -> Candidates:
-    def shard_under(layout: Layout) -> int | None:
-        key = unit if layout.by_unit and unit else request_id
-        return None if key is None else _jump(key, experiment.salt, layout.shards)
-
     def matters(layout: Layout, end_ms: int) -> bool:
         is_remembered = request_id and now_ms < end_ms + SPREADING_MS + limits.REQUEST_ID_SECONDS * 1000
         return bool(is_remembered or (unit and layout.by_unit and experiment.indexes_units))
 
-    shard = shard_under(experiment.layout)
-    earlier = {shard_under(layout) for layout, end_ms in experiment.old_layouts if matters(layout, end_ms)}
-    return Candidates(shard, sorted(it for it in earlier if it is not None and it != shard))
+    layouts = experiment.layout, *(layout for layout, end_ms in experiment.old_layouts if matters(layout, end_ms))
+    shard, *earlier = (shard_under(layout, experiment.salt, unit, request_id) for layout in layouts)
+    return Candidates(shard, sorted({it for it in earlier if it is not None and it != shard}))
+
+
+def shard_under(layout: Layout, salt: str, unit: str | None, request_id: str | None) -> int | None:
+    key = unit if layout.by_unit and unit else request_id
+    return None if key is None else _jump(key, salt, layout.shards)
 
 
 def _jump(key: str, salt: str, shards: int) -> int:

@@ -74,6 +74,10 @@ class ExperimentRuntime:
         """What it has running in the background."""
         return [task for task in (self.learner.fitting, self.guard.checking) if task]
 
+    def has_upkeep(self, now_ms: int) -> bool:
+        experiment = self.transaction.experiment
+        return now_ms >= self.next_upkeep_ms or bool(experiment and experiment.contextual) or self.busy_units.has_news
+
     async def define(self, work: Work[Result]) -> Result:
         """Change the definition in the home, and then in every other shard."""
 

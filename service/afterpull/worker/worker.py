@@ -38,6 +38,7 @@ Result = TypeVar("Result")
 
 _TICK_SECONDS = 0.5
 _SPACES_AT_ONCE = 32
+_UPKEEPS_AT_ONCE = 4  # each makes a dozen calls in a row, and under load each call waits its turn
 _NO_CONDITIONS = Conditions()
 log = logging.getLogger("afterpull")
 
@@ -214,14 +215,19 @@ class Worker:
             spaces = await self._within_deadline(self.store.spaces())
             for space in self._runtimes.keys() - spaces:
                 await self._retire(space)
-        for space in spaces:
-            runtime = self._runtime(space)
-            experiment = runtime.transaction.experiment
-            with self._upkeep_of(repr(experiment.name) if experiment else f"the space {space}"):
-                if self.clock.now_ms() >= runtime.next_upkeep_ms:
-                    await runtime.keep_up()
-                await self._within_deadline(runtime.keep_learning())
-                await runtime.busy_units.note()
+        now_ms = self.clock.now_ms()
+        due = [space for space in spaces if self._runtime(space).has_upkeep(now_ms)]
+        for at in range(0, len(due), _UPKEEPS_AT_ONCE):
+            await asyncio.gather(*map(self._keep_up, due[at : at + _UPKEEPS_AT_ONCE]))
+
+    async def _keep_up(self, space: str) -> None:
+        runtime = self._runtime(space)
+        experiment = runtime.transaction.experiment
+        with self._upkeep_of(repr(experiment.name) if experiment else f"the space {space}"):
+            if self.clock.now_ms() >= runtime.next_upkeep_ms:
+                await runtime.keep_up()
+            await self._within_deadline(runtime.keep_learning())
+            await runtime.busy_units.note()
 
     async def finish_tasks(self) -> None:
         """Wait for the fits and the checks of guardrails that are running."""

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple, TypeAlias
 
 from afterpull_policies.decide.registry import POLICIES
@@ -142,15 +142,16 @@ class ShardWriter:
         upkeep.require_fence_in_past(transaction, experiment)
         return False
 
-    async def _handle(self, jobs: list[Selecting | Posting]) -> Sequence[object]:
-        return await self.lane.run(partial(self._commit_group, jobs), fresh=False)
+    def _handle(self, jobs: list[Selecting | Posting]) -> Awaitable[Sequence[object]]:
+        return self.lane.run(partial(self._commit_group, jobs), fresh=False)
 
-    async def _handle_enquiries(self, jobs: list[Enquiry]) -> Sequence[object]:
-        return await self.lane.run(partial(self._enquire, jobs), fresh=False)
+    def _handle_enquiries(self, jobs: list[Enquiry]) -> Awaitable[Sequence[object]]:
+        return self.lane.run(partial(self._enquire, jobs), fresh=False)
 
     async def _commit_group(self, jobs: list[Selecting | Posting]) -> Sequence[object]:
         transaction = self._transaction
-        await follow(transaction, self._shards.experiment)
+        if transaction.space.shard:
+            await follow(transaction, self._shards.experiment)
         if experiment := transaction.experiment:
             await self._closer.close_due_cohorts()
             await self._folder.fold_if_due(experiment)
@@ -162,27 +163,32 @@ class ShardWriter:
             return list(map(_not_found, jobs))
 
         group = Group(transaction, experiment)
-        returned = _returned(group, jobs)
+        returned, is_presumed = _returned(group, jobs), transaction.cache.is_presumed
         try:
-            answers = iter(await self._answer(group, [job for job in jobs if id(job) not in returned]))
+            answers = await self._answer(group, [job for job in jobs if id(job) not in returned] if returned else jobs)
             await group.commit()
         except StaleError:
-            self._wary_groups = _WARY_GROUPS
+            self._wary_groups = self._wary_groups if is_presumed else _WARY_GROUPS
             raise
-        self._wary_groups = max(self._wary_groups - 1, 0)
+        self._wary_groups -= self._wary_groups > 0
         self._folder.note(group.draft.change)
-        return [returned.get(id(job)) or next(answers) for job in jobs]
+        return _in_order(jobs, returned, iter(answers)) if returned else answers
 
-    async def _answer(self, group: Group, jobs: list[Selecting | Posting]) -> list[object]:
+    async def _answer(self, group: Group, jobs: list[Selecting | Posting]) -> Sequence[object]:
         experiment, selecting = group.experiment, [job for job in jobs if isinstance(job, Selecting)]
         selections = [job.request for job in selecting]
-        items = [posted for job in jobs if isinstance(job, Posting) for posted in job.items]
+        postings = [job for job in jobs if isinstance(job, Posting)] if len(selecting) < len(jobs) else ()
+        items = list(chain.from_iterable(job.items for job in postings)) if postings else []
         repeats = Repeats(group, selections)
         # A sweep would lose the pulls of a group that has to start again.
         if not (self._wary_groups or POLICIES[experiment.definition.policy].sweeps):
             repeats.assume_new()
-        roots = group.roots_of([*selections, *(item for item, _ in items if not isinstance(item, Void))])
-        await group.draft.load([*repeats.wanted, *roots, *(address.cell for _, address in items if address)])
+        wanted = repeats.wanted
+        if items or experiment.indexes_units:
+            wanted += group.roots_of([*selections, *(item for item, _ in items if not isinstance(item, Void))])
+            wanted += [address.cell for _, address in items if address]
+        if wanted:
+            await group.draft.load(wanted)
         answers: list[Answer] = []
         if selections:
             selector = self._selector_of(experiment)
@@ -190,8 +196,10 @@ class ShardWriter:
             answers = await repeats.answer(
                 Sticky(group, selector).answer if is_sticky else partial(selector.select, group)
             )
-            if group.draft.change and any(job.is_guest for job in selecting):
+            if experiment.old_layouts and group.draft.change and any(job.is_guest for job in selecting):
                 group.draft.change.put[NOTES][GUESTS_UNTIL] = b"%d" % group.now_ms
+        if not postings:
+            return answers
         selected, receipts = iter(answers), iter(await apply_feedback(group, items) if items else ())
         return [list(islice(receipts, len(job.items))) if isinstance(job, Posting) else next(selected) for job in jobs]
 
@@ -219,8 +227,17 @@ def _extra_cost(job: Selecting | Posting | Enquiry) -> int:
 def _returned(group: Group, jobs: Sequence[Selecting | Posting | Enquiry]) -> dict[int, object]:
     """The answers to those that the group cannot take, by their `id`."""
     edition, is_reindexing = edition_of(group.experiment), group.transaction.head.reindexing
-    unindexed = {id(job): _UNINDEXED for job in jobs if _lacks_index(group, job)} if is_reindexing else {}
-    return unindexed | {id(job): MISROUTED for job in jobs if job.edition != edition and not _needs_no_route(job)}
+    returned: dict[int, object] = {}
+    for job in jobs:
+        if job.edition != edition and not _needs_no_route(job):
+            returned[id(job)] = MISROUTED
+        elif is_reindexing and _lacks_index(group, job):
+            returned[id(job)] = _UNINDEXED
+    return returned
+
+
+def _in_order(jobs: Sequence[object], returned: dict[int, object], others: Iterator[object]) -> list[object]:
+    return [returned.get(id(job)) or next(others) for job in jobs]
 
 
 def _lacks_index(group: Group, job: Selecting | Posting | Enquiry) -> bool:

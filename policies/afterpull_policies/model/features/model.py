@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain
+from functools import cache, cached_property
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -61,8 +61,7 @@ class FeatureModel:
     residual: Residual
 
     def numbers(self, arms: Sequence[str]) -> Ints:
-        number = self._number.get
-        return np.array([number(arm, -1) for arm in arms], np.intp)
+        return np.fromiter(map(self._number.get, arms, repeat(-1)), np.intp)
 
     def estimated(self, contexts: Sequence[Context], offers: Sequence[Candidates]) -> Estimated:
         """One request has each context and each offer."""
@@ -91,6 +90,7 @@ class FeatureModel:
         arms = list(chain.from_iterable(offer.arms for offer in offers))
         features = list(chain.from_iterable(offer.features for offer in offers))
 
+        @cache
         def values(feature: Feature) -> Floats:
             if feature == ARM_NAME:
                 return np.array(codes_of(arms), float)

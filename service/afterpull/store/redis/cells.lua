@@ -8,6 +8,7 @@ local VALUES_PER_CALL = 2000 -- unpack fails at 8,000
 local function is_page(key) return string.find(key, '}:p:', 1, true) end
 
 local function in_parts(command, key, values)
+  if #values == 0 then return {{}} end
   if #values <= VALUES_PER_CALL then return {redis.call(command, key, unpack(values))} end
   local replies = {}
   for first = 1, #values, VALUES_PER_CALL do

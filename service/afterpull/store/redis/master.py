@@ -56,6 +56,7 @@ class Master:
                 *connections, self._control = await self._connect(stack)
                 self.spare_key, self.replicas = self._topology.spare_key(self.address), replicas_of(self)
                 self._pipeline = Pipeline(connections, self.replicas, self.spare_key, self._patience, self.fail)
+                stack.callback(self._pipeline.release)
                 if not self._accept_data_loss:
                     await self._check_replicas()
                     stack.push_async_callback(_stop, asyncio.create_task(self._watch()))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import ReadOnlyError, ResponseError
+from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from ..interface import StoreUnavailableError
 from .errors import is_redirection
@@ -15,7 +16,7 @@ from .replicas import Replicas
 from .scripts import wait_for_replicas
 from .servers import Command, reply_from, send
 
-_COMMANDS_PER_BATCH = 32
+_COMMANDS_PER_BATCH = 256
 
 
 class _Call(NamedTuple):
@@ -47,7 +48,11 @@ class Pipeline:
         patience: float,
         on_failure: Callable[[Exception], None],
     ) -> None:
-        self._idle = deque(connections)
+        self._connections = list(connections)
+        self._idle = deque(self._connections)
+        self._timeout = self._idle[0].socket_timeout
+        for connection in self._idle:
+            connection.socket_timeout = None  # a batch has one timer, and not one for each reply
         self._replicas, self._spare_key, self._patience = replicas, spare_key, patience
         self._on_failure = on_failure
         self._waiting: deque[_Call] = deque()
@@ -70,13 +75,21 @@ class Pipeline:
             sender.cancel()
         await asyncio.gather(*self._senders, return_exceptions=True)
 
+    def release(self) -> None:
+        """Before the connections go back to their pool."""
+        for connection in self._connections:
+            connection.socket_timeout = self._timeout
+
     async def _send_all(self, connection: AbstractConnection, batch: list[_Call]) -> None:
         self._is_starting = False
         try:
             while self._waiting:
                 taken = [self._waiting.popleft() for _ in range(min(len(self._waiting), _COMMANDS_PER_BATCH))]
                 batch[:] = (call for call in taken if not call.reply.done())
-                await self._send(connection, batch)
+                async with asyncio.timeout(self._timeout):
+                    await self._send(connection, batch)
+        except TimeoutError:
+            self._on_failure(RedisTimeoutError(f"No reply within {self._timeout:g} seconds"))
         except Exception as error:
             self._on_failure(error)
         else:

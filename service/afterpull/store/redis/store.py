@@ -3,8 +3,9 @@
 No key has a TTL, so a `volatile-*` eviction policy finds nothing of ours to evict.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any
 
 import orjson
@@ -108,22 +109,23 @@ class RedisStore(Store):
         master, expect, put = await self._master_of(space), change.expect, change.put
         if change.server not in (None, master.info.process):
             return None
+        values = list(chain.from_iterable(map(dict.values, chain(expect.values(), put.values()))))
         steps = {
             "even_if_full": change.even_if_full,
+            "only_if_seen": change.only_if_seen,
             "seen": seen,
             "fetch": fetch or "",
-            "expect": _with_sizes(expect),
+            "expect": _fields(expect),
             "drop": change.drop,
-            "remove": [step for step in change.remove.items() if step[1]],
-            "put": _with_sizes(put),
-            "add": [
-                (bucket, list(amounts), list(amounts.values())) for bucket, amounts in change.add.items() if amounts
-            ],
+            "remove": change.remove,
+            "put": _fields(put),
+            "add": change.add,
+            "sizes": list(map(len, values)),
         }
+        named = {HEAD, fetch or HEAD, *expect, *change.drop, *change.remove, *put, *change.add}
         # Two arguments, not thousands: redis-py spends longer on an argument than the service does on a pull.
-        values = b"".join([value for cells in (*expect.values(), *put.values()) for value in cells.values()])
-        named = dict.fromkeys((_INDEX, HEAD, fetch or HEAD, *expect, *change.drop, *change.remove, *put, *change.add))
-        reply = await self._run(master, COMMIT, _keys(space, named), orjson.dumps(steps), values, is_write=True)
+        arguments = orjson.dumps(steps), b"".join(values)
+        reply = await self._run(master, COMMIT, _keys(space, (_INDEX, *named)), *arguments, is_write=True)
         return Committed(reply[0], _pairs(reply[1]) if len(reply) > 1 else None) if reply else None
 
     async def confirm(self, space: str, server: bytes | None) -> bool:
@@ -149,8 +151,8 @@ class RedisStore(Store):
             (master := await self._masters.at(address)).require_safe_settings()
         return master
 
-    async def _master_of(self, space: str) -> Master:
-        return await self._masters.of(*_keys(space, [""]))
+    def _master_of(self, space: str) -> Awaitable[Master]:
+        return self._masters.of(_prefix(space))
 
     async def _write_nothing(self, master: Master) -> None:
         await self._masters.call(master, ("UNLINK", master.spare_key), is_write=True)
@@ -175,13 +177,16 @@ def _refusing_misconfigured() -> Iterator[None]:
 
 
 def _keys(space: str, buckets: Iterable[str]) -> list[str]:
-    prefix = f"afterpull:{{{space}}}:"
-    return [prefix + bucket for bucket in buckets]
+    return list(map(_prefix(space).__add__, buckets))
+
+
+def _prefix(space: str) -> str:
+    return f"afterpull:{{{space}}}:"
 
 
 def _pairs(flat: list[bytes]) -> Cells:
     return dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
 
 
-def _with_sizes(buckets: Mapping[str, Cells]) -> list[tuple[str, list[str], list[int]]]:
-    return [(bucket, list(cells), list(map(len, cells.values()))) for bucket, cells in buckets.items() if cells]
+def _fields(buckets: Mapping[str, Cells]) -> tuple[list[str], list[list[str]]]:
+    return list(buckets), list(map(list, buckets.values()))
