@@ -16,7 +16,7 @@ from .parallel import in_parallel
 from .traffic import world_at
 from .vowpal import catalog_regret
 
-RUNS, SEED = 3, 1
+RUNS, SEED = 2, 1
 COLUMNS = ("thompson", "without features", "VW on clicks", "VW on sales", "top-score", "uniform")
 
 

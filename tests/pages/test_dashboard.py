@@ -86,7 +86,7 @@ def test_lift_and_score_are_in_the_user_s_units(page, site, clock):
     shown = page.locator(".tiles .card", has_text="Lift over old").locator("strong").inner_text()
     assert list(map(float, re.findall(r"[\d.]+", shown))) == pytest.approx([lift, 100 * share], rel=0.01)
     site.patch_experiment("ads", kappa=0.1)
-    expect(page.get_by_text("It is revenue + 50 × clicks")).to_be_visible()
+    expect(page.get_by_text("The score is revenue + 50 × clicks")).to_be_visible()
     expect(card(page, "Changes to the settings")).to_contain_text("kappa: from 0 to 0.1")
 
 

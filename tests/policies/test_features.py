@@ -75,7 +75,8 @@ def test_a_score_on_any_scale_is_judged_against_the_others_of_its_request(scale)
         return {}, Candidates(names, [{"score": it * offset * scale} for it in rates.tolist()]), rates
 
     player, _ = played(visit, 4_000)
-    assert chances(player, Candidates("ab", [{"score": 0.1 * scale}, {"score": 0.3 * scale}]))[1] > 0.95
+    scores = [{"score": 0.1 * scale}, {"score": 0.3 * scale}]
+    assert chances(player, Candidates("ab", scores, boosts=[1.07, 1]))[1] > 0.95
 
 
 def test_a_new_arm_gets_the_visitors_who_like_its_kind():
@@ -98,6 +99,14 @@ def test_an_arms_own_rewards_overrule_its_features_and_so_does_a_change():
 
     _, shown = played(visit, 7_000)
     assert shown[2_000:3_000].count("odd") > 900 and shown[5_000:].count("odd") < 200
+
+
+def test_the_best_arm_keeps_most_traffic_when_all_rates_fall_together():
+    def visit(number, rng):
+        arms = ["best", f"other{rng.integers(20)}"]
+        return {}, Candidates.plain(arms), np.array([0.6, 0.25]) / (1 if number < 2_000 else 4)
+
+    assert played(visit, 5_000)[1][2_000:].count("best") > 2_400
 
 
 def test_an_arm_that_is_retrieved_for_poor_queries_is_not_taken_for_a_poor_arm():

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import orjson
 
-from .features import ARM_NAME, Value, cells_of, codes_of, encode_features, is_number
+from .features import ARM_NAME, Feature, Value, cells_of, codes_of, encode_features, is_number
 
 Features: TypeAlias = Mapping[str, Value | None]
 
@@ -83,11 +83,15 @@ class Shown(NamedTuple):
             is_held_out, *signature = _SIGNATURE.unpack_from(self.offer)
             medians = (it for (it,) in struct.iter_unpack("<d", self.offer[_SIGNATURE.size :]))
             offer = {"held out": is_held_out, **dict(zip(_HASHES, map(str, signature), strict=True))}
-            offer |= {f"median {name}": it for name, it in zip(_numbers_in(own), medians, strict=True)}
+            offer |= {median_of(name).name: it for name, it in zip(_numbers_in(own), medians, strict=True)}
         return own | {ARM_NAME.name: self.arm}, offer
 
 
 NOT_SHOWN = Shown()
+
+
+def median_of(number: str) -> Feature:
+    return Feature(f"median {number}", is_number=True, side="offer")
 
 
 def _numbers_in(features: Features) -> list[str]:

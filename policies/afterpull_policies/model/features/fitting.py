@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from ...arrays import Floats, ratio, sums_by
+from ...arrays import TINY, Floats, ratio, sums_by
+from ...evidence.candidates import median_of
 from ...evidence.features import Feature
 from .regression import Counts, regress
 from .screening import LEAST_LOG_ODDS, SLOT, Terms
@@ -55,6 +56,7 @@ def fit_signal(
         matrix = hstack([design.matrix(rows), guided], "csr") if matrix is None else matrix
         found = regress(matrix, counts, np.r_[fit.variance, _SLOPE_VARIANCE], fit.shape, np.r_[fit.weights, fit.slope])
         weights, slope, information = found.weights[:-1], float(found.weights[-1]), found.information[:-1]
+        information = information * _apart_from_medians(design, rows, found.expected)
         weights = _centred(weights, fit.variance, design, np.ones(rows.count) @ matrix, rows.count)
         score = weights * (information + 1 / fit.variance)
         learned = [shrinkage_of(score[it], information[it], terms.chances[term]) for term, it in design.columns.items()]
@@ -75,6 +77,20 @@ def fit_signal(
         elif moved < _SETTLED + _SETTLED_SHARE * (information @ weights**2) ** 0.5:
             break
     return fit
+
+
+def _apart_from_medians(design: SparseDesign, rows: Rows, expected: Floats) -> Floats:
+    """By column, the share of its information that is its own.
+
+    Where scores differ more between requests than within them, a score and its median are nearly the same column.
+    """
+    shares = np.ones(design.width)
+    for (part, *crossed), columns in design.columns.items():
+        median = Part(median_of(part.feature.name), is_line=True)
+        if part.is_line and part.feature.side == "arm" and not crossed and (median,) in design.columns:
+            (own, both), (_, other) = np.cov(rows.of(part), rows.of(median), aweights=expected + TINY, ddof=0)
+            shares[columns] = shares[design.columns[median,]] = max(1 - both**2 / (own * other + TINY), 0)
+    return shares
 
 
 def _centred(weights: Floats, variance: Floats, design: SparseDesign, column_sums: Floats, rows: int) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 from ...arrays import TINY, Floats, ratio, sums_by
 from ...evidence.arm_sums import ArmSums
 from ...evidence.audience import row_of
+from ...evidence.candidates import median_of
 from ...evidence.examples import Examples
 from ...evidence.features import Feature
 from ...evidence.signals import LONG
@@ -16,9 +17,9 @@ from ..posterior import Posterior
 from .fitting import FIRST_SHAPE, FIRST_VARIANCE, SignalFit, fit_signal
 from .model import Doubt, FeatureModel, Residual
 from .offsets import timeless_factors
-from .own_effects import own_effects
+from .own_effects import doubting_falls, own_effects
 from .screening import PERIOD, SLOT, STEP, TIMES, Terms, flaws_of_arms, is_timeless
-from .spans import mean_over, pooled_mean, refunded_share
+from .spans import mean_over, pooled_mean, refunded_share, traffic_since
 from .terms import Part, Rows, Scale, SparseDesign, is_of_arms
 from .training import Lead, Training
 
@@ -125,8 +126,7 @@ class _Learning:
         )
         self._rescale(at, np.exp(timeless))
         self._note_usual(at, np.exp(ranking))
-        periods = Rows(self._design.scales, len(training.cells.periods), training.of_periods)
-        by_period = np.exp(self._design.logs(weights[None], periods, TIMES.__contains__)[0])
+        by_period = self._levels(weights)
         exposure = self._sums.expected[at] * self._rescaling[at, self._sums.arm]
         exposure *= np.exp(growth * index.lifetime)[self._sums.arm]
         lifetime, now, rate = self._own_effects(signal, exposure, by_period, lead, is_fitted=is_fitted)
@@ -148,7 +148,9 @@ class _Learning:
         due = so_far * (1 + lead.share * (lead.by_span - 1)) if lead else so_far
         events = sums.amount[at] * per_amount * is_fitted
         rate = _pooled_rate(sums.by_arm(events), sums.by_arm(due), self._fits[signal].shape)
-        own = own_effects(sums, events, due * rate)
+        # What it takes over from earlier signals has been doubted with them.
+        level = mean_over(pooled, self._levels(self._fits[signal].weights), *sums.extents())
+        own = doubting_falls(own_effects(sums, events, due * rate), sums, level, traffic_since(pooled, sums.times[0]))
         self._surprises[signal] = np.where(so_far * rate > 0, ratio(events, so_far * rate * own.lifetime[sums.arm]), 1)
         if is_fitted and training.rules.silence_is_zero:
             pending = sums.by_arm(in_the_end - so_far).clip(0) * rate * own.now
@@ -228,6 +230,11 @@ class _Learning:
             return False
         return any((it.weights**2 * it.information)[columns].sum() > _CLEAR_SLOPE**2 for it in self._fits.values())
 
+    def _levels(self, weights: Floats) -> Floats:
+        """By period."""
+        periods = Rows(self._design.scales, len(self._training.cells.periods), self._training.of_periods)
+        return np.asarray(np.exp(self._design.logs(weights[None], periods, TIMES.__contains__)[0]))
+
     def _logs(self, weights: Floats) -> Floats:
         return self._design.logs(weights, self._rows)
 
@@ -244,7 +251,7 @@ def _usable(training: Training) -> tuple[list[Flaw], list[Feature]]:
     )
     unused = {(it.feature, "visitor") for it in of_visitors if it.kind == "clock"}
     for name in (it.feature for it in of_arms if it.kind in ("identifier", "clock")):
-        unused |= {(name, "arm"), (f"median {name}", "offer")}
+        unused |= {(name, "arm"), (median_of(name).name, "offer")}
     return of_visitors + of_arms, [it for it in table.features if (it.name, it.side) not in unused]
 
 

@@ -1,20 +1,23 @@
 """What each arm earns now beyond what its features predict, from its exact sums.
 
 An effect has a Gamma prior whose spread is learned. Any arm may be an exception to that, and any may have changed at
-the start of one of its spans, as an ad does that wears out. The posterior weighs all of these.
+the start of one of its spans, as an ad does that wears out. The posterior weighs all of these. An arm that has
+nearly all the traffic sets the level too, so a fall of the level may be its own.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Floats
+from ...arrays import TINY, Floats, ratio
 from ...evidence.arm_sums import ArmSums
 from .shrinkage import log_evidence, shape_of_effects
 
 _WIDE = 1.5  # the shape of the prior of an exception, and of an effect after a change
 _EXCEPTIONS = 0.01
 _CHANGES, _CHANGES_WEIGHT = 0.005, 20.0  # a prior for the chance of one before a span, and its weight in spans
+_OWN_FALLS = 0.5  # the chance that a fall which one arm alone has seen is that arm's
+_LATEST_SPANS = 2  # the last may have only a pull or two
 
 
 class OwnEffects(NamedTuple):
@@ -56,6 +59,21 @@ def own_effects(sums: ArmSums, events: Floats, expected: Floats) -> OwnEffects:
     lifetime = usual + is_exception * (wide - usual)
     mean, square = (1 - sums.by_arm(changed)) * lifetime + sums.by_arm(changed * _moments(seen, due, _WIDE))
     return OwnEffects(mean, np.log(square / mean**2).clip(0), lifetime[0], shape)
+
+
+def doubting_falls(own: OwnEffects, sums: ArmSums, level: Floats, traffic_since: Floats) -> OwnEffects:
+    """Each has an entry for every span: the level during it, and all arms' pulls since it began.
+
+    The doubt sends visitors to other arms, whose rewards then tell the two causes apart.
+    """
+    ends = np.r_[sums.firsts[1:], len(sums.arm)]
+    latest = np.maximum(ends - _LATEST_SPANS, sums.firsts)
+    lately = sums.pulls * (np.arange(len(sums.arm)) >= latest[sums.arm])
+    usual, present = (ratio(sums.by_arm(it * level), sums.by_arm(it)) + TINY for it in (sums.pulls, lately))
+    share = (sums.by_arm(lately) / (traffic_since[latest] + 1)).clip(max=1)
+    fall = np.log(usual / present).clip(0) * share**2
+    variance = own.variance + _OWN_FALLS * (1 - _OWN_FALLS) * fall**2
+    return own._replace(now=own.now * np.exp(-_OWN_FALLS * fall), variance=variance)
 
 
 def _moments(events: Floats, expected: Floats, shape: float) -> Floats:

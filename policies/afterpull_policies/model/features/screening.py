@@ -42,11 +42,14 @@ class Terms:
         ]
         self.chances = {term: min(_TERMS_ON / len(terms), most) for terms, most in kinds for term in terms}
         self.chances |= dict.fromkeys([*TIMES, (Part(SLOT),)], _MOST_CHANCE)
+        # A number and its median may matter only together, where no test of either would find them.
+        medians = [(it,) for it in parts["offer"] if it.is_line]
         # These are always in, so that a new arm is ranked by all that there is to say for a feature.
         self.lasting: list[Term] = [
             *TIMES,
             (Part(SLOT),),
             *((it,) for it in named if it.is_line == it.feature.is_number),
+            *medians,
         ]
 
     def worth_adding(

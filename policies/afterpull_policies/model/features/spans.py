@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Floats, ratio
+from ...arrays import Floats, Ints, ratio
 from ...evidence.signals import LONG
 from ..exposure import Exposure
 from ..posterior import Posterior
@@ -52,15 +52,25 @@ def pooled_mean(exposure: Exposure) -> float:
 def mean_over(exposure: Exposure, by_period: Floats, start: Floats, end: Floats) -> Floats:
     """Over all the traffic from each `start` to its `end`."""
     cells, pulls = exposure.design.cells, exposure.design.pulls[0].sum(axis=0)
-    first, last, _ = cells.times
-    used = np.flatnonzero(pulls > 0)[np.argsort(first[pulls > 0], kind="stable")]
-    if not len(used):
+    if not len(used := _in_order(exposure)):
         return np.zeros(len(start))
-    times = np.maximum.accumulate(np.column_stack([first[used] - _INSTANT, last[used] + _INSTANT]).ravel())
+    weight, summed = (_within(exposure, it, start, end) for it in (pulls, pulls * by_period))
+    return np.where(weight > 1e-6, ratio(summed, weight), np.interp(start, cells.mean_times()[used], by_period[used]))
 
-    def within(values: Floats) -> Floats:
-        running = np.r_[0, values[used].cumsum().repeat(2)[:-1]]
-        return np.asarray(np.interp(end + _INSTANT, times, running) - np.interp(start - _INSTANT, times, running))
 
-    weight, nearest = within(pulls), np.interp(start, cells.mean_times()[used], by_period[used])
-    return np.where(weight > 1e-6, ratio(within(pulls * by_period), weight), nearest)
+def traffic_since(exposure: Exposure, start: Floats) -> Floats:
+    return _within(exposure, exposure.design.pulls[0].sum(axis=0), start, np.full(len(start), np.inf))
+
+
+def _within(exposure: Exposure, by_period: Floats, start: Floats, end: Floats) -> Floats:
+    """A period's sum is taken to be spread evenly over its time."""
+    (first, last, _), used = exposure.design.cells.times, _in_order(exposure)
+    times = np.maximum.accumulate(np.r_[-1, np.column_stack([first[used] - _INSTANT, last[used] + _INSTANT]).ravel()])
+    running = np.r_[0, 0, by_period[used].cumsum().repeat(2)][: len(times)]
+    return np.asarray(np.interp(end + _INSTANT, times, running) - np.interp(start - _INSTANT, times, running))
+
+
+def _in_order(exposure: Exposure) -> Ints:
+    """The periods that have pulls."""
+    used = np.flatnonzero(exposure.design.pulls[0].sum(axis=0) > 0)
+    return used[np.argsort(exposure.design.cells.times[0][used], kind="stable")]

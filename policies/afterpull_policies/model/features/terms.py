@@ -117,10 +117,10 @@ class Rows:
         """Each row's column among the term's, and its value."""
         value: Floats | float = 1.0
         for part in term:
-            value = value * self._of(part) if part.is_line else value
-        return column_of([np.zeros(self.count, np.intp) if it.is_line else self._of(it) for it in term], sizes), value
+            value = value * self.of(part) if part.is_line else value
+        return column_of([np.zeros(self.count, np.intp) if it.is_line else self.of(it) for it in term], sizes), value
 
-    def _of(self, part: Part) -> np.ndarray:
+    def of(self, part: Part) -> np.ndarray:
         if part not in self._read:
             scale = self.scales[part.feature]
             self._read[part] = (scale.heights if part.is_line else scale.levels)(self.values_of(part.feature))
