@@ -1,22 +1,25 @@
 """The servers that the speed benchmark compares, and the traffic that it sends them."""
 
-import json
 import random
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import orjson
 
 from afterpull.client import Client, Feedback
 
 from . import servers
 from .load import KEY, top_rate
-from .released import released_environment
+from .released import RELEASES, released_environment
 
-SECONDS = 2
+SECONDS, ROUNDS = 1, 8
 _TRAINING_BATCH = 200
 _KEYS = {"AFTERPULL_ADMIN_KEYS": KEY}
 
@@ -38,6 +41,29 @@ def some_of(arms: int, eligible: int, **more: Any) -> Fields:
     return lambda rng: {"eligible": rng.sample(names, eligible), **more}
 
 
+def candidate(number: int, rng: random.Random) -> dict[str, Any]:
+    own = {"category": f"c{number % 30}", "seller": f"s{number % 997}", "video": not number % 3}
+    numbers = {"price": 5 + number % 90, "score": round(rng.lognormvariate(-3, 0.5), 4)}
+    return {"arm": f"item-{number}", "features": own | numbers}
+
+
+def some_candidates(arms: int) -> Fields:
+    return lambda rng: five_features(rng) | {"candidates": [candidate(it, rng) for it in rng.sample(range(arms), 20)]}
+
+
+def side_by_side(case: Measure, *yardsticks: Measure, rounds: int = ROUNDS) -> np.ndarray:
+    """(rounds, measures): rates. A shared machine's speed can halve within a minute, so they take turns."""
+    return np.array([[measure() for measure in (case, *yardsticks)] for _ in range(rounds)])
+
+
+def compared(rates: np.ndarray, yardstick: int) -> list[str]:
+    """Its mean rate, and the case's over that with a standard error from the rounds."""
+    own, theirs = rates[:, 0], rates[:, yardstick]
+    ratio = own.mean() / theirs.mean()
+    error = (own - ratio * theirs).std(ddof=1) / theirs.mean() / len(own) ** 0.5
+    return [f"{theirs.mean():,.0f}", f"{ratio:.2f} ± {error:.2f}"]
+
+
 def selects(names: Sequence[str], fields: Fields = lambda rng: {}) -> Iterator[dict[str, Any]]:
     """As the Python client sends them: each has a new request_id, and a unit."""
     rng = random.Random()
@@ -47,17 +73,36 @@ def selects(names: Sequence[str], fields: Fields = lambda rng: {}) -> Iterator[d
 
 
 class Bench:
-    """This checkout and the first release, each with one worker and a Redis of its own that syncs every write."""
+    """One worker with a Redis that syncs every write, and the yardsticks. Each starts when it is first used."""
 
     def __init__(self, folder: Path, stack: ExitStack) -> None:
-        self.folder = folder
-        durable = (*servers.DURABLE, "--auto-aof-rewrite-percentage", 0)
-        self.redis, theirs = (stack.enter_context(servers.Redis(folder, *durable)) for _ in range(2))
+        self.folder, self._stack = folder, stack
+        self.redis = self._redis()
         self.service = stack.enter_context(self.serving(self.redis.url))
-        self.released = stack.enter_context(
-            servers.Service(folder, theirs.url, env=_KEYS | released_environment(folder, 1))
+
+    @cached_property
+    def bare(self) -> servers.WebServer:
+        return self._stack.enter_context(self.callable("loadtest.reference:app"))
+
+    @cached_property
+    def vowpal_wabbit(self) -> servers.WebServer:
+        return self._stack.enter_context(self.callable("loadtest.vowpal:app"))
+
+    @cached_property
+    def previous(self) -> Measure:
+        """The latest release's plain select, to see that a change has cost nothing."""
+        environment = _KEYS | released_environment(self.folder, max(RELEASES))
+        service = self._stack.enter_context(servers.Service(self.folder, self._redis().url, env=environment))
+        bodies = selects(self._stack.enter_context(self.trained(service)))
+        return lambda: self.rate(service, "/select", bodies)
+
+    def bare_rate(self) -> float:
+        return self.rate(self.bare, "/select", selects(["ads"]), most_per_second=1_000)  # it may get them again
+
+    def _redis(self) -> servers.Redis:
+        return self._stack.enter_context(
+            servers.Redis(self.folder, *servers.DURABLE, "--auto-aof-rewrite-percentage", 0)
         )
-        self.bare = stack.enter_context(self.callable("loadtest.reference:app"))
 
     def serving(self, store: str, *flags: object) -> servers.Service:
         return servers.Service(self.folder, store, *flags, env=_KEYS)
@@ -107,9 +152,10 @@ class Bench:
         server: servers.WebServer,
         requests: Iterable[tuple[str, Any]],
         seconds: int = SECONDS,
-        most_per_second: int = 25_000,
+        most_per_second: int = 20_000,
         **load: Any,
     ) -> float:
-        lines = (f"{path} {json.dumps(body)}" for path, body in islice(requests, seconds * most_per_second))
-        (file := self.folder / "requests").write_text("\n".join(lines))
+        some = islice(requests, seconds * most_per_second)
+        lines = (b"%s %s" % (path.encode(), orjson.dumps(body)) for path, body in some)
+        (file := self.folder / "requests").write_bytes(b"\n".join(lines))
         return top_rate(server.port, file, seconds, **load)

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 
@@ -17,28 +17,20 @@ from afterpull.store.keys import ARM_SUMS, CONTEXT, FEATURE_MODEL, PAGE
 from studies.markdown import print_table
 
 from . import servers
-from .bench import Bench, five_features, selects
+from .bench import Bench, candidate, compared, five_features, selects, side_by_side, some_candidates
 from .faults import children_of
 from .isolation import clients_of, peak_megabytes
 
 NAME = "items"
-SIZES = (1_000, 10_000, 100_000, 1_000_000)
-_CANDIDATES, _SLOTS = 20, 50
+SIZES = (10_000, 100_000, 1_000_000)
+_SLOTS = 50
+_FEWER = {"most_per_second": 5_000}  # they take long to make
 _LEAST_PULLS = 300_000
 _COLUMNS = (
-    *("arms ever", "in use", "selects per second", "× the first release", "stats, ms", "a page of arms, ms"),
+    *("arms ever", "in use", "selects per second", "the bare callable", "ratio", "Vowpal Wabbit", "ratio"),
+    *("stats, ms", "a page of arms, ms"),
     *("a scrape, ms", "the worker, MB", "its fitting process, MB", "bytes per pull", "bytes per arm"),
 )
-
-
-def candidate(number: int, rng: random.Random) -> dict[str, Any]:
-    own = {
-        "category": f"c{number % 30}",
-        "seller": f"s{number % 997}",
-        "video": not number % 3,
-        "price": 5 + number % 90,
-    }
-    return {"arm": f"item-{number}", "features": own | {"score": round(rng.lognormvariate(-3, 0.5), 4)}}
 
 
 def fill(client: Client, arms: int, rng: random.Random) -> None:
@@ -72,9 +64,6 @@ def milliseconds(call: Callable[[], object]) -> str:
 
 
 def row(bench: Bench, arms: int) -> list[str]:
-    def fields(rng: random.Random) -> dict[str, Any]:
-        return five_features(rng) | {"candidates": [candidate(it, rng) for it in rng.sample(range(arms), _CANDIDATES)]}
-
     def page_bytes() -> int:
         return sum(redis.memory_usage(key, samples=0) for key in redis.scan_iter(f"*}}:{PAGE}*", 10_000))
 
@@ -82,28 +71,21 @@ def row(bench: Bench, arms: int) -> list[str]:
     service.kill()
     redis.flushall()
     service.start()
-    with clients_of(service) as (client, http), bench.trained(bench.released) as plain:
+    with clients_of(service) as (client, http):
         client.put_experiment(NAME, catalog=True)
         fill(client, arms, random.Random(0))
         reads = (lambda: client.stats(NAME)), (lambda: client.arms(NAME, sort="lower")), (lambda: http.get("/metrics"))
         times, before, page_before = list(map(milliseconds, reads)), client.stats(NAME), page_bytes()
         (context,) = redis.keys(f"*}}:{CONTEXT}")
         of_arms = sum(redis.hstrlen(context, cell) for cell in (ARM_SUMS, FEATURE_MODEL))
-        rates = np.array(
-            [
-                [
-                    bench.rate(bench.released, "/select", selects(plain)),
-                    bench.rate(service, "/select", selects([NAME], fields), most_per_second=4_000),
-                ]
-                for _ in range(3)
-            ]
-        )
+        selecting = partial(bench.rate, path="/select", bodies=selects([NAME], some_candidates(arms)), **_FEWER)
+        rates = side_by_side(partial(selecting, service), bench.bare_rate, partial(selecting, bench.vowpal_wabbit))
         per_pull = (page_bytes() - page_before) / (client.stats(NAME)["pulls"] - before["pulls"])
     in_use, peaks = (
         before["catalog"]["arms"],
         (peak_megabytes(service.process.pid), peak_megabytes(*children_of(service))),
     )
-    speed = f"{np.median(rates[:, 1]):,.0f}", f"{np.median(rates[:, 1] / rates[:, 0]):.2f}"
+    speed = f"{rates[:, 0].mean():,.0f}", *compared(rates, 1), *compared(rates, 2)
     return [f"{arms:,}", f"{in_use:,}", *speed, *times, *peaks, f"{per_pull:.0f}", f"{of_arms / in_use:.0f}"]
 
 

@@ -1,6 +1,5 @@
 """Two kinds of load on loopback: as fast as answers come (wrk), and at a set rate whatever comes."""
 
-import json
 import select
 import socket
 import subprocess
@@ -10,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+import orjson
 
 KEY = "a-key-for-the-load-test"
 CONNECTIONS = 64
@@ -35,7 +35,7 @@ def latencies(port: int, path: str, bodies: Iterator[object], rate: float, secon
             stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(_OPEN_LOOP_CONNECTIONS)
         ]
         gaps = np.random.default_rng(0).exponential(1 / rate, int(rate * seconds))
-        requests = [_request(path, next(bodies)) for _ in gaps]
+        requests = [request_of(path, next(bodies)) for _ in gaps]
         due = (time.perf_counter() + 0.3 + gaps.cumsum())[::-1].tolist()
         waiting: dict[socket.socket, float] = {}
         measured = []
@@ -54,9 +54,9 @@ def latencies(port: int, path: str, bodies: Iterator[object], rate: float, secon
     return np.array(measured)
 
 
-def _request(path: str, body: object) -> bytes:
-    content = json.dumps(body)
+def request_of(path: str, body: object) -> bytes:
+    content = orjson.dumps(body)
     return (
         f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {KEY}\r\n"
-        f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n{content}"
-    ).encode()
+        f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
+    ).encode() + content

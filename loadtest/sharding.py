@@ -1,9 +1,9 @@
 """One experiment on a Redis Cluster of three masters: `python -m loadtest.sharding [spread|regret]`."""
 
 import sys
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,10 +13,10 @@ from afterpull.client import Client, Feedback
 from studies.markdown import print_table
 
 from . import servers
-from .bench import Bench, arm_names, selects
+from .bench import ROUNDS, SECONDS, Bench, arm_names, compared, selects, side_by_side
 from .load import KEY
 
-_SECONDS = 10
+_SHARDS = (1, 3, 12, 64)
 _MEANS = dict(zip(arm_names(10), np.linspace(0.3, 0.6, 10).tolist(), strict=True))
 _RUNS, _BATCHES, _BATCH = 100, 100, 50
 
@@ -26,19 +26,25 @@ def spread(bench: Bench, url: str, masters: list[servers.Redis]) -> None:
         found = [node.client.info() for node in masters]
         return np.array([[it["used_memory"], it["used_cpu_sys"] + it["used_cpu_user"]] for it in found]).T
 
-    def rows() -> Iterator[list[str]]:
-        for shards in (1, 3, 12, 64):
-            with bench.trained(service, shards=shards, prefix=f"in{shards}-") as names:
-                before = used()
-                rate = bench.rate(service, "/select", selects(names), _SECONDS)
-                memory, seconds = used() - before
-                busiest = 1e6 * seconds.max() / (rate * _SECONDS)
-                shares = (f"{it.max() / it.sum():.0%}" for it in (memory, seconds))
-                yield [str(shards), f"{rate:,.0f}", *shares, f"{busiest:.0f}"]
+    def measure(shards: int, names: list[str]) -> float:
+        before = used()
+        rate = bench.rate(service, "/select", selects(names))
+        work[shards] = work.get(shards, 0) + used() - before
+        return rate
 
-    with bench.serving(url) as service:
-        heads = ["shards", "selects per second", "most memory on a node", "most work on a node", "its µs per select"]
-        print_table(heads, rows())
+    def row(at: int, shards: int) -> list[str]:
+        memory, seconds = work[shards]
+        shares = (f"{it.max() / it.sum():.0%}" for it in (memory, seconds))
+        of_three = compared(rates[:, [at, _SHARDS.index(3)]], 1)[1] * (shards != 3)
+        busiest = 1e6 * seconds.max() / (rates[:, at].sum() * SECONDS)
+        return [str(shards), f"{rates[:, at].mean():,.0f}", of_three, *shares, f"{busiest:.0f}"]
+
+    work: dict[int, np.ndarray] = {}
+    with bench.serving(url) as service, ExitStack() as stack:
+        names = {it: stack.enter_context(bench.trained(service, shards=it, prefix=f"in{it}-")) for it in _SHARDS}
+        rates = side_by_side(*(partial(measure, *it) for it in names.items()), rounds=2 * ROUNDS)
+    heads = ["shards", "selects per second", "× three shards", "most memory on a node", "most work on a node"]
+    print_table([*heads, "its µs per select"], (row(*it) for it in enumerate(_SHARDS)))
 
 
 def regret(bench: Bench, url: str, masters: list[servers.Redis]) -> None:

@@ -1,6 +1,7 @@
-"""afterpull beside its previous release and its rivals: `python -m loadtest.speed [PART ...]`.
+"""afterpull beside the bare callable and Vowpal Wabbit: `python -m loadtest.speed [PART ...]`.
 
-The parts are rates, latency, replicas, client and memory. It needs wrk, redis-server and the repository's history.
+The parts are rates, latency, replicas, client and memory. It needs wrk and redis-server. With `--previous`, the rates
+are also given against the latest release, from the repository's history.
 """
 
 import random
@@ -8,11 +9,10 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -23,115 +23,104 @@ from afterpull.client import Client, Feedback
 from studies.markdown import print_table
 
 from . import servers
-from .bench import SECONDS, Bench, Fields, Measure, five_features, selects, some_of
+from .bench import Bench, Fields, Measure, compared, five_features, selects, side_by_side, some_of
 from .load import CONNECTIONS, KEY, latencies
 
-ROUNDS = 3
-_LATENCY_RUNS = 5
+_PREVIOUS, _WITH_CONTEXT = "--previous", "a context of five features"
+_WARMING_REQUESTS = 5_000  # so that every experiment has had its first refit
+_LATENCY_RUNS, _LATENCY_SECONDS = 9, 2
 _PULLS_SIZED = 6_000
 
 Case = Callable[[], AbstractContextManager[Measure]]
 
 
-def beside(yardstick: Measure, case: Case, rounds: int = ROUNDS) -> tuple[float, list[float]]:
-    """A case's median, and its ratio in each round to the yardstick just before and after it.
-
-    A shared machine's speed can halve within a minute, so only neighbouring measurements can be compared.
-    """
-    with case() as measure:
-        marks, found = [yardstick()], []
-        for _ in range(rounds):
-            found.append(measure())
-            marks.append(yardstick())
-    return median(found), [2 * rate / (marks[at] + marks[at + 1]) for at, rate in enumerate(found)]
-
-
-def spread(ratios: list[float], digits: int = 2) -> str:
-    return f"{median(ratios):.{digits}f} ({min(ratios):.{digits}f} to {max(ratios):.{digits}f})"
-
-
 def _funnel(client: Client, names: list[str]) -> Iterator[tuple[str, Any]]:
     """Each reward is the first of its kind for an earlier pull."""
-    earlier = iter([pull.pull_id for _ in range(6) for pull in client.select_batch(names[0], 1000)])
+    earlier = [pull.pull_id for name in names for pull in client.select_batch(name, 1000 // len(names))]
+    earlier += [pull.pull_id for name in names for pull in client.select_batch(name, 1000 // len(names))]
+    random.shuffle(earlier)
     for number, body in enumerate(selects(names)):
         yield "/select", body
         if number % 10 == 0:
-            yield "/feedback/short", (reward := {"pull_id": next(earlier), "reward": 1})
+            yield "/feedback/short", (reward := {"pull_id": earlier.pop(), "reward": 1})
         if number % 50 == 0:
             yield "/feedback/long", reward
 
 
 def rates(bench: Bench) -> None:
-    @contextmanager
-    def selecting(fields: Fields = lambda rng: {}, path: str = "/select", **training: Any) -> Iterator[Measure]:
-        with bench.trained(bench.service, **training) as names:
-            yield partial(bench.rate, bench.service, path, selects(names, fields))
+    def selecting(fields: Fields = lambda rng: {}, path: str = "/select", **training: Any) -> Case:
+        @contextmanager
+        def case() -> Iterator[Measure]:
+            with bench.trained(bench.service, **training) as names:
+                yield partial(bench.rate, bench.service, path, selects(names, fields))
+
+        return case
 
     @contextmanager
-    def vowpal_wabbit() -> Iterator[Measure]:
-        with bench.callable("loadtest.vowpal:app") as server:
-            yield partial(bench.rate, server, "/", selects(["ads"], five_features))
-
-    @contextmanager
-    def two_workers() -> Iterator[Measure]:
-        with bench.serving(bench.redis.url, "--workers", 2) as service, bench.trained(service) as names:
-            yield partial(bench.rate, service, "/select", selects(names))
-
-    @contextmanager
-    def with_rewards() -> Iterator[Measure]:
-        with bench.trained(bench.service) as names, Client(bench.service.url, key=KEY, timeout=60) as client:
+    def with_rewards(**training: Any) -> Iterator[Measure]:
+        with bench.trained(bench.service, **training) as names, Client(bench.service.url, key=KEY) as client:
             yield lambda: bench.mixed_rate(bench.service, _funnel(client, names))
 
+    @contextmanager
+    def on_sqlite(**training: Any) -> Iterator[Measure]:
+        store = f"sqlite:///{bench.folder}/{uuid.uuid4().hex}.db"
+        with bench.serving(store) as service, bench.trained(service, **training) as names:
+            yield partial(bench.rate, service, "/select", selects(names))
+
+    def regulars(rng: random.Random) -> dict[str, Any]:
+        return {"unit": str(rng.randrange(20_000))}
+
+    hundred = {"experiments": 100, "pulls": 1_000}
     cases: dict[str, Case] = {
-        "the bare callable": lambda: nullcontext(partial(bench.rate, bench.bare, "/", selects(["ads"]))),
-        "Vowpal Wabbit, five features": vowpal_wabbit,
-        "one experiment of 10 arms": selecting,
-        "the same, with two workers": two_workers,
-        "100 selects to 10 clicks to 2 purchases": with_rewards,
-        "a context of five features": partial(selecting, five_features, context=five_features),
-        "sticky, with 20,000 users": partial(
-            selecting, lambda rng: {"unit": str(rng.randrange(20_000))}, sticky_seconds=600
-        ),
-        "attribution, with 20,000 users": partial(
-            selecting, lambda rng: {"unit": str(rng.randrange(20_000))}, attribution="last_click"
-        ),
-        "spread over 100 experiments": partial(selecting, experiments=100, pulls=1_000),
-        "spread over 1,000 experiments": partial(selecting, experiments=1000, pulls=200),
-        "10 of 1,000 arms eligible": partial(selecting, some_of(1000, 10), arms=1000),
-        "100 of 1,000 arms eligible": partial(selecting, some_of(1000, 100), arms=1000),
-        "a slate of 4 from those 100": partial(selecting, some_of(1000, 100, slots=4), "/select/slate", arms=1000),
+        "one experiment of 10 arms": selecting(),
+        "the same, with 10 clicks and 2 sales per 100 selects": with_rewards,
+        _WITH_CONTEXT: selecting(five_features, context=five_features),
+        "sticky, with 20,000 users": selecting(regulars, sticky_seconds=600),
+        "attribution, with 20,000 users": selecting(regulars, attribution="last_click"),
+        "10 of 1,000 arms eligible": selecting(some_of(1000, 10), arms=1000),
+        "a slate of 4, from 100 of those arms": selecting(some_of(1000, 100, slots=4), "/select/slate", arms=1000),
+        "100 experiments": selecting(**hundred),
+        "the same, with those clicks and sales": partial(with_rewards, **hundred),
+        "990 young experiments": selecting(experiments=990, pulls=200),
+        "one experiment, on SQLite": on_sqlite,
+        "100 experiments, on SQLite": partial(on_sqlite, **hundred),
     }
-    with bench.trained(bench.released) as theirs:
-        yardstick = partial(bench.rate, bench.released, "/select", selects(theirs), 1)
-        found = ((name, *beside(yardstick, case)) for name, case in cases.items())
-        print_table(
-            ["requests", "per second", "× the first release"],
-            ([name, f"{rate:,.0f}", spread(it)] for name, rate, it in found),
-        )
+    previous = [bench.previous] if _PREVIOUS in sys.argv else []
+    rival = partial(bench.rate, bench.vowpal_wabbit, "/select", selects(["ads"], five_features))
+
+    def row(name: str, case: Case) -> list[str]:
+        with case() as measure:
+            warmed = 0.0
+            while warmed < _WARMING_REQUESTS:
+                warmed += measure()
+            found = side_by_side(measure, bench.bare_rate, *previous, *[rival] * (name == _WITH_CONTEXT))
+        cells = [cell for at in range(1, found.shape[1]) for cell in compared(found, at)]
+        return [name, f"{found[:, 0].mean():,.0f}", *cells, *[""] * 2 * (name != _WITH_CONTEXT)]
+
+    yardsticks = "the bare callable", *["the latest release"] * len(previous), "Vowpal Wabbit"
+    heads = ["requests", "per second", *(head for it in yardsticks for head in (it, "ratio"))]
+    print_table(heads, (row(*it) for it in cases.items()))
 
 
 def latency(bench: Bench) -> None:
-    """At half of each server's top rate. The later rows each take one cause of waiting away."""
+    """At half of each server's top rate. The servers take turns."""
 
-    def percentiles(server: servers.WebServer, names: list[str], rate: float) -> list[str]:
-        before = server.processor_seconds()
-        runs = [latencies(server.port, "/select", selects(names), rate, SECONDS) for _ in range(_LATENCY_RUNS)]
-        busy = (server.processor_seconds() - before) / (_LATENCY_RUNS * SECONDS)
-        found = np.median([np.percentile(run, [50, 99]) for run in runs], axis=0)
-        return [f"{rate:,.0f}", f"{busy:.0%}", *(f"{1000 * seconds:.1f}" for seconds in found)]
+    def run(server: servers.WebServer, share: float) -> list[float]:
+        rate, before = share * bench.rate(server, "/select", selects(names)), server.processor_seconds()
+        found = latencies(server.port, "/select", selects(names), rate, _LATENCY_SECONDS)
+        return [rate, (server.processor_seconds() - before) / _LATENCY_SECONDS, *1000 * np.percentile(found, [50, 99])]
 
-    def half_rate(server: servers.WebServer, names: list[str]) -> float:
-        return bench.rate(server, "/select", selects(names)) / 2
-
-    with bench.trained(bench.service) as names, bench.trained(bench.service, policy="uniform", prefix="even") as even:
-        rows = [["the bare callable", *percentiles(bench.bare, names, half_rate(bench.bare, names))]]
-        rows += [["select", *percentiles(bench.service, names, rate := half_rate(bench.service, names))]]
-        bench.redis.client.config_set("appendfsync", "no")
-        rows += [["select, if Redis does not sync", *percentiles(bench.service, names, rate)]]
-        rows += [["the same under `uniform`, which refits nothing", *percentiles(bench.service, even, rate)]]
-        bench.redis.client.config_set("appendfsync", "always")
-        rows += [["select, at a tenth of its top rate", *percentiles(bench.service, names, rate / 5)]]
-    print_table(["route", "requests per second", "processor busy", "p50, ms", "p99, ms"], rows)
+    cases = {
+        "the bare callable, at half": (bench.bare, 0.5),
+        "a select, at half": (bench.service, 0.5),
+        "a select, at a tenth": (bench.service, 0.1),
+    }
+    with bench.trained(bench.service) as names:
+        medians = np.median([[run(*case) for case in cases.values()] for _ in range(_LATENCY_RUNS)], axis=0)
+    print_table(
+        ["load", "requests per second", "processor busy", "p50, ms", "p99, ms"],
+        ([name, *map(format, it, (",.0f", ".0%", ".1f", ".1f"))] for name, it in zip(cases, medians, strict=True)),
+    )
 
 
 def replicas(bench: Bench) -> None:
@@ -151,8 +140,8 @@ def replicas(bench: Bench) -> None:
                     partial(bench.rate, service, "/select", selects(names), connections=connections)
                     for service in (waiting, hurried)
                 )
-                rate, ratios = beside(yardstick, partial(nullcontext, ours), rounds=7)
-                yield [str(count), str(connections), f"{rate:,.0f}", spread(ratios)]
+                found = side_by_side(ours, yardstick)
+                yield [str(count), str(connections), f"{found[:, 0].mean():,.0f}", compared(found, 1)[1]]
 
     print_table(["replicas", "connections", "selects per second", "× not waiting"], chain(rows(1), rows(2)))
 
@@ -227,5 +216,5 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (rates, latency, replicas, client, memory)}
     with TemporaryDirectory() as scratch, ExitStack() as running:
         shared = Bench(Path(scratch), running)
-        for chosen in sys.argv[1:] or parts:
+        for chosen in [it for it in sys.argv[1:] if it != _PREVIOUS] or parts:
             parts[chosen](shared)

@@ -57,6 +57,13 @@ def test_the_calendar_hands_each_event_over_when_it_is_due(steps):
         waiting = [due for due in waiting if due > step]
 
 
+def test_a_plain_draw_is_the_same_as_any_other():
+    one, other = (Chooser(POLICIES["uniform"], State.initial(1, 7), np.random.default_rng(0)) for _ in range(2))
+    for chooser in (one, other):
+        chooser.observe(evidence(served=[5] * 7, pulls=[5] * 7))
+    assert [one.draw_plain() for _ in range(50)] == list(zip(*(it[0] for it in other.draw(50)), strict=True))
+
+
 @pytest.mark.parametrize(("hurried", "growth"), [(False, 0.02), (True, 0.12)])
 def test_an_assessment_serves_until_the_pulls_have_grown_by(hurried, growth):
     chooser = Chooser(POLICIES["uniform"], State.initial(1, 2), np.random.default_rng(0))

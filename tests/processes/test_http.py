@@ -1,9 +1,11 @@
 """HTTP as proxies, probes and broken clients speak it."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
+import time
 
 import httpx
 import pytest
@@ -31,6 +33,39 @@ def test_head_works_wherever_get_does_and_allow_is_complete(http):
 def test_a_name_with_a_slash_gets_the_naming_rule(http):
     for answer in (http.put("/experiments/a/b", json={"arms": ["a"]}), http.get("/experiments/http%2Fstats")):
         assert "slash" in refusal(answer, 422)
+
+
+def select_request(headers=b"Content-Type: application/json\r\n", path=b"/select", body=b'{"experiment": "http"}'):
+    return b"POST %s HTTP/1.1\r\nHost: localhost\r\n%sContent-Length: %d\r\n\r\n%s" % (path, headers, len(body), body)
+
+
+def answers_to(service, *packets):
+    """Until the service closes the connection. What differs between any two answers is left out."""
+    with socket.create_connection(("127.0.0.1", service.port), 20) as line:
+        for packet in packets:
+            line.sendall(packet)
+            time.sleep(0.02)
+        received = b"".join(iter(lambda: line.recv(65_536), b""))
+    return re.sub(rb'date: .*\r\n|"(pull_id|expires_at)":"[^"]*"', b"", received).split(b"HTTP/1.1 ")[1:]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"headers": b""},
+        {"headers": b"Content-Type: application/json\r\nOrigin: http://other.example\r\n"},
+        {"body": b'{"experiment": "none"}'},
+        {"body": b'{"experiment":'},
+    ],
+)
+def test_a_decision_has_the_same_answer_with_and_without_asgi(http, live_service, fields):
+    """A query takes a request through ASGI, and so does having to wait for another."""
+    usual, last = select_request(**fields), b"GET /healthz HTTP/1.1\r\nConnection: close\r\n\r\n"
+    expected = answers_to(live_service, select_request(path=b"/select?a", **fields) * 3 + last)
+    assert len(expected) == 4
+    assert answers_to(live_service, usual, usual[:-5], usual[-5:] + usual[:20], usual[20:], last) == expected
+    assert answers_to(live_service, usual * 3 + last) == expected
 
 
 def test_huge_headers_are_refused(http):

@@ -7,7 +7,15 @@ import threading
 
 import pytest
 
-from afterpull.store.interface import ABSENT, COMMITS, HEAD, Change, StoreUnavailableError, UnusableStoreError
+from afterpull.store.interface import (
+    ABSENT,
+    COMMITS,
+    HEAD,
+    Change,
+    StoreFullError,
+    StoreUnavailableError,
+    UnusableStoreError,
+)
 from afterpull.store.urls import store_at
 
 pytestmark = pytest.mark.anyio
@@ -70,6 +78,35 @@ async def test_a_commit_brings_fresh_totals_only_to_a_writer_that_is_behind(stor
     assert await store.commit("s", counted, seen=0, fetch="t") == (0, None)
     before, fetched = await store.commit("s", counted, seen=0, fetch="t")
     assert (before, float(fetched["n"])) == (1, 4)
+
+
+async def test_a_commit_may_require_that_nobody_else_has_written(store):
+    await store.commit("s", change(add={HEAD: {COMMITS: 1}}))
+    careful = change(put={"b": {"x": b"1"}}, only_if_seen=True)
+    assert await store.commit("s", careful, 0) is None and await store.buckets("s", "b", "c", 1) == []
+    assert await store.commit("s", careful, 1)
+
+
+async def test_commits_that_wait_together_each_have_their_own_result(store):
+    changes = [change({"b": {"x": b"other" if it % 3 else ABSENT}}, {"b": {"x": b"%d" % it}}) for it in range(30)]
+    results = await asyncio.gather(*(store.commit(f"s{at}", it) for at, it in enumerate(changes)))
+    for at, result in enumerate(results):
+        stored = (await store.read(f"s{at}", {"b": None}))["b"]
+        assert (bool(result), stored) == ((False, {}) if at % 3 else (True, {"x": b"%d" % at}))
+
+
+async def test_sqlite_commits_share_a_transaction_and_one_that_is_too_large_fails_alone(tmp_path):
+    store, statements = store_at(f"sqlite:///{tmp_path}/a.db", 5), []
+    await store._run(lambda db: (db.set_trace_callback(statements.append), db.execute("PRAGMA max_page_count = 50")))
+    statements.clear()
+    assert all(await asyncio.gather(*(store.commit(f"s{it}", change(put={"b": {"x": b"1"}})) for it in range(20))))
+    assert statements.count("COMMIT") == 1
+
+    commits = (store.commit("s", change(add={"t": {"n": 1}}, put={"b": {"x": b"x" * it}})) for it in (1, 10**6, 1))
+    first, large, last = await asyncio.gather(*commits, return_exceptions=True)
+    assert isinstance(large, StoreFullError) and first == last == (0, None)
+    assert float((await store.read("s", {"t": None}))["t"]["n"]) == 2
+    await store.close()
 
 
 async def test_exactly_one_of_racing_commits_wins(store, connect):

@@ -28,7 +28,8 @@ from .sweep import Sweep, deal
 PROVEN_AFTER = 1_000
 _NEW_ARM_SHARES = 2.0
 _VISITOR_ARMS_AT_ONCE = 20_000
-_HURRIED_GROWTH, _OVERDUE_GROWTH = 0.12, 0.25
+_HURRIED_INTERVALS, _HURRIED_GROWTH = 6, 0.12  # a hurried refit is put off by no more than either
+_OVERDUE_GROWTH = 0.25
 _FEW_REWARDS, _FEW_PULLS = 10, 50
 
 
@@ -44,7 +45,7 @@ class _Stretch(NamedTuple):
     probabilities: Floats
 
 
-class _Wheel(NamedTuple):
+class _Listed(NamedTuple):
     """One run's probabilities as lists, since a few pulls are drawn far sooner without numpy."""
 
     of: Floats
@@ -80,7 +81,7 @@ class Chooser:
         self._interval = self._longest_use = 0.0
         self._assessment: Any = None
         self._for_any_arm: Floats | None = None
-        self._wheel: _Wheel | None = None
+        self._listed: _Listed | None = None
         self._unproven: Bools | None = None
         self._floor = 0.0
         self._context_model: ContextModel | None = None
@@ -109,7 +110,9 @@ class Chooser:
         """Whether `count` more pulls need a new assessment. If the caller is `hurried`, an assessment serves longer."""
         if (assessed := self._assessed) is None:
             return True
-        interval = max(self._interval, _HURRIED_GROWTH * assessed.pulls * hurried)
+        interval = self._interval
+        if hurried:
+            interval = max(min(_HURRIED_INTERVALS * interval, _HURRIED_GROWTH * assessed.pulls), interval)
         # Steady traffic seldom brings three rewards per pull; more is a bulk upload, worth a look at once.
         return (
             progress.pulls + count > assessed.pulls + interval
@@ -167,11 +170,11 @@ class Chooser:
         if self._for_any_arm is None:
             arms, propensities = self.draw()
             return arms.item(), propensities.item()
-        if (wheel := self._wheel) is None or wheel.of is not self._for_any_arm:
+        if (listed := self._listed) is None or listed.of is not self._for_any_arm:
             probabilities = self._for_any_arm[0]
-            wheel = self._wheel = _Wheel(self._for_any_arm, probabilities.tolist(), probabilities.cumsum().tolist())
-        arm = bisect_right(wheel.cumulative, self._rng.random() * wheel.cumulative[-1])
-        return arm, wheel.probabilities[arm]
+            listed = self._listed = _Listed(self._for_any_arm, probabilities.tolist(), probabilities.cumsum().tolist())
+        arm = bisect_right(listed.cumulative, self._rng.random() * listed.cumulative[-1])
+        return arm, listed.probabilities[arm]
 
     def draw_slates(self, count: int, decision: Decision) -> Draw:
         """The next `count` slates of each run, shaped (runs, count, slots). Too few arms make shorter ones."""

@@ -1,0 +1,66 @@
+"""What a worker saves under load, and what it must not."""
+
+import asyncio
+import random
+
+import pytest
+
+from afterpull.commit import cache
+from afterpull.serving import backlog
+from afterpull.serving.deciding import Decider
+from tests.harness import one_store, pull_item
+
+pytestmark = [pytest.mark.anyio, one_store]
+
+
+@pytest.fixture
+def no_time_to_refit(monkeypatch):
+    monkeypatch.setattr(backlog.Backlog, "is_busy", True)
+    monkeypatch.setattr(backlog.Backlog, "take_turn_to_refit", lambda self: False)
+
+
+def counted(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args: calls.append(args) or original(*args))
+    return calls
+
+
+async def test_a_busy_worker_puts_refits_off_until_the_pulls_have_doubled(api, monkeypatch, no_time_to_refit):
+    await api.define()
+    refits = counted(monkeypatch, Decider, "_refit")
+    for _ in range(32):
+        await api.select_many(50)
+    assert len(refits) == 5
+
+
+async def test_a_busy_worker_does_not_overlook_new_rewards(api, no_time_to_refit):
+    await api.define()
+    pulls, rng = await api.select_many(1000), random.Random(1)
+    await api.select()
+    await api.batch(pull_item("long", it, reward=int(rng.random() < {"a": 0.1, "b": 0.6}[it["arm"]])) for it in pulls)
+    assert [it["arm"] for it in await api.select_many(100)].count("b") > 80
+
+
+async def test_a_worker_that_has_been_alone_reads_nothing_before_a_commit(api, start_worker, monkeypatch):
+    await api.define(policy="uniform")
+    await api.select()
+    monkeypatch.setattr(cache, "MAX_LAG", -1)
+    other, reads = await start_worker(), counted(monkeypatch, api.worker.store, "read")
+    await api.select(request_id="one")
+    assert not reads
+
+    commits = counted(monkeypatch, api.worker.store, "commit")
+    for _ in range(5):
+        await other.select()
+        await api.select()
+    assert len(commits) == 6 and (await api.stats())["pulls"] == 12
+
+
+async def test_a_conflict_in_one_experiment_fails_no_other(api):
+    names = [f"e{it}" for it in range(12)]
+    for name in names:
+        await api.define(name=name, policy="uniform")
+    first = await api.select("e0", request_id="again")
+    again, *others = await asyncio.gather(*(api.select(name, request_id="again") for name in names))
+    assert again == first and len({it["pull_id"] for it in others}) == 11
+    assert [(await api.stats(name))["pulls"] for name in names] == [1] * 12
