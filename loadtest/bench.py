@@ -19,7 +19,7 @@ from . import servers
 from .load import KEY, top_rate
 from .released import RELEASES, released_environment
 
-SECONDS, ROUNDS = 1, 8
+SECONDS, ROUNDS = 2, 6
 _TRAINING_BATCH = 200
 _KEYS = {"AFTERPULL_ADMIN_KEYS": KEY}
 
@@ -94,10 +94,10 @@ class Bench:
         environment = _KEYS | released_environment(self.folder, max(RELEASES))
         service = self._stack.enter_context(servers.Service(self.folder, self._redis().url, env=environment))
         bodies = selects(self._stack.enter_context(self.trained(service)))
-        return lambda: self.rate(service, "/select", bodies)
+        return lambda: self.rate(service, "/select", bodies, 1)
 
     def bare_rate(self) -> float:
-        return self.rate(self.bare, "/select", selects(["ads"]), most_per_second=1_000)  # it may get them again
+        return self.rate(self.bare, "/select", selects(["ads"]), 1, most_per_second=1_000)
 
     def _redis(self) -> servers.Redis:
         return self._stack.enter_context(
@@ -158,4 +158,7 @@ class Bench:
         some = islice(requests, seconds * most_per_second)
         lines = (b"%s %s" % (path.encode(), orjson.dumps(body)) for path, body in some)
         (file := self.folder / "requests").write_bytes(b"\n".join(lines))
-        return top_rate(server.port, file, seconds, **load)
+        rate = top_rate(server.port, file, seconds, **load)
+        if rate > most_per_second and isinstance(server, servers.Service):
+            raise RuntimeError("The requests ran out, so some were repeats. Raise most_per_second.")
+        return rate

@@ -44,7 +44,9 @@ def latencies(port: int, path: str, bodies: Iterator[object], rate: float, secon
                 waiting[connection := idle.pop()] = due.pop()
                 connection.send(requests.pop())
             pause = max(due[-1] - time.perf_counter(), 0) if due and idle else 10
-            for connection in select.select(waiting, [], [], pause)[0]:
+            if not (ready := select.select(waiting, [], [], pause)[0]) and not (due and idle):
+                raise TimeoutError(f"Requests to {path} got no answer.")
+            for connection in ready:
                 answer = connection.recv(4096)
                 if not answer or (answer.startswith(b"HTTP") and not answer.startswith(b"HTTP/1.1 200")):
                     raise RuntimeError(f"A request to {path} failed: {answer!r}")

@@ -1,4 +1,4 @@
-"""The limit of this stack: a bare ASGI callable that returns a constant."""
+"""A yardstick: a bare ASGI callable that returns a constant."""
 
 from typing import Any
 

@@ -36,8 +36,7 @@ Case = Callable[[], AbstractContextManager[Measure]]
 
 def _funnel(client: Client, names: list[str]) -> Iterator[tuple[str, Any]]:
     """Each reward is the first of its kind for an earlier pull."""
-    earlier = [pull.pull_id for name in names for pull in client.select_batch(name, 1000 // len(names))]
-    earlier += [pull.pull_id for name in names for pull in client.select_batch(name, 1000 // len(names))]
+    earlier = [pull.pull_id for name in names * 4 for pull in client.select_batch(name, 1000 // len(names))]
     random.shuffle(earlier)
     for number, body in enumerate(selects(names)):
         yield "/select", body

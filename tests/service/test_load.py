@@ -2,10 +2,14 @@
 
 import asyncio
 import random
+import time
+from concurrent.futures import BrokenExecutor
 
+import numpy as np
 import pytest
 
 from afterpull.commit import cache
+from afterpull.fitting.process import Fitter
 from afterpull.serving import backlog
 from afterpull.serving.deciding import Decider
 from tests.harness import one_store, pull_item
@@ -16,7 +20,7 @@ pytestmark = [pytest.mark.anyio, one_store]
 @pytest.fixture
 def no_time_to_refit(monkeypatch):
     monkeypatch.setattr(backlog.Backlog, "is_busy", True)
-    monkeypatch.setattr(backlog.Backlog, "take_turn_to_refit", lambda self: False)
+    monkeypatch.setattr(backlog.Backlog, "has_time_to_refit", False)
 
 
 def counted(monkeypatch, owner, name):
@@ -25,12 +29,12 @@ def counted(monkeypatch, owner, name):
     return calls
 
 
-async def test_a_busy_worker_puts_refits_off_until_the_pulls_have_doubled(api, monkeypatch, no_time_to_refit):
+async def test_a_busy_worker_refits_when_the_pulls_have_grown_by_a_quarter(api, monkeypatch, no_time_to_refit):
     await api.define()
     refits = counted(monkeypatch, Decider, "_refit")
     for _ in range(32):
         await api.select_many(50)
-    assert len(refits) == 5
+    assert len(refits) == 8  # after 0, 100, 200, 350, 500, 700, 950 and 1,250
 
 
 async def test_a_busy_worker_does_not_overlook_new_rewards(api, no_time_to_refit):
@@ -39,6 +43,32 @@ async def test_a_busy_worker_does_not_overlook_new_rewards(api, no_time_to_refit
     await api.select()
     await api.batch(pull_item("long", it, reward=int(rng.random() < {"a": 0.1, "b": 0.6}[it["arm"]])) for it in pulls)
     assert [it["arm"] for it in await api.select_many(100)].count("b") > 80
+
+
+async def test_a_refit_that_is_due_waits_for_at_most_a_minute(api, clock, monkeypatch, no_time_to_refit):
+    await api.define()
+    await api.select_many(1000)
+    await api.select_many(100)
+    refits = counted(monkeypatch, Decider, "_refit")
+    for seconds, expected in ((59, 0), (2, 1)):
+        clock.advance(seconds)
+        await api.select()
+        assert len(refits) == expected
+
+
+async def test_the_counts_that_a_worker_keeps_are_those_of_the_totals(api):
+    await api.define("abc", holdout={"arm": "a", "share": 0.3}, signals={"cart": {}})
+    for arms in ("abc", "ab"):
+        await api.change(arms=list(arms))
+        pulls = await api.select_many(60)
+        for kind in ("short", "long", "cart"):
+            await api.batch(pull_item(kind, it, reward=1) for it in pulls[::3])
+    (runtime,) = api.worker._runtimes.values()
+    experiment, kept = runtime.transaction.experiment, runtime.transaction.cache
+    live = (await api.worker.snapshot("ads")).totals.of(experiment.live)
+    assert kept.counts == (120, live.served.sum(), live.posted.sum())
+    assert np.array_equal(kept.totals.of(experiment.live), live)
+    assert list(map(experiment.rules.step_after, range(9_999))) == experiment.rules.step(np.arange(9_999)).tolist()
 
 
 async def test_a_worker_that_has_been_alone_reads_nothing_before_a_commit(api, start_worker, monkeypatch):
@@ -64,3 +94,10 @@ async def test_a_conflict_in_one_experiment_fails_no_other(api):
     again, *others = await asyncio.gather(*(api.select(name, request_id="again") for name in names))
     assert again == first and len({it["pull_id"] for it in others}) == 11
     assert [(await api.stats(name))["pulls"] for name in names] == [1] * 12
+
+
+async def test_a_shutdown_does_not_wait_for_a_fit(api):
+    fitter = Fitter()
+    fit = fitter.start().submit(time.sleep, 3600)
+    fitter.close()
+    assert fit.cancelled() or isinstance(fit.exception(), BrokenExecutor)

@@ -124,7 +124,7 @@ class Chooser:
         """Whether so much has happened that a stale assessment must not serve on, whatever a new one costs."""
         return (assessed := self._assessed) is None or (
             progress.rewards > (1 + _OVERDUE_GROWTH) * assessed.rewards + _FEW_REWARDS
-            or progress.pulls > 2 * assessed.pulls + _FEW_PULLS
+            or progress.pulls > (1 + _OVERDUE_GROWTH) * assessed.pulls + _FEW_PULLS
         )
 
     def observe(self, evidence: Evidence, count: int = 1) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import orjson
 
-from .features import ARM_NAME, Feature, Value, cells_of, codes_of, encode_features, is_number
+from .features import ARM_NAME, Feature, Value, codes_of, encode_features, entries_of, is_number
 
 Features: TypeAlias = Mapping[str, Value | None]
 
@@ -50,7 +50,7 @@ class Candidates:
 
     def _median(self, name: str) -> float:
         if name not in self._medians:
-            values = cells_of(self.features, name)
+            values = entries_of(self.features, name)
             numbers = sorted(values if set(map(type, values)) <= {int, float} else filter(is_number, values))
             self._medians[name] = float(numbers[len(numbers) // 2])
         return self._medians[name]

@@ -45,14 +45,14 @@ def codes_of(names: Iterable[str]) -> list[int]:
     return list(map(zlib.crc32, map(str.encode, names)))
 
 
-def cells_of(rows: Iterable[Any], name: str) -> list[Any]:
+def entries_of(rows: Iterable[Any], name: str) -> list[Any]:
     """From dicts, with None where one lacks it. A select reads hundreds, so no Python runs for each."""
     return list(map(dict.get, rows, repeat(name)))
 
 
 def values_of(rows: Sequence[Mapping[str, Value | None]], feature: Feature) -> Floats:
     """Numbers, or the codes of levels. What is unknown is NaN."""
-    cells = cells_of(rows, feature.name)
+    cells = entries_of(rows, feature.name)
     types = set(map(type, cells))  # mostly there is one, and no cell needs a look of its own
     if feature.is_number:
         return np.array(cells if types <= {int, float} else [it if is_number(it) else None for it in cells], float)

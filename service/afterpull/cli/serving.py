@@ -15,6 +15,8 @@ from typer import Option
 from ..schema.problems import InputError, explain
 from ..store.interface import Store, StoreUnavailableError
 
+_WORKER_START_SECONDS = 60  # with little processor time, the imports alone take longer than uvicorn would wait
+
 
 def _flag(text: str, default: str) -> Any:
     return Option(help=text, show_default=default)
@@ -76,6 +78,7 @@ def serve(
             proxy_headers=settings.access_log,
             server_header=False,
             timeout_keep_alive=settings.keep_alive,
+            timeout_worker_healthcheck=_WORKER_START_SECONDS,
             timeout_graceful_shutdown=round(settings.deadline) + 8,
         )
 

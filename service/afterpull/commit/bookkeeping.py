@@ -4,7 +4,6 @@ from collections import defaultdict
 
 from afterpull_policies.evidence.contribution import totals_of
 from afterpull_policies.evidence.outcome import Outcome
-from afterpull_policies.evidence.totals import SERVE_TERMS
 
 from ..store import journal
 from ..store.examples import NewExamples
@@ -47,7 +46,7 @@ class Bookkeeper:
     def settle(self, change: Change) -> None:
         for (arm, side, cohort), pulls in self._served.items():
             for column in _columns(arm, side):
-                add_to_totals(change, column, dict.fromkeys(SERVE_TERMS, float(pulls)), cohort, self._fence)
+                add_to_totals(change, column, {"served": pulls, "pulls": pulls}, cohort, self._fence)
         if self._outcomes:
             for (column, cohort), sums in self._net_of_outcomes().items():
                 add_to_totals(change, column, sums, cohort, self._fence)

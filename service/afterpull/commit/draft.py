@@ -69,6 +69,10 @@ class Draft:
             missing, self._missing = self._missing, []
             await self.load(missing)
 
+    def assume_absent(self, cells: Iterable[Cell]) -> None:
+        """In place of `load`. If such a cell is relied on and does exist, the commit fails."""
+        self._stored |= dict.fromkeys(cells, ABSENT)
+
     async def load_buckets(self, buckets: list[str]) -> list[Cell]:
         """Returns their cells."""
         if not buckets:
@@ -96,8 +100,7 @@ class Draft:
         return self[cell]
 
     def rely_on(self, cell: Cell) -> None:
-        """One that has not been loaded is expected to be absent."""
-        self.change.expect[cell[0]][cell[1]] = self._stored.get(cell, ABSENT)
+        self.change.expect[cell[0]][cell[1]] = self._stored[cell]
 
     def put(self, cell: Cell, value: bytes) -> None:
         self.rely_on(cell)

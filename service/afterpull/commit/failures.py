@@ -10,10 +10,12 @@ from .metrics import Metrics
 
 Result = TypeVar("Result")
 
+_OR_OVERLOADED = "A worker that lacks processor time would see the same."
+
 
 def problem_of(error: TimeoutError | StoreUnavailableError, deadline: float, metrics: Metrics) -> Problem:
     if isinstance(error, TimeoutError):
-        metrics.store_failed(StoreUnavailableError(f"There was no reply within {deadline:g} seconds"))
+        metrics.store_failed(StoreUnavailableError(f"There was no reply within {deadline:g} seconds", _OR_OVERLOADED))
         return timed_out(deadline)
     metrics.store_failed(error)
     return unavailable(error)

@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ..schema.problems import Problem, internal, timed_out
+from ..schema.problems import Problem, internal
+from .failures import problem_of
 from .metrics import Metrics
 
 Request = TypeVar("Request")
@@ -63,12 +64,14 @@ class GroupQueue(Generic[Request]):
 
     def _expire(self) -> None:
         loop, self._timer = asyncio.get_running_loop(), None
+        problem = None
         for job in chain(self._handling, self._waiting):
             if job.due > loop.time():
                 self._timer = loop.call_at(job.due + _TIMER_SLACK_SECONDS, self._expire)
                 return
             if not job.answer.done():
-                job.answer.set_result(timed_out(self._deadline))
+                problem = problem or problem_of(TimeoutError(), self._deadline, self._metrics)
+                job.answer.set_result(problem)
 
     async def _drain(self) -> None:
         try:

@@ -83,12 +83,12 @@ def last_resort(experiment: Experiment) -> str | None:
     return stopped[-1] if experiment.is_stopped.all() else None
 
 
-def mask_of(experiment: Experiment, offers: Sequence[Any]) -> Bools | None:
-    """A row for each `Offer`. Either all of them are None, or none is."""
+def mask_of(experiment: Experiment, offers: Sequence[Offer]) -> Bools | None:
+    """A row for each offer. Either all of them are None, or none is."""
     if offers[0] is None:
         return None
-    mask = np.zeros((len(offers), len(experiment.live)), bool)
-    mask[np.arange(len(offers)).repeat(list(map(len, offers))), list(chain.from_iterable(offers))] = True
+    mask, listed = np.zeros((len(offers), len(experiment.live)), bool), list(filter(None, offers))
+    mask[np.arange(len(offers)).repeat(list(map(len, listed))), list(chain.from_iterable(listed))] = True
     return mask
 
 

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from dataclasses import replace
+from multiprocessing.process import BaseProcess
 from typing import NamedTuple
 
 import numpy as np
@@ -95,12 +96,15 @@ class Fitter:
     def __init__(self, executor: Executor | None = None) -> None:
         self.turn = asyncio.Lock()  # experiments get it in the order in which they asked
         self._executor = executor
+        self._processes: set[BaseProcess] = set()
 
     def start(self) -> Executor:
         """That takes seconds, in which a new catalogue would choose blindly, so it may be done ahead of a fit."""
         if self._executor is None:
+            others = set(multiprocessing.active_children())
             self._executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start)
             self._executor.submit(int)
+            self._processes = set(multiprocessing.active_children()) - others
         return self._executor
 
     async def fit(self, snapshot: Snapshot) -> Fitted:
@@ -111,6 +115,9 @@ class Fitter:
             raise
 
     def close(self) -> None:
+        """A fit that is under way is not waited for. It has stored nothing, and the next worker will make it."""
+        for process in self._processes:
+            process.kill()
         if self._executor:
             self._executor.shutdown(cancel_futures=True)
 

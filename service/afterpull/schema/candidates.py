@@ -9,7 +9,7 @@ from pydantic_core import core_schema
 from typing_extensions import TypedDict
 
 from afterpull_policies.evidence.candidates import Candidates
-from afterpull_policies.evidence.features import cells_of
+from afterpull_policies.evidence.features import entries_of
 
 from . import limits
 from .definition import ArmName
@@ -51,7 +51,7 @@ def _as_objects(candidates: object) -> object:
 
 
 def _together(candidates: list[Candidate]) -> Candidates:
-    arms, features, boosts = (cells_of(candidates, it) for it in ("arm", "features", "boost"))
+    arms, features, boosts = (entries_of(candidates, it) for it in ("arm", "features", "boost"))
     features = features if all(features) else [it or {} for it in features]
     if len(set(arms)) < len(arms):
         raise ValueError(f"{Counter(arms).most_common(1)[0][0]!r} is sent more than once; arms must be distinct")

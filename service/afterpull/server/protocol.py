@@ -119,6 +119,9 @@ class LimitedProtocol(HttpToolsProtocol):
         assert self._gate
         try:
             reply = await self._gate.answer(cycle.route, cycle.headers, cycle.body)
+        except BaseException:
+            self._socket.close()
+            raise
         finally:
             self.tasks.discard(cycle.task)
         cycle.response_complete = True

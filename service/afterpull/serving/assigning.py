@@ -115,8 +115,9 @@ class Assigner:
             visit.propensities += chances
 
     def _is_plain(self, visit: Visit) -> bool:
-        is_special = visit.offer or visit.arms or visit.request.slots or self._experiment.definition.explore_floor
-        return not is_special and self._chooser.mixes_offers
+        if visit.offer or visit.candidates or visit.arms or visit.request.slots or visit.personalised:
+            return False
+        return self._chooser.policy.fills_slates and not self._experiment.definition.explore_floor
 
     def _decision(self, visits: list[Visit]) -> Decision:
         experiment, first, offers = self._experiment, visits[0], [visit.offer for visit in visits]

@@ -1,6 +1,7 @@
 """The requests that a worker has taken and not yet answered, and how much time they leave for refits."""
 
 import time
+from collections.abc import Awaitable
 
 from ..schema.problems import Problem
 
@@ -19,18 +20,24 @@ class Backlog:
         self._requests = 0
         self._waiting: dict[str, int] = {}
         self._busy_until = self._next_refit = 0.0
+        self._is_refitting = False
 
     @property
     def is_busy(self) -> bool:
         """Whether many requests have lately been waiting at once."""
         return time.monotonic() < self._busy_until
 
-    def take_turn_to_refit(self) -> bool:
-        if is_free := (now := time.monotonic()) >= self._next_refit:
-            self._next_refit = now + _BUSY_SECONDS  # until `note_refit` says how long it took
-        return is_free
+    @property
+    def has_time_to_refit(self) -> bool:
+        return not self._is_refitting and time.monotonic() >= self._next_refit
 
-    def note_refit(self, seconds: float) -> None:
+    async def refit_in_turn(self, refit: Awaitable[float]) -> None:
+        """For one that could have waited. It returns the seconds of processor time that it took."""
+        self._is_refitting = True
+        try:
+            seconds = await refit
+        finally:
+            self._is_refitting = False
         self._next_refit = time.monotonic() + _PAUSE_PER_REFIT * seconds
 
     def __contains__(self, home: str) -> bool:

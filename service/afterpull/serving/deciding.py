@@ -24,6 +24,7 @@ from ..store.snapshot import Snapshot
 from .assigning import Assigner
 from .backlog import Backlog
 
+_LONGEST_WAIT_SECONDS = 60.0  # of a refit that is due
 _SMALL_FIT = 100  # arms × signals × shards. With more, a refit takes long enough to hold other experiments up
 
 
@@ -43,7 +44,7 @@ class Decider:
         self._published: Published | None = None
         self._stored = self._home.head.state
         self._state = self._stored.state(experiment)
-        self._refitting = asyncio.Lock()
+        self._refitting, self._refitted_at = asyncio.Lock(), 0.0
         self.chooser = Chooser(POLICIES[experiment.definition.policy], self._state, rng, experiment.newcomers)
         self._assigner = Assigner(experiment, self.chooser, rng)
         self.visits, self.assign, self.preview = self._assigner.visits, self._assigner.assign, self._assigner.preview
@@ -63,10 +64,11 @@ class Decider:
             if chooser.is_stale(progress, count):
                 totals = self._shards.totals(transaction, experiment).of(experiment.live)
                 chooser.observe(Evidence(experiment.rules, totals, progress.time), count)
-        elif self._is_refit_due(progress, count):
-            async with self._refitting:
-                if chooser.is_stale(progress, count):  # unless another shard's group has just refitted
-                    await self._refit(transaction, now_ms)
+        elif chooser.is_stale(progress, count):
+            if not self._backlog.is_busy or self._is_overdue(progress):
+                await self._refit_if_stale(transaction, progress, count, now_ms)
+            elif self._backlog.has_time_to_refit and chooser.is_stale(progress, count, hurried=True):
+                await self._backlog.refit_in_turn(self._refit_if_stale(transaction, progress, count, now_ms))
         if self._stored is not self._home.head.state:
             self._stored = self._home.head.state
             self._state = self._stored.state(experiment)
@@ -94,15 +96,15 @@ class Decider:
             await home.commit(change)
         return home.head.state == after
 
-    def _is_refit_due(self, progress: Progress, count: int) -> bool:
-        chooser, is_busy = self.chooser, self._backlog.is_busy
-        if not chooser.is_stale(progress, count):
-            return False
-        if not is_busy or chooser.is_overdue(progress):
-            return True
-        return chooser.is_stale(progress, count, hurried=True) and self._backlog.take_turn_to_refit()
+    def _is_overdue(self, progress: Progress) -> bool:
+        return self.chooser.is_overdue(progress) or progress.time > self._refitted_at + _LONGEST_WAIT_SECONDS
 
-    async def _refit(self, transaction: Transaction, now_ms: int) -> None:
+    async def _refit_if_stale(self, transaction: Transaction, progress: Progress, count: int, now_ms: int) -> float:
+        async with self._refitting:  # another shard's group may be refitting
+            return await self._refit(transaction, now_ms) if self.chooser.is_stale(progress, count) else 0.0
+
+    async def _refit(self, transaction: Transaction, now_ms: int) -> float:
+        """Returns the seconds of processor time that it took."""
         experiment = self.experiment
         found = await self._shards.read_at_hand(transaction, experiment, snapshot.WANTED)
         _, pulls, rewards = self._shards.counts(transaction, experiment)
@@ -114,9 +116,10 @@ class Decider:
 
         is_small = len(experiment.columns) * len(experiment.rules.names) * len(found) <= _SMALL_FIT
         assessment, seconds = assess() if is_small else await asyncio.to_thread(assess)
-        self._backlog.note_refit(seconds)
         evidence = Evidence(experiment.rules, taken.totals.of(experiment.live), age)
         self.chooser.accept(evidence, assessment, Progress(pulls, rewards, age))
+        self._refitted_at = age
+        return seconds
 
     async def _take_up_model(self) -> None:
         if not self._learner.knows(self.experiment) and not self._shards.home.is_away:

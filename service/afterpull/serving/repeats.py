@@ -80,12 +80,14 @@ class Repeats:
             if request.request_id and self._is_assuming:
                 raise StaleError  # it may have had an answer before, and no commit would find that out
         elif request.request_id:
-            draft, (present, *others) = self._group.draft, self._cells(request.request_id)
+            draft, cells = self._group.draft, self._cells(request.request_id)
+            if self._is_assuming:
+                draft.assume_absent(cells)
             digest = _digest(request, self._group.experiment.salt)
             expires_at = answer[0]["expires_at"]
             memory = (self._group.now_ms, digest, expires_at, [_row(pull, expires_at) for pull in answer])
-            draft.put(present, orjson.dumps(memory))
-            for cell in others:
+            draft.put(cells[0], orjson.dumps(memory))
+            for cell in cells[1:]:
                 draft.rely_on(cell)
 
 

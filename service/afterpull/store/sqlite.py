@@ -118,11 +118,13 @@ class SqliteStore(Store):
             self._committing = None
 
     async def _commit_together(self, batch: list[_Commit]) -> None:
-        """If one of them fails the transaction, each is tried alone. A held lock would fail them all again."""
+        """If one of them fails the transaction, each is tried alone. One whose caller has left is not applied."""
         try:
-            results = await self._run(lambda db: [apply(db) for apply, _ in batch], begin=_WRITE)
+            results = await self._run(
+                lambda db: [None if it.done() else apply(db) for apply, it in batch], begin=_WRITE
+            )
         except Exception as error:
-            if len(batch) > 1 and type(error) is not StoreUnavailableError:
+            if len(batch) > 1 and not _is_locked_out(error):
                 for commit in batch:
                     await self._commit_together([commit])
             for _, reply in batch:
@@ -240,6 +242,10 @@ def _lock_file(database: Path) -> Path:
         if hasattr(os, "chown"):
             os.chown(lock, like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
     return lock
+
+
+def _is_locked_out(error: Exception) -> bool:
+    return getattr(error.__cause__, "sqlite_errorname", "").startswith("SQLITE_BUSY")
 
 
 def _format(db: sqlite3.Connection) -> int:

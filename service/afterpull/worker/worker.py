@@ -216,18 +216,19 @@ class Worker:
             for space in self._runtimes.keys() - spaces:
                 await self._retire(space)
         now_ms = self.clock.now_ms()
-        due = [space for space in spaces if self._runtime(space).has_upkeep(now_ms)]
-        for at in range(0, len(due), _UPKEEPS_AT_ONCE):
-            await asyncio.gather(*map(self._keep_up, due[at : at + _UPKEEPS_AT_ONCE]))
+        due = iter([space for space in spaces if self._runtime(space).has_upkeep(now_ms)])
+        await asyncio.gather(*(self._keep_up(due) for _ in range(_UPKEEPS_AT_ONCE)))
 
-    async def _keep_up(self, space: str) -> None:
-        runtime = self._runtime(space)
-        experiment = runtime.transaction.experiment
-        with self._upkeep_of(repr(experiment.name) if experiment else f"the space {space}"):
-            if self.clock.now_ms() >= runtime.next_upkeep_ms:
-                await runtime.keep_up()
-            await self._within_deadline(runtime.keep_learning())
-            await runtime.busy_units.note()
+    async def _keep_up(self, spaces: Iterator[str]) -> None:
+        for runtime in filter(None, map(self._runtimes.get, spaces)):
+            experiment = runtime.transaction.experiment
+            subject = repr(experiment.name) if experiment else f"the space {runtime.transaction.space.name}"
+            with self._upkeep_of(subject):
+                self._state.require_usable()
+                if self.clock.now_ms() >= runtime.next_upkeep_ms:
+                    await runtime.keep_up()
+                await self._within_deadline(runtime.keep_learning())
+                await runtime.busy_units.note()
 
     async def finish_tasks(self) -> None:
         """Wait for the fits and the checks of guardrails that are running."""

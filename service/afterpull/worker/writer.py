@@ -168,7 +168,7 @@ class ShardWriter:
             answers = await self._answer(group, [job for job in jobs if id(job) not in returned] if returned else jobs)
             await group.commit()
         except StaleError:
-            self._wary_groups = self._wary_groups if is_presumed else _WARY_GROUPS
+            self._wary_groups = max(self._wary_groups, 1) if is_presumed else _WARY_GROUPS
             raise
         self._wary_groups -= self._wary_groups > 0
         self._folder.note(group.draft.change)

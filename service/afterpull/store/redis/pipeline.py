@@ -16,7 +16,8 @@ from .replicas import Replicas
 from .scripts import wait_for_replicas
 from .servers import Command, reply_from, send
 
-_COMMANDS_PER_BATCH = 256
+_COMMANDS_PER_BATCH = 64
+_RENEWED_AFTER = 0.05  # of the timeout
 
 
 class _Call(NamedTuple):
@@ -86,8 +87,8 @@ class Pipeline:
             while self._waiting:
                 taken = [self._waiting.popleft() for _ in range(min(len(self._waiting), _COMMANDS_PER_BATCH))]
                 batch[:] = (call for call in taken if not call.reply.done())
-                async with asyncio.timeout(self._timeout):
-                    await self._send(connection, batch)
+                async with asyncio.timeout(self._timeout) as timer:
+                    await self._send(connection, batch, timer)
         except TimeoutError:
             self._on_failure(RedisTimeoutError(f"No reply within {self._timeout:g} seconds"))
         except Exception as error:
@@ -96,15 +97,18 @@ class Pipeline:
             self._idle.append(connection)
             del self._senders[asyncio.current_task()]  # type: ignore[arg-type]
 
-    async def _send(self, connection: AbstractConnection, batch: list[_Call]) -> None:
+    async def _send(self, connection: AbstractConnection, batch: list[_Call], timer: asyncio.Timeout) -> None:
         replicas, sent_at = self._replicas, time.monotonic()
         awaited = replicas.awaited if any(call.is_write for call in batch) else 0
         waiting = wait_for_replicas(self._spare_key, awaited, self._patience) if awaited else ()
         await send(connection, [*(call.command for call in batch), *waiting])
-        written = []
+        written, timed_from = [], sent_at
         for call in batch:
             if isinstance(reply := await reply_from(connection), ReadOnlyError):
                 raise reply
+            if self._timeout and (now := time.monotonic()) > timed_from + _RENEWED_AFTER * self._timeout:
+                timer.reschedule(asyncio.get_running_loop().time() + self._timeout)  # it is slow, but not silent
+                timed_from = now
             if call.is_write and not isinstance(reply, ResponseError):
                 written.append((call, reply))
             else:
