@@ -39,7 +39,7 @@ def fill(client):
 
 
 def rows_of(client):
-    added = {"signals": None, "signal_terms": None}  # format 2 had neither
+    added = dict.fromkeys(("signals", "signal_terms", "features", "candidates")) | {"catalog": False}  # since format 2
     return [added | row | {"exported_at": None} for row in client.pulls("ads", limit=10_000)["pulls"]]
 
 

@@ -150,11 +150,11 @@ async def get_history(name: Name, worker: TheWorker) -> History:
     return await asyncio.to_thread(history_of, Analysis(await worker.snapshot(name)))
 
 
-@router.get(
-    "/{name}/pulls",
-    response_model=RowPage,
-    responses=documented(examples.PULLS, "unknown_experiment", "cursor_expired"),
-)
+_PAGES_OF_PULLS = documented(examples.PULLS, "unknown_experiment", "cursor_expired")
+_PAGES_OF_PULLS[200]["content"] |= {media_type: {} for media_type in MEDIA_TYPES.values()}
+
+
+@router.get("/{name}/pulls", response_model=RowPage, responses=_PAGES_OF_PULLS)
 async def get_pulls(
     name: Name,
     worker: TheWorker,
