@@ -33,7 +33,7 @@ def spread(bench: Bench, url: str, masters: list[servers.Redis]) -> None:
         return rate
 
     def row(at: int, shards: int) -> list[str]:
-        memory, seconds = work[shards]
+        memory, seconds = work[shards].clip(0)  # a node may have freed some
         shares = (f"{it.max() / it.sum():.0%}" for it in (memory, seconds))
         of_three = compared(rates[:, [at, _SHARDS.index(3)]], 1)[1] * (shards != 3)
         busiest = 1e6 * seconds.max() / (rates[:, at].sum() * SECONDS)
