@@ -61,7 +61,7 @@ def compared(rates: np.ndarray, yardstick: int) -> list[str]:
     own, theirs = rates[:, 0], rates[:, yardstick]
     ratio = own.mean() / theirs.mean()
     error = (own - ratio * theirs).std(ddof=1) / theirs.mean() / len(own) ** 0.5
-    return [f"{theirs.mean():,.0f}", f"{ratio:.2f} ± {error:.2f}"]
+    return [f"{theirs.mean():,.0f}", f"{ratio:.2f} ± {max(error, 0.01):.2f}"]
 
 
 def selects(names: Sequence[str], fields: Fields = lambda rng: {}) -> Iterator[dict[str, Any]]:
