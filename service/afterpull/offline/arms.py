@@ -38,8 +38,10 @@ def _in_natural_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=key)
 
 
-def arms_of(frame: pl.DataFrame, table: Table) -> tuple[list[str], Ints, Sequence[list[int] | None], Ints | None]:
-    if not is_catalog(frame) and (count := frame["arm"].n_unique()) > limits.ARMS_EVER:
+def arms_of(
+    frame: pl.DataFrame, table: Table, *, any_number: bool
+) -> tuple[list[str], Ints, Sequence[list[int] | None], Ints | None]:
+    if not (any_number or is_catalog(frame)) and (count := frame["arm"].n_unique()) > limits.ARMS_EVER:
         raise InputError(
             f"Column {table.names['arm']!r} has {count} different arms; without --candidates, "
             f"the limit is {limits.ARMS_EVER}."

@@ -25,16 +25,18 @@ def is_catalog(frame: pl.DataFrame) -> bool:
     return bool(frame["catalog"].max()) if "catalog" in frame.columns else "candidates" in frame.columns
 
 
-def logged_candidates(frame: pl.DataFrame, table: Table, names: Sequence[str], arm: Ints) -> LoggedCandidates | None:
-    """None if they would tell no more than the eligible arms do."""
+def logged_candidates(
+    frame: pl.DataFrame, table: Table, names: Sequence[str], arm: Ints, *, is_scored: bool
+) -> LoggedCandidates | None:
+    """None if they would tell no more than the eligible arms do. A policy that `is_scored` needs whole offers."""
     has_candidates = "candidates" in frame.columns and frame["candidates"].is_not_null().any()
-    if is_catalog(frame) and not has_candidates:
+    if is_scored and is_catalog(frame) and not has_candidates:
         remedy = " Export more pulls, or raise the experiment's log_candidates." * ("catalog" in frame.columns)
         raise InputError(f"No row has its candidates, so there is nothing to score a policy on.{remedy}")
     has_features = "features" in frame.columns and frame["features"].is_not_null().any()
-    if not (has_candidates and (has_features or is_catalog(frame))):
+    if not ((has_candidates or not is_scored) and (has_features or is_catalog(frame))):
         return None
-    texts, rows = frame["candidates"], frame[ROW]
+    texts, rows = frame.get_column("candidates", default=pl.repeat(None, len(frame), eager=True)), frame[ROW]
 
     def offer(at: int) -> LoggedOffer | None:
         try:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -50,6 +50,7 @@ class LogOptions:
     fixed_delay: int | None = None
     cap_rewards: bool = False
     time_format: str | None = None
+    imported_into: Literal["arms", "catalog"] | None = None  # the kind of experiment, if it is not for a replay
 
 
 @dataclass
@@ -83,7 +84,7 @@ def read_log(source: Any, columns: Mapping[str, str], options: LogOptions) -> Re
             frame = frame.filter(~unusable)
             notes.append(f"{unusable.sum()} voided, held-out or pinned pulls are left out: no policy chose them.")
         if frame.is_empty():
-            raise InputError("The log has no rows to replay.")
+            raise InputError("The log has no rows to learn from.")
         if "time" in columns and not frame["time"].is_sorted():
             frame = frame.sort("time", maintain_order=True)
         return _reading(frame, table, options, end, notes)
@@ -104,7 +105,7 @@ def _export_options(source: Any, options: LogOptions) -> tuple[LogOptions, float
     except MissingColumnError as error:
         raise InputError(f"Name the columns with --arm, --short and --long: this is not an export. {error}") from None
     if first.is_empty():
-        raise InputError("The export has no rows to replay.")
+        raise InputError("The export has no rows to learn from.")
     stored = first.row(0, named=True) | {"window": first["open_seconds"][0]}
     unset = [
         name for name in ("kappa", "unreported", "short_max", "long_max", "window") if getattr(options, name) is None
@@ -114,7 +115,7 @@ def _export_options(source: Any, options: LogOptions) -> tuple[LogOptions, float
 
 def _require_coherent(columns: Mapping[str, str], options: LogOptions) -> None:
     delays = ("delay" in columns) + ("long_time" in columns) + (options.fixed_delay is not None)
-    sizes = (options.short_max, options.long_max, options.window)
+    sizes, is_scored = (options.short_max, options.long_max, options.window), options.imported_into is None
     faults = {
         "Name the column of arms with --arm.": "arm" not in columns,
         "Name a column of rewards with --short or --long.": not {"short", "long"} & columns.keys(),
@@ -126,9 +127,9 @@ def _require_coherent(columns: Mapping[str, str], options: LogOptions) -> None:
             and "time" in columns
             and any(role.startswith((signals.TIME, signals.DELAY)) for role in columns)
         ),
-        "--eligible needs --propensity.": "eligible" in columns and "propensity" not in columns,
-        "--candidates needs --propensity.": "candidates" in columns and "propensity" not in columns,
-        "--features needs --candidates.": "features" in columns and "candidates" not in columns,
+        "--eligible needs --propensity.": is_scored and "eligible" in columns and "propensity" not in columns,
+        "--candidates needs --propensity.": is_scored and "candidates" in columns and "propensity" not in columns,
+        "--features needs --candidates.": is_scored and "features" in columns and "candidates" not in columns,
         "Give only one of --eligible and --candidates.": {"eligible", "candidates"} <= columns.keys()
         and "catalog" not in columns,
         "--fixed-delay counts rows, but with --time, --window counts seconds. Drop one of the three.": (
@@ -221,9 +222,8 @@ def _require_valid(frame: pl.DataFrame, table: Table, options: LogOptions) -> No
             checks.append((role, cell < 0, "is negative" + _REMEDY_FOR_COSTS * (role in ("short", "long"))))
     for role, most in (("short", options.short_max or 1.0), ("long", options.long_max or 1.0)):
         most_allowed = limits.LARGEST_REWARD if role == "long" and options.cap_rewards else most
-        checks.append(
-            (role, pl.col(role) > most_allowed, f"is above the maximum, {most_allowed:g}. Raise --{role}-max")
-        )
+        remedy = f"the experiment's {role}_max" if options.imported_into else f"--{role}-max"
+        checks.append((role, pl.col(role) > most_allowed, f"is above the maximum, {most_allowed:g}. Raise {remedy}"))
     amounts = [role for role in table.names if role.startswith(signals.AMOUNT)]
     checks += [(it, pl.col(it) > limits.LARGEST_REWARD, "is too large for an amount") for it in amounts]
     checks.append(("slot", pl.col("slot") % 1 != 0, "is not a whole number"))
@@ -236,7 +236,7 @@ def _require_valid(frame: pl.DataFrame, table: Table, options: LogOptions) -> No
 
 def _reading(frame: pl.DataFrame, table: Table, options: LogOptions, end: float | None, notes: list[str]) -> Reading:
     rows, has_long, zero = len(frame), "long" in frame.columns, silence_is_zero(options.unreported)
-    names, arm, subsets, subset = arms_of(frame, table)
+    names, arm, subsets, subset = arms_of(frame, table, any_number=options.imported_into == "catalog")
     timed = "time" in frame.columns and options.fixed_delay is None
     start = frame["time"][0] if timed else 0.0
     time = frame["time"].to_numpy() - start if timed else np.arange(rows, dtype=float)
@@ -266,9 +266,10 @@ def _reading(frame: pl.DataFrame, table: Table, options: LogOptions, end: float 
         short, long = np.nan_to_num(short, copy=False), np.nan_to_num(long, copy=False)
     elif np.isnan(long).all():
         if outside_window:
-            raise InputError(f"All {outside_window:,} long rewards came after the window. Check --window and its unit.")
+            window_name = "the experiment's window_seconds" if options.imported_into else "--window and its unit"
+            raise InputError(f"All {outside_window:,} long rewards came after the window. Check {window_name}.")
         raise InputError("No long reward is known. If a blank one means 0, pass --unreported zero.")
-    if not has_long and options.kappa is None:
+    if not has_long and options.kappa is None and not options.imported_into:
         notes.append("There is no long reward, so kappa is 1 and values are those of the short one.")
 
     slot = _slots(frame, table)
@@ -291,7 +292,7 @@ def _reading(frame: pl.DataFrame, table: Table, options: LogOptions, end: float 
         slot,
         short_delay,
         further,
-        candidates.logged_candidates(frame, table, names, arm),
+        candidates.logged_candidates(frame, table, names, arm, is_scored=options.imported_into is None),
     )
     maxima = (short_max if "short" in frame.columns else None, long_max if has_long else None)
     capped = int((frame["long"] > long_max).sum()) if has_long else 0
