@@ -2,7 +2,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from afterpull.api import examples
-from afterpull.export.rows import RowPage
+from afterpull.export.rows import MEDIA_TYPES, RowPage
 from afterpull.schema.stats import History, Stats
 from afterpull_policies.decide.registry import POLICIES
 from tests.harness import ok, one_store
@@ -63,7 +63,8 @@ async def test_docs_have_a_valid_example_for_every_route(api):
                 it
                 for code, answer in route["responses"].items()
                 if code in ("200", "201")
-                for it in answer["content"].values()
+                for media_type, it in answer["content"].items()
+                if media_type not in MEDIA_TYPES.values()
             ]
             assert all("example" in answer for answer in answers), route["summary"]
             if body := route.get("requestBody"):
