@@ -38,6 +38,7 @@ _FOLDED = "folded"  # the names of the cells of other shards' journals that are 
 _LEASE_MS = 10_000
 _SHORTEST_INTERVAL_MS = 2_000
 _INTERVAL_PER_FIT = 30  # unless many examples are new, fitting takes at most a thirtieth of the time
+_OVERDUE_GROWTH, _MOST_UNFITTED = 0.25, 40_000  # of the examples: then even a busy worker does not wait
 log = logging.getLogger("afterpull")
 
 
@@ -58,6 +59,7 @@ class Learner:
         self._metrics = metrics
         self._status: Cells = {}
         self._generation = ""
+        self._unnoticed = 0
         self._sums: tuple[bytes | None, ArmSums] = None, ArmSums()  # with their version
 
     @property
@@ -101,13 +103,21 @@ class Learner:
     def forget_sums(self) -> None:
         self._sums = None, ArmSums()
 
-    async def fit_if_due(self, experiment: Experiment) -> None:
-        if experiment.definition.catalog:
-            self._fitter.start()
-        if self.fitting is None and await self._is_due(experiment):
+    def count(self, pulls: int) -> bool:
+        """They have been made. Returns whether this worker alone has now made enough of them for a fit."""
+        self._unnoticed += pulls
+        if self.fitting or self._unnoticed < examples_between_fits(float(self._status.get(_SEEN, 0))):
+            return False
+        self._unnoticed = 0
+        return True
+
+    async def fit_if_due(self, experiment: Experiment, *, is_busy: bool) -> None:
+        """A busy worker leaves the processor to its requests for a while after each fit."""
+        self._fitter.start()
+        if self.fitting is None and await self._is_due(experiment, can_wait=is_busy and self._fitter.is_resting):
             self.fitting = asyncio.create_task(self._fit(experiment))
 
-    async def _is_due(self, experiment: Experiment) -> bool:
+    async def _is_due(self, experiment: Experiment, *, can_wait: bool = False) -> bool:
         now_ms = self._transaction.clock.now_ms()
         new, seen, due_ms, lease_ms = (float(self._status.get(it, 0)) for it in (NEW_EXAMPLES, _SEEN, _DUE, _LEASE))
         others = [self._shards.lane(number) for number in range(1, experiment.definition.shards)]
@@ -117,7 +127,8 @@ class Learner:
             new += float(found[LEARNER].get(NEW_EXAMPLES, 0))
         # A catalogue's objective and its guardrails take effect with a fit.
         is_redefined = experiment.definition.catalog and 0 < int(self._status.get(_DEFINED, 0)) < experiment.version
-        has_news = new > 0 and (now_ms >= due_ms or new >= examples_between_fits(seen))
+        enough = max(examples_between_fits(seen), can_wait * min(_OVERDUE_GROWTH * seen, _MOST_UNFITTED))
+        has_news = new > 0 and (now_ms >= due_ms or new >= enough)
         return (has_news or is_redefined) and now_ms >= lease_ms
 
     async def _fit(self, experiment: Experiment) -> None:

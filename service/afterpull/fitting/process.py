@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 import traceback
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
@@ -37,6 +38,7 @@ from ..store.model import Published, decode_published, encode_published
 from ..store.snapshot import Snapshot
 
 _NICENESS = 10
+_REST_PER_FIT = 3
 
 
 class Fitted(NamedTuple):
@@ -97,9 +99,15 @@ class Fitter:
         self.turn = asyncio.Lock()  # experiments get it in the order in which they asked
         self._executor = executor
         self._processes: set[BaseProcess] = set()
+        self._rests_until = 0.0
+
+    @property
+    def is_resting(self) -> bool:
+        """Whether fits that can wait have lately had their share of the time."""
+        return time.monotonic() < self._rests_until
 
     def start(self) -> Executor:
-        """That takes seconds, in which a new catalogue would choose blindly, so it may be done ahead of a fit."""
+        """That takes seconds, in which a new experiment would choose blindly, so it may be done ahead of a fit."""
         if self._executor is None:
             others = set(multiprocessing.active_children())
             self._executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start)
@@ -108,11 +116,14 @@ class Fitter:
         return self._executor
 
     async def fit(self, snapshot: Snapshot) -> Fitted:
+        started = time.monotonic()
         try:
             return await asyncio.get_running_loop().run_in_executor(self.start(), fit, snapshot)
         except BrokenExecutor:
             self._executor = None
             raise
+        finally:
+            self._rests_until = time.monotonic() + _REST_PER_FIT * (time.monotonic() - started)
 
     def close(self) -> None:
         """A fit that is under way is not waited for. It has stored nothing, and the next worker will make it."""

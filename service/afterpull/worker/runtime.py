@@ -151,7 +151,7 @@ class ExperimentRuntime:
         """Take up a newer context model, and start fitting the next if that is due."""
         if (experiment := self.transaction.experiment) and experiment.contextual:
             await self.learner.refresh(experiment, with_model=self._selector is not None)
-            await self.learner.fit_if_due(experiment)
+            await self.learner.fit_if_due(experiment, is_busy=self._backlog.is_busy)
 
     async def keep_up(self) -> None:
         clock = self._clock

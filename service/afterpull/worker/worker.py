@@ -76,22 +76,24 @@ class Worker:
         self._rng = rng or np.random.default_rng()
         self._fitter = fitter or Fitter()
         self._runtimes: dict[str, ExperimentRuntime] = {}
+        self._to_fit: set[ExperimentRuntime] = set()
+        self._has_to_fit = asyncio.Event()
         self._state = StoreState(store, self.clock, deadline / 4)
 
     @asynccontextmanager
     async def running(self, *, background: bool = True) -> AsyncIterator["Worker"]:
         """A store that is only away does not stop the start: requests get a 503 until it is back."""
-        task = None
+        loops = []
         try:
             try:
                 await self._within_deadline(self._state.open())
                 await self._create_configured()
             except Problem as problem:
                 log.warning("Starting without the store. %s", reason_of(problem))
-            task = asyncio.create_task(self._tick_forever()) if background else None
+            loops = [asyncio.create_task(it()) for it in (self._tick_forever, self._fit_promptly) if background]
             yield self
         finally:
-            if tasks := [*([task] if task else []), *self._tasks()]:
+            if tasks := [*loops, *self._tasks()]:
                 for unfinished in tasks:
                     unfinished.cancel()
                 await asyncio.wait(tasks)
@@ -109,6 +111,9 @@ class Worker:
             self._backlog.release(home, size)
         if isinstance(answer, Problem):
             raise self._unless_configured(answer, request.experiment).again()
+        if (request.context or request.candidates) and runtime.learner.count(size):
+            self._to_fit.add(runtime)
+            self._has_to_fit.set()
         return answer
 
     async def feedback(self, items: Sequence[Feedback]) -> list[Receipt | Problem]:
@@ -267,6 +272,14 @@ class Worker:
                     if failing:
                         log.info("The store is back.")
                     failing = False
+
+    async def _fit_promptly(self) -> None:
+        """Between two ticks, a young experiment may get more pulls than its model has ever seen."""
+        while await self._has_to_fit.wait():
+            self._has_to_fit.clear()
+            while self._to_fit:
+                with self._upkeep_of("a model"):
+                    await self._within_deadline(self._to_fit.pop().keep_learning())
 
     async def _check_store(self) -> None:
         if await self._state.check_format():
