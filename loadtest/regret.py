@@ -1,8 +1,9 @@
-"""Regret over HTTP at full load, beside the simulator's: `python -m loadtest.regret`."""
+"""Regret over HTTP at full load, beside the simulator's: `python -m loadtest.regret [PART OF A LOAD'S NAME]`."""
 
 import asyncio
 import heapq
 import random
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -154,4 +155,4 @@ if __name__ == "__main__":
     with TemporaryDirectory() as scratch, ExitStack() as running:
         shared = Bench(Path(scratch), running)
         heads = ["load", "runs", "selects per second", "regret over HTTP", "in the simulator", "ratio"]
-        print_table(heads, ([name, *row(shared, *case)] for name, case in CASES.items()))
+        print_table(heads, ([name, *row(shared, *CASES[name])] for name in CASES if "".join(sys.argv[1:]) in name))

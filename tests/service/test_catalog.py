@@ -389,9 +389,12 @@ async def test_an_id_or_a_timestamp_as_a_feature_is_named_and_not_used(api, cloc
 async def test_a_price_in_millionths_is_used_and_a_numeric_id_is_named(api, clock):
     await catalog(api)
     rng = np.random.default_rng(3)
-    for number, (price, sku) in enumerate(rng.integers(10**6, 10**7, (150, 2)).tolist()):
-        pulls = await api.select_many(8, candidates=[{"arm": str(number), "features": {"price": price, "sku": sku}}])
-        await api.batch(pull_item("long", it, reward=1) for it in pulls if rng.random() < 0.5e6 / price)
+    ads = [{"price": price, "sku": sku} for price, sku in rng.integers(10**6, 10**7, (150, 2)).tolist()]
+    for _ in range(100):  # a lone candidate's price could not be told from its request's level
+        offered = [{"arm": str(it), "features": ads[it]} for it in rng.choice(150, 5, replace=False).tolist()]
+        pulls = await api.select_many(16, candidates=offered)
+        sold = [it for it in pulls if rng.random() < 0.5e6 / ads[int(it["arm"])]["price"]]
+        await api.batch(pull_item("long", it, reward=1) for it in sold)
     await api.learn()
     assert [it["feature"] for it in (await api.stats())["warnings"] if it["code"] == "bad_feature"] == ["sku"]
     offered = [{"arm": arm, "features": {"price": it}} for arm, it in (("cheap", 1_500_000), ("dear", 8_000_000))]
