@@ -6,12 +6,14 @@ from ..arrays import Bools, Floats, evenly, total
 from ..evidence.evidence import Evidence
 from ..model.beliefs import Beliefs, RewardModel, share_of_wins_among
 from ..model.posterior import Posterior
+from ..model.warm_start import warmed
 from .measuring import least_share
 from .policy import Policy, State, refit_interval
 
 
 def posterior_beliefs(evidence: Evidence, rng: np.random.Generator) -> Beliefs:
-    return Posterior(evidence).beliefs(rng)
+    posterior = Posterior(evidence)
+    return warmed(posterior, posterior.beliefs(rng), rng)
 
 
 class Thompson(Policy[Beliefs]):

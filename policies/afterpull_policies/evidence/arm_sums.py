@@ -82,6 +82,17 @@ class ArmSums:
             return joined, is_span
         return joined._at(np.flatnonzero(is_known)), is_span[is_known]  # earlier pulls were forgotten with their arms
 
+    def after(self, earlier: "ArmSums") -> "ArmSums":
+        """With those spans too, which all came before these."""
+        number = {name: at for at, name in enumerate(dict.fromkeys([*self.names, *earlier.names]))}
+        arm = np.r_[np.array([number[it] for it in earlier.names], np.int64)[earlier.arm], self.arm]
+        signals = max(len(self.posted), len(earlier.posted))
+        fields = ((it.times, it.pulls, *it.with_signals(signals)._by_signal) for it in (earlier, self))
+        return ArmSums(list(number), arm, *map(np.hstack, zip(*fields, strict=True)))._at(arm.argsort(kind="stable"))
+
+    def since(self, time: float) -> "ArmSums":
+        return self._at(np.flatnonzero(self.times[0] >= time))
+
     def without_idle(self, idle_since: float, stays: Bools) -> "ArmSums":
         """Past `MOST_ARMS`, the longest idle go too. Those that `stays` marks go last."""
         last = self.last_pulled

@@ -29,8 +29,10 @@ class Audience(NamedTuple):
         if (row := row_of(signal)) >= len(self.variance):  # it is newer than the estimate
             return np.ones((len(is_mixed), 1))
         step = np.minimum(cells.period_steps[cells.period], self.by_context.shape[1] - 1)
-        place = row, step, cells.arm
-        return np.asarray(self.by_context[place] * np.where(is_mixed, self.by_offer[place], 1))[:, None]
+        factor = self.by_context[row, step.clip(0), cells.arm] * np.where(
+            is_mixed, self.by_offer[row, step.clip(0), cells.arm], 1
+        )
+        return np.where(step < 0, 1, factor)[:, None]  # a history has been adjusted for its own audiences
 
     def variance_of(self, signal: int) -> Floats:
         return np.asarray(self.variance[min(row_of(signal), len(self.variance) - 1)])

@@ -158,6 +158,23 @@ class Cells:
         for signal, sums in other.event_sums.items():
             _add(self.writable(signal), cell[:, None], runs, tuple(sums[:, kept]))
 
+    def after_history(self, time: float, pulls: Floats, sums: dict[int, Floats]) -> "Cells":
+        """With a new first period, in a step below 0. `pulls` is (arms, runs), and `sums` has its fields by kind."""
+        step, arms = min(self.period_steps[0], 0) - 1, np.arange(self.arms)
+        at_random = np.array([pulls, 2 * pulls, 4 * pulls])
+        by_kind = {}
+        for kind in self.event_sums.keys() | sums.keys():
+            own = self.event_sums.get(kind, self._nothing(kind))
+            by_kind[kind] = np.hstack([sums.get(kind, np.zeros((len(own), *pulls.shape))), own])
+        return replace(
+            self,
+            periods=np.r_[step << _COHORT_BITS, self.periods],
+            times=np.hstack([[[time], [time], [time * pulls.sum()]], self.times]),
+            keys=np.r_[arms, _key(self.period + 1, self.stratum, self.arm)],
+            pull_sums=np.hstack([at_random, self.pull_sums]),
+            event_sums=by_kind,
+        )
+
     def merge(self, cohort: int) -> None:
         """Merge what is old enough, now that ages are counted from `cohort`."""
         if cohort <= self.merged_at:

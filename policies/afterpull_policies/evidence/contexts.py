@@ -87,6 +87,22 @@ class ContextTable:
             self._append(described(new))
         return np.array([row_of[key_of[request]] for request in requests], np.intp)
 
+    def joined(self, other: "ContextTable") -> "ContextTable":
+        """With its rows after these."""
+        features = list(dict.fromkeys([*self.features, *other.features]))
+        values = np.full((len(self.keys) + len(other.keys), len(features)), np.nan)
+        values[: len(self.keys), : len(self.features)] = self.values
+        values[len(self.keys) :, list(map(features.index, other.features))] = other.values
+        return ContextTable(
+            np.r_[self.keys, other.keys],
+            features,
+            values,
+            {it: self.labels.get(it, {}) | other.labels.get(it, {}) for it in self.labels | other.labels},
+            self.overflow,
+            self.offers + other.offers,
+            np.r_[self.offer_numbers, other.offer_numbers],
+        )
+
     def keep(self, rows: Ints) -> None:
         """Drop all other rows, and what only they needed. Once the table is full, rare features make room."""
         values, self.offers = self.values[rows], [self.offers[row] for row in rows.tolist()]

@@ -1,10 +1,14 @@
 """All that a policy or an analysis is told, and which of it is final."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..arrays import Bools, Floats, Grouping
 from .audience import Audience
+from .history import History
 from .rules import Rules
+from .signals import pulls_of
 from .table import Table
 from .totals import Totals
 
@@ -19,6 +23,7 @@ class Evidence:
     loaded_table: Table | None = None
     audience: Audience | None = None  # from the context model, if there is one
     live_arms: int | None = None  # if any follow these, they have been removed: they are evidence, but cannot be chosen
+    histories: Sequence[History] = ()  # of imported logs. Only a `WarmStart` reads them
 
     @property
     def table(self) -> Table:
@@ -27,8 +32,8 @@ class Evidence:
         return self.loaded_table
 
     def of_signal(self, signal: int) -> "Evidence":
-        """Without the pulls from before it was added."""
-        if signal not in self.rules.further or (since := self.rules.further[signal].since) is None:
+        """With only the pulls that could have it."""
+        if (since := self.rules.since(signal)) == -math.inf and pulls_of(signal) not in self.table.cells.event_sums:
             return self
         table = self.table.since(signal, since)
         pulls = Grouping(table.cells.arm, table.cells.arms).sum(table.cells.sums.pulls).T

@@ -6,7 +6,7 @@ been kept, and a void or a refund finds exactly the example that it cancels.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -30,6 +30,8 @@ EXAMPLE = np.dtype(
     ]
 )
 
+IMPORTED_STEP = 0  # no pull with features has it
+
 _CAPACITY = (100_000, 40_000, 40_000) + (20_000,) * (FURTHER.stop - 3)  # by kind
 _MOST_CELLS = 2_000_000  # of the table of contexts
 _STEPS_PER_DOUBLING = 3  # of the chance to be kept, so that the sample leans to recent pulls
@@ -45,27 +47,43 @@ class Examples:
     thresholds: Floats = field(default_factory=lambda: np.ones((len(_CAPACITY), 0)))  # (kinds, arms)
     seen: int = 0
     arms: ArmSums = field(default_factory=ArmSums)  # of all the examples that had candidates, kept or not
+    imported_thresholds: Floats | None = None  # for those of `IMPORTED_STEP`, if it has them beside its own
+
+    @property
+    def own(self) -> "Examples":
+        """Without the imported ones, unless there are no others."""
+        rows = self.rows[self.rows["step"] != IMPORTED_STEP]
+        return replace(self, rows=rows) if (rows["kind"] == PULL).any() else self
 
     def add(self, rows: np.ndarray, requests: Sequence[Request]) -> None:
         """Each row's `context` is a position in `requests`."""
         self.seen += len(rows)
-        missing = max(int(rows["arm"].max(initial=0)) + 1 - self.thresholds.shape[1], 0)
-        kinds = len(_CAPACITY) - len(self.thresholds)
-        self.thresholds = np.pad(self.thresholds, [(0, kinds), (0, missing)], constant_values=1)
+        self.thresholds = self.thresholds_for(int(rows["arm"].max(initial=0)) + 1)
         rows = rows[self._is_kept(rows)]
         used, position = np.unique(rows["context"], return_inverse=True)
         rows["context"] = self.table.rows_of([requests[at] for at in used.tolist()])[position]
         self.rows = np.concatenate([self.rows, rows])
         if (self.rows["count"] < 0).any():
             self.rows = _netted(self.rows)
-        self._thin(_CAPACITY)
-        while (share := _MOST_CELLS / max(self.table.size, 1)) < 1:
+        self.limit(1)
+
+    def limit(self, room: float) -> None:
+        """To this share of the usual limits."""
+        self._thin([room * it for it in _CAPACITY])
+        while (share := room * _MOST_CELLS / max(self.table.size, 1)) < 1:
             self._thin((np.bincount(self.rows["kind"], minlength=len(_CAPACITY)) * share).tolist())
+
+    def thresholds_for(self, arms: int) -> Floats:
+        """For at least that many."""
+        kinds, known = self.thresholds.shape
+        return np.pad(self.thresholds, [(0, len(_CAPACITY) - kinds), (0, max(arms - known, 0))], constant_values=1)
 
     def chance(self, kind: int | Ints, arm: Ints, step: Ints) -> Floats:
         """That an example was kept."""
         chances: Floats = np.minimum(self.thresholds[kind, arm] * _lean(step), 1)
-        return chances
+        if self.imported_thresholds is None:
+            return chances
+        return np.where(step == IMPORTED_STEP, self.imported_thresholds[kind, arm], chances)
 
     def has_candidate(self, rows: np.ndarray) -> Bools:
         return np.asarray(~np.isnan(self.table.column(ARM_NAME)[rows["context"]]))

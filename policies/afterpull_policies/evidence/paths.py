@@ -22,6 +22,11 @@ def path_of(earlier: Iterable[int], further_signals: int) -> int:
     return sum(1 << it for it in earlier) | sum(1 << _DEFINED + it for it in defined) if further_signals else NO_PATH
 
 
+def without_signals(paths: Ints, signals: Iterable[int]) -> Ints:
+    """As if the pulls could not have had these, which none of them had."""
+    return paths & ~sum(1 << _DEFINED + it for it in signals)
+
+
 @dataclass
 class Paths:
     """One signal's, of all arms together."""

@@ -43,6 +43,7 @@ class Rules:
     explore_floor: float = 0.0
     step_scale: int = 10 * STEP_SCALE_PER_ARM  # fixed at the first pull, so that stored steps keep their meaning
     signals: tuple[Signal, ...] = ()
+    unimported: frozenset[int] = frozenset()  # the signals that imported pulls lack, where the evidence has such pulls
 
     @cached_property
     def further(self) -> dict[int, Signal]:
@@ -75,7 +76,7 @@ class Rules:
     def since(self, signal: int) -> float:
         """Earlier pulls cannot have it."""
         since = self.further[signal].since if signal in self.further else None
-        return -math.inf if since is None else since
+        return (0.0 if signal in self.unimported else -math.inf) if since is None else since
 
     @cached_property
     def guardrails(self) -> dict[int, Signal]:

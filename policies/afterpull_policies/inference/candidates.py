@@ -32,11 +32,11 @@ def in_use(sums: ArmSums, evidence: Evidence, stopped: Container[str]) -> ArmSum
 def fit_candidates(
     examples: Examples, posterior: Posterior, previous: FeatureModel | None
 ) -> tuple[CandidateFit | None, ArmSums]:
-    """None while no pull has had candidates. The arms' sums are as the new model reads them."""
+    """None while no pull has had candidates. The arms' sums are as the new model reads them, less any imported."""
     rows = examples.rows
     if not (examples.arms.pulls.any() and examples.has_candidate(rows[rows["kind"] == PULL]).any()):
-        return None, examples.arms
+        return None, examples.arms.since(0)
     model, sums = learn_features(examples, posterior, previous)
     if not (np.isfinite(model.weights).all() and np.isfinite(model.effects).all()):
         raise FloatingPointError("The fit did not converge.")
-    return CandidateFit(model, importance_of(model, examples)), sums
+    return CandidateFit(model, importance_of(model, examples)), sums.since(0)

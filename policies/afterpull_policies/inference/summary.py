@@ -19,6 +19,7 @@ from ..model.posterior import DRAWS, Posterior, Worth
 from ..model.refunds import Refunds
 from ..model.regression import Rates
 from ..model.sample import Sample
+from ..model.warm_start import warmed
 from .band import Band
 
 _MOST_DRAWS, _MOST_ARM_DRAWS = 8 * DRAWS, 400_000
@@ -56,8 +57,9 @@ class Summary:
 
     @cached_property
     def beliefs(self) -> Beliefs:
-        """Those that `thompson` decides by, with more draws."""
-        return self.posterior.beliefs(self._rng, self._draws, self._worth)
+        """Those that `thompson` decides by, with more draws. They alone know of imported logs."""
+        own = self.posterior.beliefs(self._rng, self._draws, self._worth)
+        return warmed(self.posterior, own, self._rng, self._draws)
 
     @cached_property
     def lifetime(self) -> Estimates:

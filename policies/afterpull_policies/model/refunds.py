@@ -38,7 +38,7 @@ class Refunds(NamedTuple):
         if not refunded.any():
             return None
         rules, timing, typical = evidence.rules, evidence.table.timing(REFUND), long.moments.typical
-        orders = long.amount / typical[..., None]
+        orders = long.amount / typical[..., None] * (design.cells.period_steps >= 0)  # a history has no refunds
         if rules.silence_is_zero:
             orders = orders / np.maximum(long.delay.arrived, _LEAST_SHARE)
         scale = (refunded > 0) / typical

@@ -1,7 +1,7 @@
 """Playing a policy in a catalogue scenario, one run at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..evidence.features import encode_features
 from .catalog import SCORE, CatalogScenario, Offers
 from .catalog_player import CatalogPlayer
 from .environment import Rewards
+from .history import Lesson
 from .ledger import Batch
 from .simulator import posting_times, rules_of
 
@@ -34,11 +35,19 @@ class Round(NamedTuple):
 
 
 class CatalogSimulator:
-    def __init__(self, world: CatalogScenario, policy: str, seed: int, upload_every: int | None = None) -> None:
+    def __init__(
+        self,
+        world: CatalogScenario,
+        policy: str,
+        seed: int,
+        upload_every: int | None = None,
+        imports: Sequence[Lesson] = (),
+    ) -> None:
         self._world, self._policy, self._upload_every = world, policy, upload_every or world.upload_every
         self._rules = rules_of(world, 1, self._upload_every)
         self._rng = np.random.default_rng([seed, 1])
-        self.player = CatalogPlayer(self._rules, "uniform" if policy == TOP_SCORE else policy, seed, world.rounds)
+        ranks_by = "uniform" if policy == TOP_SCORE else policy
+        self.player = CatalogPlayer(self._rules, ranks_by, seed, world.rounds, imports)
         self.slots: Floats = np.array(world.slots or [1.0])
 
     def stretches(self) -> Iterator[Round]:

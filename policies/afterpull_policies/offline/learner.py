@@ -14,14 +14,17 @@ from ..model.context.learning import examples_between_fits, learn
 from ..model.context.model import ContextModel
 from ..model.features.model import FeatureModel
 from ..model.features.offsets import add_examples
+from ..model.imported_examples import with_imported
+from ..model.posterior import Posterior
 from .ledger import Batch
 
 
 class Waiting:
     """Holds examples back until they are due."""
 
-    def __init__(self, rules: Rules, seed: int) -> None:
+    def __init__(self, rules: Rules, seed: int, imported: Sequence[Examples] = ()) -> None:
         self._rules = rules
+        self.imported, self._is_news = imported, bool(imported)
         self.examples = Examples()
         self._rng = np.random.default_rng([seed, 2])
         # The examples that have yet to be added, when each is due, and the requests that they refer to.
@@ -51,6 +54,9 @@ class Waiting:
 
     def add_if_enough(self, tick: int, features: FeatureModel | None = None) -> bool:
         """Returns whether enough were due for a fit. `features` is the model that was fitted last."""
+        if self._is_news:
+            self._is_news = False
+            return True
         due = np.concatenate([[], *self._due])
         self._due = [due]
         if (is_due := due <= tick).sum() < examples_between_fits(self.examples.seen):
@@ -71,5 +77,9 @@ class Learner(Waiting):
 
     def refit_if_due(self, tick: int, evidence: Evidence) -> bool:
         if is_due := self.add_if_enough(tick):
-            self.model = learn(self.examples, evidence, self.model)
+            examples = self.examples
+            if self.imported:
+                examples, posterior = with_imported(examples, Posterior(evidence), self.imported, None)
+                evidence = posterior.evidence
+            self.model = learn(examples, evidence, self.model)
         return is_due

@@ -1,7 +1,7 @@
 """Playing a policy in an environment, many seeded runs at once."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from ..inference.guardrails import stopped_after
 from ..model.context.model import ContextModel
 from .baselines import BASELINES, OFFLINE_POLICIES
 from .environment import Environment, Rewards, Visits, changing, further_signals
+from .history import Lesson
 from .learner import Learner
 from .ledger import Batch, Ledger
 
@@ -54,7 +55,9 @@ class Simulator:
         exact: bool = False,
         table: bool = False,
         upload_every: int | None = None,
+        imports: Sequence[Lesson] = (),
     ) -> None:
+        self._histories, imported = [it.history for it in imports], [it.examples for it in imports if it.examples]
         self._environment = changing(environment)
         self._rounds = environment.rounds
         self._runs, self._arms = runs, len(environment.arm_names)
@@ -73,7 +76,9 @@ class Simulator:
             table=table or self._policy.reads_table or bool(self._rules.guardrails),
             close_by_cohort=self._by_cohort,
         )
-        self._learner = Learner(self._rules, seed) if runs == 1 and learns_contexts(environment, policy) else None
+        self._learner = (
+            Learner(self._rules, seed, imported) if runs == 1 and learns_contexts(environment, policy) else None
+        )
         self._has_slates = bool(slots := list(getattr(environment, "slots", ())))
         self.slots: Floats = np.array(slots or [1.0])  # each one's factor
         self._exact = exact
@@ -91,7 +96,8 @@ class Simulator:
 
     def evidence(self) -> Evidence:
         model = self.context_model
-        return replace(self._ledger.evidence(self.round, self.round), audience=model.audience if model else None)
+        evidence = self._ledger.evidence(self.round, self.round)
+        return replace(evidence, audience=model.audience if model else None, histories=self._histories)
 
     def stretches(self, longest: int | None = None) -> Iterator[Stretch]:
         """`longest` lets a study look at the evidence more often than the policy does."""

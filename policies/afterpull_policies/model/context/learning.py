@@ -65,14 +65,15 @@ def learn(
         found[signal] = earlier.followed(slope=1 + fitted.shared[-1], beyond=surface_of(fitted, rng))
         offers[at] = weigh_offers(offered, pairs.times(at_pairs(columns, found[signal].whole, pairs)), offers[at])
 
-    surfaces = {signal: for_all_visitors(found[signal], columns, visitors) for signal in evidence.rules.names}
+    own = examples.own  # rates are given for the experiment's visitors, whoever a log's were
+    surfaces = {signal: for_all_visitors(found[signal], columns, own.visitors()) for signal in evidence.rules.names}
     gains, costs = _of_objective(posterior, surfaces)
     return ContextModel(
         features=list(table.features),
         design=design,
         draws=(gains.own[..., None] + gains.noise).astype(np.float16),
         level=gains.shared,
-        audience=audience_of(examples, columns, list(surfaces.values()), offers, offsets),
+        audience=audience_of(own, columns, list(surfaces.values()), offers, offsets),
         flaws=flaws,
         costs=None if costs is None else costs.whole - gains.shared[:, None],
         weights=np.array([found[signal].whole for signal in surfaces]),

@@ -65,7 +65,8 @@ def traffic_since(exposure: Exposure, start: Floats) -> Floats:
 def _within(exposure: Exposure, by_period: Floats, start: Floats, end: Floats) -> Floats:
     """A period's sum is taken to be spread evenly over its time."""
     (first, last, _), used = exposure.design.cells.times, _in_order(exposure)
-    times = np.maximum.accumulate(np.r_[-1, np.column_stack([first[used] - _INSTANT, last[used] + _INSTANT]).ravel()])
+    edges = np.column_stack([first[used] - _INSTANT, last[used] + _INSTANT]).ravel()
+    times = np.maximum.accumulate(np.r_[first.min(initial=0) - 1, edges])
     running = np.r_[0, 0, by_period[used].cumsum().repeat(2)][: len(times)]
     return np.asarray(np.interp(end + _INSTANT, times, running) - np.interp(start - _INSTANT, times, running))
 

@@ -50,10 +50,10 @@ class Training:
         self.arm_in_sums = in_sample[self.arm]
 
     def values_of(self, feature: Feature) -> Floats:
-        if feature in (SLOT, STEP):
-            return self.rows[feature.name].astype(float)
-        if feature == PERIOD:
-            return self.cells.periods[self.period].astype(float)
+        if feature == SLOT:
+            return self.rows["slot"].astype(float)
+        if feature in (STEP, PERIOD):
+            return self.of_periods(feature)[self.period]
         return np.asarray(self.examples.table.column(feature)[self.rows["context"]])
 
     def of_periods(self, feature: Feature) -> Floats:
