@@ -1,7 +1,7 @@
 """afterpull beside the bare callable and Vowpal Wabbit: `python -m loadtest.speed [PART ...]`.
 
-The parts are rates, latency, replicas, client and memory. It needs wrk and redis-server. With `--previous`, the rates
-are also given against the latest release, from the repository's history.
+The parts are rates, batches, latency, replicas, client and memory. It needs wrk and redis-server. With `--previous`,
+the rates are also given against the latest release, from the repository's history.
 """
 
 import random
@@ -20,6 +20,7 @@ import httpx
 import numpy as np
 
 from afterpull.client import Client, Feedback
+from afterpull.schema import limits
 from studies.markdown import print_table
 
 from . import servers
@@ -29,6 +30,7 @@ from .load import CONNECTIONS, KEY, latencies
 _PREVIOUS, _WITH_CONTEXT = "--previous", "a context of five features"
 _WARMING_REQUESTS = 5_000  # so that every experiment has had its first refit
 _LATENCY_RUNS, _LATENCY_SECONDS = 9, 2
+_CAMPAIGN_CONNECTIONS = 4
 _PULLS_SIZED = 6_000
 
 Case = Callable[[], AbstractContextManager[Measure]]
@@ -99,6 +101,33 @@ def rates(bench: Bench) -> None:
     yardsticks = "the bare callable", *["the latest release"] * len(previous), "Vowpal Wabbit"
     heads = ["requests", "per second", *(head for it in yardsticks for head in (it, "ratio"))]
     print_table(heads, (row(*it) for it in cases.items()))
+
+
+def batches(bench: Bench) -> None:
+    """Each row has a unit and a context. The yardstick is single selects with the same."""
+
+    def bodies(names: list[str], *, has_row_ids: bool) -> Iterator[dict[str, Any]]:
+        fields, rows = ["unit", "context", *["request_id"] * has_row_ids], selects(names, five_features)
+        while True:
+            requests = [{field: row[field] for field in fields} for row in islice(rows, limits.BATCH_SIZE)]
+            yield {"experiment": names[0], "request_id": uuid.uuid4().hex, "requests": requests}
+
+    def row(name: str, *, has_row_ids: bool) -> list[str]:
+        def decisions() -> float:
+            load = {"connections": _CAMPAIGN_CONNECTIONS, "most_per_second": 60}
+            return limits.BATCH_SIZE * bench.rate(
+                bench.service, "/select/batch", bodies(names, has_row_ids=has_row_ids), **load
+            )
+
+        with bench.trained(bench.service, context=five_features) as names:
+            found = side_by_side(
+                decisions, partial(bench.rate, bench.service, "/select", selects(names, five_features))
+            )
+        return [name, f"{found[:, 0].mean():,.0f}", *compared(found, 1)]
+
+    cases = {"one `request_id`, as the client sends them": False, "a `request_id` in each row": True}
+    heads = ["batches of 1,000 rows with", "decisions per second", "single selects", "ratio"]
+    print_table(heads, (row(name, has_row_ids=it) for name, it in cases.items()))
 
 
 def latency(bench: Bench) -> None:
@@ -212,7 +241,7 @@ def memory(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (rates, latency, replicas, client, memory)}
+    parts = {part.__name__: part for part in (rates, batches, latency, replicas, client, memory)}
     with TemporaryDirectory() as scratch, ExitStack() as running:
         shared = Bench(Path(scratch), running)
         for chosen in [it for it in sys.argv[1:] if it != _PREVIOUS] or parts:

@@ -181,3 +181,28 @@ def test_a_simulated_log_replays_with_its_signals(run, tmp_path):
     assert "'cart' has no time" in replaying("--signal", "cart=cart")
     assert "has no time" not in replaying("--signal", "cart=cart", "--signal-delay", "cart=cart_delay")
     assert "NAME=COLUMN" in replaying("--signal", "cart")
+
+
+@pytest.mark.slow
+def test_an_export_is_imported_listed_and_removed_and_a_user_is_traced(live_service, tmp_path):
+    def run(*arguments):
+        done = afterpull(*arguments, "--url", live_service.url)
+        assert done.returncode == 0, done.stderr
+        return done.stdout + done.stderr
+
+    with Client(live_service.url, timeout=30) as client:
+        for name in ("last year", "this year"):
+            client.put_experiment(name, ["a", "b"], signals={"cart": {}}, long_max=100)
+        pulls = client.select_each("last year", ({"unit": it, "context": {"n": it % 2}} for it in range(600)))
+        sold = [it.pull_id for at, it in enumerate(pulls) if at % (3 if it.arm == "b" else 15) == 0]
+        client.feedback_batch(Feedback(kind, it, amount) for it in sold for kind, amount in (("cart", 1), ("long", 40)))
+        run("export", "last year", "-o", file := tmp_path / "[old].parquet")
+
+        assert "Imported 600 rows" in run("import", "this year", file)
+        assert "imported already" in run("import", "this year", file)
+        assert client.preview("this year")["b"] > 0.65 and "[old].parquet" in run("imports", "this year")
+        (listed,) = client.imports("this year")["imports"]
+        assert "has no imports" in run("imports", "this year", "--remove", listed["id"])
+
+    traced = run("trace", "last year", "--unit", 0)
+    assert all(it in traced for it in (pulls[0].pull_id, "the policy", "n=0", "cart 1, long 40"))

@@ -129,3 +129,19 @@ def test_importing_it_loads_no_server_code():
 
     assert not {"fastapi", "numpy", "pydantic", "redis", "polars", "afterpull_policies"} & set(loaded)
     assert all(module.startswith("afterpull.client") for module in loaded if module.startswith("afterpull."))
+
+
+async def test_any_number_of_requests_is_split_and_an_error_keeps_the_pulls_so_far(client_for, live_service, name):
+    client = client_for(live_service.url)
+    await client.put_experiment(name, ["a", "b"])
+    long = [{"context": dict.fromkeys(map(str, range(50)), "x" * 250), "eligible": ["a"]}] * 90
+    requests = [*({"unit": np.int64(it), "eligible": ["ab"[it % 2]]} for it in range(1_100)), *long]
+
+    pulls = await client.select_each(name, iter(requests), request_id="campaign")
+
+    assert "".join(it.arm for it in pulls) == "ab" * 550 + "a" * 90
+    for bad, cause in (({"eligible": ["z"]}, "not an arm"), ({"context": {"a": object()}}, "context")):
+        with pytest.raises(ApiError, match=f"requests.1005.*{cause}") as refused:
+            await client.select_each(name, [*requests[:1_005], bad], request_id="campaign")
+        assert refused.value.pulls == pulls[:1_000]
+    assert (await client.stats(name))["pulls"] == 1_190 and await client.select_each(name, []) == []

@@ -7,6 +7,7 @@ from tests.harness import ok, one_store, refusal
 pytestmark = [pytest.mark.anyio, one_store]
 
 KEYS = {"client": ["c" * 16], "reader": ["r" * 16, "second-reader-key"], "admin": ["a" * 16]}
+POSTS = {"preview": "reader", "pulls/search": "reader", "void": "admin", "imports": "admin", "imports/parts": "admin"}
 OPEN = ("/healthz", "/readyz")
 
 
@@ -15,15 +16,22 @@ async def test_each_role_reaches_its_own_routes_and_no_others(start_worker):
     for template, methods in ok(await api.get("/openapi.json"))["paths"].items():
         for method in methods if template not in OPEN else ():
             path, needed = (
-                template.format(name="ads", signal="cart"),
+                template.format(name="ads", signal="cart", id="0"),
                 {"post": "client", "get": "reader"}.get(method, "admin"),
             )
-            needed = {"preview": "reader", "void": "admin"}.get(template.removeprefix("/experiments/{name}/"), needed)
+            needed = POSTS.get(template.removeprefix("/experiments/{name}/"), needed) if method == "post" else needed
             for wrong in ({}, {"authorization": "Bearer " + "x" * 16}, {"authorization": "Basic " + "a" * 16}):
-                refusal(await api.request(method, path, headers=wrong), 401)
+                answer = await api.request(method, path, headers=wrong)
+                detail = answer.json()["errorDetails"] if "ofrep" in path else refusal(answer, 401)
+                assert answer.status_code == 401 and f" {needed} key in" in detail
+                assert f" {needed} key in" in str(methods[method]["responses"]["401"])
             for role, keys in KEYS.items():
                 answer = await api.request(method, path, headers={"authorization": f"Bearer {keys[-1]}"})
                 assert (answer.status_code == 403) == (role not in (needed, "admin")), (role, method, path)
+                if answer.status_code == 403 and role == ("reader" if needed == "client" else "client"):
+                    assert f"{role} key. Use" in answer.text and f" {needed} key." in str(
+                        methods[method]["responses"]["403"]
+                    )
     assert [(await api.get(path)).status_code for path in (*OPEN, "/dashboard", "/docs")] == [200] * 4
 
 

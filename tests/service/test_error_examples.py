@@ -22,6 +22,10 @@ async def test_each_example_error_is_one_that_the_service_really_gives(api, star
         "forbidden": await locked.get("/experiments", headers={"authorization": "Bearer key"}),
         "unknown_experiment": await api.get("/experiments/asd"),
         "unknown_pull": await api.feedback("long", {"pull_id": "x"}, 1),
+        "unknown_import": await api.delete("/experiments/ads/imports/0"),
+        "missing_parts": await api.post(
+            "/experiments/ads/imports", json={"id": "0" * 16, "digest": "0" * 16, "source": ""}
+        ),
         "reused_request_id": await api.post("/select", json={"experiment": "ads", "request_id": "r", "unit": "u"}),
         "different_reward": await api.feedback("long", answered, 0.5),
         "fixed_field": await api.patch("/experiments/ads", json={"long_max": 500}),

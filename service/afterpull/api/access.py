@@ -1,19 +1,18 @@
 """Who may call what."""
 
-import hashlib
 import ipaddress
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Literal, TypeAlias
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from ..schema.problems import Problem
+from .keys import ANYONE, Key, KeysFile, Role, digest_of, unnamed_keys
 
-Role: TypeAlias = Literal["client", "reader", "admin"]
-
-_KEY_ID_DIGITS = 8
 _PROBES = ("/healthz", "/readyz")
 _PAGES = ("/", "/docs", "/openapi.json", "/dashboard")
+_READS_BY_POST = (["preview"], ["pulls", "search"])
+DECISION_ROUTES = ("/select", "/feedback/", "/ofrep/")
 _ASSETS = ("/swagger/", "/static/")
 
 
@@ -21,9 +20,21 @@ def role_needed(method: str, path: str) -> Role | None:
     """None for what holds no data. A route that nobody thought of needs a key."""
     if method in ("GET", "HEAD"):
         return None if path in _PROBES or path in _PAGES or path.startswith(_ASSETS) else "reader"
-    if method == "POST" and path.startswith("/experiments/") and path.endswith("/preview"):
+    if method == "POST" and path.startswith("/experiments/") and path.split("/")[3:] in _READS_BY_POST:
         return "reader"
-    return "client" if path.startswith(("/select", "/feedback/")) else "admin"
+    return "client" if path.startswith(DECISION_ROUTES) else "admin"
+
+
+def unauthorized(needed: Role) -> Problem:
+    return Problem("unauthorized", f"Send {_a(needed)} key in the header 'Authorization: Bearer KEY'.")
+
+
+def wrong_role(roles: Iterable[Role], needed: Role) -> Problem:
+    return Problem("forbidden", f"This is a {' and '.join(sorted(roles))} key. Use {_a(needed)} key.")
+
+
+def _a(role: Role) -> str:
+    return "an admin" if role == "admin" else f"a {role}"
 
 
 @lru_cache(maxsize=64)
@@ -34,32 +45,28 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def key_id(authorization: str | None) -> str | None:
-    """Names a key in logs without revealing it: the start of its SHA-256."""
-    token = (authorization or "").partition(" ")[2].strip()
-    return hashlib.sha256(token.encode("latin-1")).hexdigest()[:_KEY_ID_DIGITS] if token else None
-
-
 class Access:
-    def __init__(self, keys: Mapping[Role, Iterable[str]] | None = None, *, any_host: bool = False) -> None:
-        # Keys are looked up by digest, so the time taken tells nothing about them.
-        self._roles: dict[bytes, set[Role]] = {}
-        for role, tokens in (keys or {}).items():
-            for token in tokens:
-                self._roles.setdefault(hashlib.sha256(token.encode()).digest(), set()).add(role)
+    def __init__(
+        self, keys: Mapping[Role, Iterable[str]] | None = None, *, file: Path | None = None, any_host: bool = False
+    ) -> None:
+        self._unnamed = unnamed_keys(keys or {})
+        self.file = KeysFile(file, self._unnamed) if file else None
         self._any_host = any_host
 
-    def check(self, method: str, path: str, headers: Mapping[bytes, bytes]) -> None:
-        if not self._roles:
+    def check(self, method: str, path: str, headers: Mapping[bytes, bytes]) -> Key:
+        """The caller's key, if its role allows this route. `scope.py` keeps it to its experiments."""
+        if not (keys := self.file.keys() if self.file else self._unnamed):
             if path not in _PROBES:
                 self._refuse_foreign_pages(headers)
-        elif needed := role_needed(method, path):
-            scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-            roles = self._roles.get(hashlib.sha256(token.strip()).digest())
-            if not roles or scheme.lower() != b"bearer":
-                raise Problem("unauthorized", f"Send a {needed} key in the header 'Authorization: Bearer KEY'.")
-            if needed not in roles and "admin" not in roles:
-                raise Problem("forbidden", f"This is a {' and '.join(sorted(roles))} key. Use a {needed} key.")
+            return ANYONE
+        if not (needed := role_needed(method, path)):
+            return ANYONE
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+        if (key := keys.get(digest_of(token.strip()))) is None or scheme.lower() != b"bearer":
+            raise unauthorized(needed)
+        if needed not in key.roles and "admin" not in key.roles:
+            raise wrong_role(key.roles, needed)
+        return key
 
     def _refuse_foreign_pages(self, headers: Mapping[bytes, bytes]) -> None:
         """A page on another site shows in Origin; one that has pointed its own name at loopback, in Host."""

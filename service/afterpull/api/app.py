@@ -15,11 +15,12 @@ from starlette.exceptions import HTTPException
 from ..schema.problems import MEDIA_TYPE, Problem, internal, invalid
 from ..stats.gauges import Gauges
 from ..worker.worker import Worker
-from . import decisions, experiments, monitoring
-from .access import Access, role_needed
+from . import decisions, experiments, imports, monitoring, ofrep
+from .access import Access, role_needed, unauthorized, wrong_role
 from .gate import Gate
+from .keys import Role
 
-_MODULES = (experiments, decisions, monitoring)
+_MODULES = (experiments, decisions, ofrep, imports, monitoring)
 _INTRODUCTION = """
 An *experiment* chooses among *arms*, such as ads. Each showing of an arm is a *pull*. A pull can earn a *short* reward
 at once, such as a click, and a *long* one later, such as a purchase.
@@ -42,6 +43,8 @@ its `field` where one field of the request is at fault.
 _TAGS = [
     {"name": "Decisions", "description": "What a backend calls for each visitor."},
     {"name": "Experiments", "description": "Defining experiments, and reading from them."},
+    {"name": "OpenFeature", "description": "A select as the evaluation of a flag, for OpenFeature's providers."},
+    {"name": "Imports", "description": "Logs that give an experiment a head start."},
     {"name": "Operations", "description": "For probes and for Prometheus."},
 ]
 _HTTP_KINDS = {404: "not_found", 405: "method_not_allowed"}
@@ -85,9 +88,19 @@ class _Api(FastAPI):
             for method, route in routes.items():
                 if role := role_needed(method.upper(), path):
                     route["description"] = f"{route.get('description', '')}\n\nKey: **{role}**.".lstrip()
+                    _name_the_role(route["responses"], role)
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"key": []}, {}]
         return document
+
+
+def _name_the_role(responses: dict[str, Any], role: Role) -> None:
+    for problem in (unauthorized(role), wrong_role(["reader" if role == "client" else "client"], role)):
+        ((media_type, content),) = responses[str(problem.status)]["content"].items()
+        if media_type == MEDIA_TYPE:
+            content["examples"] = {problem.kind: {"value": problem.document()}}
+        else:
+            content["example"] = ofrep.failure("ads", problem)[1]
 
 
 def _allowed(path: str) -> str:

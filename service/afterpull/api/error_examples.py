@@ -1,7 +1,15 @@
 """The example errors on the /docs page. A test provokes them, and expects these very words."""
 
 from ..schema.definition import PATCHABLE
-from ..schema.problems import Problem, invalid_field, timed_out, unknown_experiment, unknown_pull
+from ..schema.problems import (
+    Problem,
+    invalid_field,
+    missing_parts,
+    timed_out,
+    unknown_experiment,
+    unknown_import,
+    unknown_pull,
+)
 
 # By name. A kind that has several causes has a name for each.
 ERRORS = {
@@ -10,6 +18,8 @@ ERRORS = {
     "forbidden": Problem("forbidden", "This is a client key. Use a reader key."),
     "unknown_experiment": unknown_experiment("asd"),
     "unknown_pull": unknown_pull(),
+    "unknown_import": unknown_import(),
+    "missing_parts": missing_parts(),
     "reused_request_id": Problem(
         "conflict", "This request_id was already used with another body. Give each request its own id."
     ),

@@ -1,9 +1,9 @@
 """The example answers on the /docs page. A test checks them against the schemas."""
 
-from ..schema.definition import Definition, SignalTerms
+from ..schema.definition import EXAMPLE_DEFINITION, Definition
 from ..schema.messages import EXAMPLE_PULL_ID
 
-DEFINITION = Definition(arms=["a", "b", "c"], signals={"cart": SignalTerms()}).model_dump()
+DEFINITION = Definition.model_validate(EXAMPLE_DEFINITION).model_dump()
 EXPERIMENT = {"name": "ads", **DEFINITION}
 
 _ARM = {
@@ -56,6 +56,7 @@ STATS = {
     },
     "holdout": None,
     "unattributed": 0,
+    "imported": 0,
     "context": None,
     "candidates": None,
     "catalog": None,
@@ -73,7 +74,7 @@ HISTORY = {
     "long": {"a": [0.012, 0.014], "b": [0.021, 0.026]},
 }
 
-CHANGES = {"changes": [{"time": "2027-01-02T08:00:00.000Z", "key": "3fa81c2e", "fields": {"pinned": [None, "b"]}}]}
+CHANGES = {"changes": [{"time": "2027-01-02T08:00:00.000Z", "key": "shop-deploy", "fields": {"pinned": [None, "b"]}}]}
 
 PULLS = {
     "pulls": [
@@ -117,6 +118,7 @@ PULLS = {
                 {"arm": "a", "features": {"format": "text"}, "boost": 1.0, "probability": 0.59},
                 {"arm": "b", "features": {"format": "video"}, "boost": 1.0, "probability": 0.41},
             ],
+            "reason": "policy",
         }
     ],
     "next": None,

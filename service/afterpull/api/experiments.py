@@ -13,7 +13,7 @@ from ..export.reading import CURSOR
 from ..export.rows import MEDIA_TYPES, RowPage, rows_of, write_rows
 from ..schema import limits
 from ..schema.definition import Definition, ExperimentName, Patch
-from ..schema.messages import BulkVoid, Changes, Preview, Probabilities, Voided
+from ..schema.messages import BulkVoid, Changes, Preview, Probabilities, Search, Voided
 from ..schema.problems import Problem
 from ..schema.stats import ArmPage, History, Stats
 from ..stats.analysis import Analysis
@@ -23,18 +23,17 @@ from ..stats.history import history_of
 from ..store.experiment import Experiment
 from ..store.keys import CHANGES
 from . import examples
-from .access import key_id
-from .routing import WITH_A_BODY, TheWorker, answers, documented
+from .routing import WITH_A_BODY, TheKey, TheWorker, answers, documented
 
 Name = Annotated[ExperimentName, Path(examples=["ads"], openapi_examples={"ads": {"value": "ads"}})]
 Condition = Annotated[str | None, Header(description="An ETag, or *.")]
 
 
-async def _conditions(request: Request, if_match: Condition = None, if_none_match: Condition = None) -> Conditions:
-    return Conditions(key_id(request.headers.get("authorization")), if_match, if_none_match)
+async def _conditions(key: TheKey, if_match: Condition = None, if_none_match: Condition = None) -> Conditions:
+    return Conditions(key.name, if_match, if_none_match)
 
 
-async def _refuse_unknown_parameters(request: Request) -> None:
+async def refuse_unknown_parameters(request: Request) -> None:
     known = {parameter.alias for parameter in request.scope["route"].dependant.query_params}
     if unknown := sorted(request.query_params.keys() - known):
         raise Problem("invalid", f"{unknown[0][:64]}: unknown query parameter; check its spelling.")
@@ -42,7 +41,7 @@ async def _refuse_unknown_parameters(request: Request) -> None:
 
 TheTerms = Annotated[Conditions, Depends(_conditions)]
 
-router = APIRouter(prefix="/experiments", tags=["Experiments"], dependencies=[Depends(_refuse_unknown_parameters)])
+router = APIRouter(prefix="/experiments", tags=["Experiments"], dependencies=[Depends(refuse_unknown_parameters)])
 
 
 class Described(Definition):
@@ -58,8 +57,9 @@ def _described(experiment: Experiment) -> Described:
 
 
 @router.get("", responses=documented({"experiments": [examples.EXPERIMENT]}))
-async def list_experiments(worker: TheWorker) -> Listing:
-    return {"experiments": list(map(_described, await worker.read_all()))}
+async def list_experiments(worker: TheWorker, key: TheKey) -> Listing:
+    """Those that the key reaches."""
+    return {"experiments": [_described(it) for it in await worker.read_all() if key.reaches(it.name)]}
 
 
 @router.put(
@@ -148,6 +148,18 @@ async def get_arms(
 async def get_history(name: Name, worker: TheWorker) -> History:
     """Each arm's pulls and rates over time. Older periods are longer, so the size stays bounded."""
     return await asyncio.to_thread(history_of, Analysis(await worker.snapshot(name)))
+
+
+@router.post(
+    "/{name}/pulls/search",
+    response_model=RowPage,
+    responses=documented(examples.PULLS, "unknown_experiment", *WITH_A_BODY),
+)
+async def search_pulls(name: Name, body: Search, worker: TheWorker) -> Response:
+    """A unit's retained pulls, or one pull. Each row's `reason` says what chose its arm."""
+    found = await worker.search(name, body)
+    page = await asyncio.to_thread(lambda: orjson.dumps({"pulls": rows_of(found), "next": found.next}))
+    return Response(page, media_type="application/json")
 
 
 _PAGES_OF_PULLS = documented(examples.PULLS, "unknown_experiment", "cursor_expired")

@@ -16,9 +16,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..schema.problems import MEDIA_TYPE, Problem, internal, invalid_field
 from ..worker.worker import Worker
+from . import ofrep
 from .access import Access
 from .bodies import Headers, read_body, refuse_unreadable, require_json, salvage
 from .decisions import Route, route_of
+from .routing import KEY
+from .scope import require_route
 
 log = logging.getLogger("afterpull")
 
@@ -40,9 +43,9 @@ class Gate:
         """For a server that has read a whole decision request by itself."""
         started = perf_counter()
         try:
-            self._access.check("POST", route.template, headers)
+            key = self._access.check("POST", route.template, headers)
             require_json(headers, body)
-            reply = _reply(200, await route.endpoint(_parsed(route, headers, body), self._worker))
+            reply = _reply(200, await route.endpoint(_parsed(route, headers, body), self._worker, key))
         except Exception as error:
             reply = _refusal(error)
         self._latency(route.template, reply.status).observe(perf_counter() - started)
@@ -53,13 +56,14 @@ class Gate:
             await self._app(scope, receive, send)
             return
         started, method, path = perf_counter(), scope["method"], scope["path"]
-        direct = route_of(path) if method == "POST" else None
+        direct = route_of(path) or ofrep.route_of(path) if method == "POST" else None
         try:
             headers = dict(scope["headers"])
-            self._access.check(method, path, headers)
+            key = scope[KEY] = self._access.check(method, path, headers)
+            await require_route(key, self._worker, path)
             body = await read_body(headers, receive)
             if direct:
-                content = await direct.endpoint(_parsed(direct, headers, body), self._worker)
+                content = await direct.endpoint(_parsed(direct, headers, body), self._worker, key)
                 status = await _send(send, _reply(200, content))
             elif path.endswith("/") and path != "/":
                 status = await _send(send, _redirection_without_slash(scope))
@@ -71,7 +75,7 @@ class Gate:
                 scope = {**scope, "method": "GET"} if method == "HEAD" else scope
                 status = await self._forward(scope, body, receive, send)
         except Exception as error:
-            refusal = _refusal(error)
+            refusal = _refusal(error, ofrep.flag_in(path))
             is_answered = not (direct or isinstance(error, Problem))  # by FastAPI
             status = refusal.status if is_answered else await _send(send, refusal)
         route = direct.template if direct else getattr(scope.get("route"), "path", "other")
@@ -113,11 +117,13 @@ def _parsed(route: Route, headers: Headers, body: bytes) -> BaseModel:
         return salvage(route.body, headers, body, error)
 
 
-def _refusal(error: Exception) -> Reply:
+def _refusal(error: Exception, flag: str | None = None) -> Reply:
     if not isinstance(problem := error, Problem):
         log.error("A request failed", exc_info=error)
         problem = internal()
     extra = [(name.encode(), value.encode()) for name, value in problem.headers().items()]
+    if flag is not None:
+        return _reply(*ofrep.failure(flag, problem), b"application/json", *extra)
     return _reply(problem.status, problem.document(), MEDIA_TYPE.encode(), *extra)
 
 

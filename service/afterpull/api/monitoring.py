@@ -6,7 +6,7 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse, RedirectResponse
 
-from .routing import TheWorker, answers, problems
+from .routing import TheKey, TheWorker, answers, problems
 
 WEB = Path(__file__).parent.parent / "web"
 _OWN_CONTENT_ONLY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
@@ -33,9 +33,10 @@ async def readiness(worker: TheWorker) -> dict[str, str]:
     response_class=PlainTextResponse,
     responses=problems("unauthorized", "forbidden") | {200: _METRICS_EXAMPLE},
 )
-async def metrics(worker: TheWorker, request: Request) -> Response:
-    """Prometheus metrics, summed over this server's workers."""
-    text = await asyncio.to_thread(worker.metrics.render) + await request.app.state.gauges.render()
+async def metrics(worker: TheWorker, key: TheKey, request: Request) -> Response:
+    """Prometheus metrics, summed over this server's workers. A limited key gets only those of its experiments."""
+    text = b"" if key.is_limited else await asyncio.to_thread(worker.metrics.render)
+    text += await request.app.state.gauges.render(key.reaches)
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
 

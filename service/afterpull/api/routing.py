@@ -7,7 +7,9 @@ from fastapi import Depends, Request
 from ..schema.problems import MEDIA_TYPE
 from ..worker.worker import Worker
 from .error_examples import ERRORS
+from .keys import Key
 
+KEY = "afterpull.key"  # where the gate leaves it in a request's scope
 _PROBLEM_SCHEMA = {
     "type": "object",
     "required": ["type", "title", "status", "detail"],
@@ -26,6 +28,13 @@ async def _worker(request: Request) -> Worker:
 
 TheWorker = Annotated[Worker, Depends(_worker)]
 
+
+async def _key(request: Request) -> Key:
+    key: Key = request.scope[KEY]
+    return key
+
+
+TheKey = Annotated[Key, Depends(_key)]
 
 Responses = dict[int | str, dict[str, Any]]
 

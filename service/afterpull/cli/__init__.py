@@ -9,7 +9,7 @@ import typer
 from ..client import ClientError
 from ..schema.problems import InputError, Problem
 from ..store.interface import StoreUnavailableError, UnusableStoreError
-from . import admin, backup, export, offline, serving, status
+from . import admin, backup, export, imports, offline, serving, status, trace
 
 # Plain tracebacks: the pretty ones show local variables, which may hold a password.
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -22,11 +22,14 @@ for command in (
     admin.patch,
     admin.changes,
     admin.void,
+    trace.trace,
+    imports.import_,
+    imports.imports,
     export.export,
     backup.backup,
     backup.restore,
 ):
-    app.command()(command)
+    app.command(command.__name__.removesuffix("_"))(command)
 
 
 def _show_version(asked: bool) -> None:

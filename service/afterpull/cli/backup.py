@@ -37,6 +37,9 @@ def backup(file: Annotated[Path, Argument(dir_okay=False)], store: StoreUrl = DE
 def restore(
     file: Annotated[Path, Argument(exists=True, dir_okay=False)],
     store: StoreUrl = DEFAULT_STORE,
+    experiments: Annotated[
+        list[str] | None, Option("--experiment", metavar="NAME", help="Only this one. Repeat it for each.")
+    ] = None,
     skip_existing: Annotated[bool, Option("--skip-existing", help="Pass over experiments that the store has.")] = False,
     accept_data_loss: Annotated[
         bool, Option("--accept-data-loss", envvar="AFTERPULL_ACCEPT_DATA_LOSS", help="As for `serve`.")
@@ -46,7 +49,9 @@ def restore(
     from ..experiments import backup as backups
 
     restored, skipped = _on_store(
-        store, lambda opened: backups.restore(opened, file, skip_existing=skip_existing), accept_data_loss
+        store,
+        lambda opened: backups.restore(opened, file, only=experiments or (), skip_existing=skip_existing),
+        accept_data_loss,
     )
     print(f"Restored {_listed(restored)}." + (f" Skipped {_listed(skipped)}." if skipped else ""))
 

@@ -28,6 +28,7 @@ def serve(
     port: Annotated[int | None, _flag("The port to listen on.", "8000")] = None,
     workers: Annotated[int | None, _flag("Processes; about one a core.", "1")] = None,
     config: Annotated[Path | None, Option(help="A TOML file of experiments to create if they are missing.")] = None,
+    keys: Annotated[Path | None, Option(help="A TOML file of named keys. A change to it needs no restart.")] = None,
     no_auth: Annotated[bool, Option("--no-auth", help="Serve any address without keys.")] = False,
     deadline: Annotated[float | None, _flag("Seconds to wait for the store before a 503.", "2")] = None,
     queue_limit: Annotated[int | None, _flag("Pulls and rewards that may wait in a worker.", "100000")] = None,
@@ -57,6 +58,7 @@ def serve(
     except ValidationError as error:
         raise InputError(explain(error.errors())) from None
     settings.experiments()
+    settings.access()
     logging.config.dictConfig(log_config(settings.log_level))
     asyncio.run(_refuse_unusable(settings.new_store(), settings.deadline))
 

@@ -8,8 +8,8 @@ from .calls import SKIPPED, Call, fields_of, is_skipped, receipt_of
 from .results import ApiError, Feedback, Receipt
 
 # The service's limits, which the client cannot import.
-_MOST_ITEMS = 1_000
-_MOST_BYTES = 1_000_000
+MOST_ITEMS = 1_000
+MOST_BYTES = 1_000_000
 
 
 def batches(items: Iterable[Feedback]) -> Iterator[Call[list[Receipt]]]:
@@ -18,7 +18,7 @@ def batches(items: Iterable[Feedback]) -> Iterator[Call[list[Receipt]]]:
     size = 0
     for item in items:
         entry, item_size = _entry(item)
-        if len(entries) == _MOST_ITEMS or size + item_size > _MOST_BYTES:
+        if len(entries) == MOST_ITEMS or size + item_size > MOST_BYTES:
             yield _call(entries)
             entries, size = [], 0
         entries.append(entry)
@@ -34,7 +34,7 @@ def _entry(item: Feedback) -> tuple[dict[str, Any] | Receipt, int]:
         size = len(to_json(fields)) + len(",")
     except ApiError as refusal:
         return Receipt(refusal.kind, refusal.status, detail=refusal.detail), 0
-    return (fields, size) if size <= _MOST_BYTES else (Receipt("too_large", 413, detail="The item is too large."), 0)
+    return (fields, size) if size <= MOST_BYTES else (Receipt("too_large", 413, detail="The item is too large."), 0)
 
 
 def _call(entries: list[dict[str, Any] | Receipt]) -> Call[list[Receipt]]:

@@ -58,7 +58,9 @@ def select_batch(
     """Make `count` pulls at once."""
     count = whole_number(count)
     body = _selection(experiment, eligible, candidates, context, unit, request_id) | {"count": count}
-    return Call("POST", "/select/batch", _pulls, body, fallback=None if fallback is None else [Pull(fallback)] * count)
+    return Call(
+        "POST", "/select/batch", pulls_of, body, fallback=None if fallback is None else [Pull(fallback)] * count
+    )
 
 
 def select_slate(
@@ -78,7 +80,7 @@ def select_slate(
     slots = whole_number(slots)
     body = _selection(experiment, eligible, candidates, context, unit, request_id) | {"slots": slots}
     instead = None if fallback is None else [Pull(arm, slot=slot) for slot, arm in enumerate(fallback[:slots])]
-    return Call("POST", "/select/slate", _pulls, body, fallback=instead)
+    return Call("POST", "/select/slate", pulls_of, body, fallback=instead)
 
 
 def short(
@@ -216,6 +218,32 @@ def pulls(name: str, *, after: str | None = None, limit: int = 1_000, settled: b
     return Call("GET", _path(name) + "/pulls", dict, query=_given(after=after, limit=limit, settled=settled or None))
 
 
+def search(
+    name: str, *, unit: Id | None = None, pull_id: str | None = None, after: str | None = None
+) -> Call[dict[str, Any]]:
+    """A unit's retained pulls, or one pull, each with its `reason`. Pass any `next` as `after` for more."""
+    return Call("POST", _path(name) + "/pulls/search", dict, _given(unit=unit, pull_id=pull_id, after=after))
+
+
+def imports(name: str) -> Call[dict[str, Any]]:
+    """The logs that have been imported."""
+    return Call("GET", _path(name) + "/imports", dict)
+
+
+def add_import_part(name: str, **fields: Any) -> Call[dict[str, Any]]:
+    """For `afterpull import`."""
+    return Call("POST", _path(name) + "/imports/parts", dict, fields)
+
+
+def add_import(name: str, **fields: Any) -> Call[dict[str, Any]]:
+    """For `afterpull import`."""
+    return Call("POST", _path(name) + "/imports", dict, fields)
+
+
+def delete_import(name: str, import_id: str) -> Call[None]:
+    return Call("DELETE", f"{_path(name)}/imports/{_segment(import_id)}", lambda answer: None, repeatable=False)
+
+
 def is_skipped(item: Feedback) -> bool:
     """Feedback on a fallback, which made no pull."""
     return is_missing(item.pull_id) and is_missing(item.unit) and is_missing(item.experiment)
@@ -278,5 +306,5 @@ def _pull(answer: Any) -> Pull:
     return Pull(answer["arm"], answer["pull_id"], answer["propensity"], expires_at, answer["holdout"], *how)
 
 
-def _pulls(answer: Any) -> list[Pull]:
+def pulls_of(answer: Any) -> list[Pull]:
     return list(map(_pull, answer["pulls"]))

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, Self
 
@@ -15,10 +15,11 @@ from .attempts import Attempts
 from .batches import batches
 from .bodies import encode
 from .calls import Call, Result
+from .campaigns import gathering, select_calls
 from .forking import PerProcess
 from .pools import Pool
 from .proxies import proxy_advice
-from .results import ApiError, Feedback, Receipt
+from .results import ApiError, Feedback, Id, Pull, Receipt
 
 Arguments = ParamSpec("Arguments")
 
@@ -82,6 +83,20 @@ class Client:
     stats = _sync(calls.stats)
     arms = _sync(calls.arms)
     pulls = _sync(calls.pulls)
+    search = _sync(calls.search)
+    imports = _sync(calls.imports)
+    add_import_part = _sync(calls.add_import_part)
+    add_import = _sync(calls.add_import)
+    delete_import = _sync(calls.delete_import)
+
+    def select_each(
+        self, experiment: str, requests: Iterable[Mapping[str, Any]], *, request_id: Id | None = None
+    ) -> list[Pull]:
+        """One pull for each of any number of requests, which may have the fields that `select` takes."""
+        with gathering() as pulls:
+            for call in select_calls(experiment, requests, request_id):
+                pulls += self._carry_out(call)
+        return pulls
 
     def feedback_batch(self, items: Iterable[Feedback]) -> list[Receipt]:
         """Post any number of rewards. An item that fails raises nothing: its receipt has the `code` and `detail`."""
@@ -151,6 +166,20 @@ class AsyncClient:
     stats = _async(calls.stats)
     arms = _async(calls.arms)
     pulls = _async(calls.pulls)
+    search = _async(calls.search)
+    imports = _async(calls.imports)
+    add_import_part = _async(calls.add_import_part)
+    add_import = _async(calls.add_import)
+    delete_import = _async(calls.delete_import)
+
+    async def select_each(
+        self, experiment: str, requests: Iterable[Mapping[str, Any]], *, request_id: Id | None = None
+    ) -> list[Pull]:
+        """One pull for each of any number of requests, which may have the fields that `select` takes."""
+        with gathering() as pulls:
+            for call in select_calls(experiment, requests, request_id):
+                pulls += await self._carry_out(call)
+        return pulls
 
     async def feedback_batch(self, items: Iterable[Feedback]) -> list[Receipt]:
         """Post any number of rewards. An item that fails raises nothing: its receipt has the `code` and `detail`."""

@@ -1,5 +1,6 @@
 """What the client takes, returns and raises."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -50,7 +51,7 @@ class Receipt:
 
 
 class ClientError(Exception):
-    pass
+    pulls: Sequence[Pull] = ()  # those that `select_each` had made before
 
 
 class ApiError(ClientError):

@@ -9,6 +9,7 @@ from ..schema.problems import Problem
 from ..store import amendments
 from ..store.amendments import Amendment
 from ..store.experiment import Experiment
+from ..store.format2 import Phase
 from ..store.keys import AMENDMENT_COUNT, EXPORT, TOTALS, UNATTRIBUTED_COUNT, Address
 from ..store.nodes import cell_of
 from ..store.record import Record, decode, encode
@@ -59,6 +60,13 @@ class Group:
     def pull_time_ms(self) -> int:
         """Should this clock lag the one that closed a cohort, a new pull still must not join that cohort."""
         return max(self.now_ms, self.experiment.cohort_start_ms(self.fence))
+
+    @property
+    def is_wholly_indexed(self) -> bool:
+        """Whether the unit index has every retained pull that names a unit."""
+        experiment, since_ms = self.experiment, self.experiment.indexed_since_ms
+        oldest_ms = max(experiment.created_ms, self.now_ms - experiment.longest_kept_ms)
+        return since_ms is not None and since_ms <= oldest_ms and self.transaction.head.has_indexed(Phase.ALL_PULLS)
 
     async def each(self, items: Iterable[Item], work: Callable[[Item], Result]) -> list[Result]:
         """As `Draft.each`, for work that changes records, the unit index or the count of unattributed rewards."""

@@ -10,7 +10,7 @@ import shutil
 import time
 import zlib
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AsyncExitStack
 from itertools import groupby
 from pathlib import Path
@@ -72,10 +72,14 @@ async def back_up(store: Store, out: IO[bytes]) -> list[str]:
     return sorted(names)
 
 
-async def restore(store: Store, path: Path, *, skip_existing: bool = False) -> Restored:
+async def restore(store: Store, path: Path, *, only: Collection[str] = (), skip_existing: bool = False) -> Restored:
     """The whole file is checked before anything is written, and an experiment appears only when it is whole."""
     heads = (bucket for bucket in _buckets(path) if bucket.name == HEAD and bucket.shard == 0)
     experiments = {head.home: decode_experiment(head.cells[EXPERIMENT]) for head in heads}
+    names = sorted(it.name for it in experiments.values())
+    if missing := [name for name in only if name not in names]:
+        raise InputError(f"{path} has no {missing[0]!r}, but {', '.join(map(repr, names))}. Nothing was restored.")
+    experiments = {space: it for space, it in experiments.items() if not only or it.name in only}
     clock = await _clock_of(store)
     homes = {space: Transaction(Space(store, space), clock) for space in experiments}
     for home in homes.values():
@@ -89,7 +93,7 @@ async def restore(store: Store, path: Path, *, skip_existing: bool = False) -> R
     await _wait_until_writable(store)
     await store.raise_format()
     for space, buckets in groupby(_buckets(path), key=lambda bucket: bucket.home):
-        if experiments[space].name not in existing:
+        if space in experiments and experiments[space].name not in existing:
             await _fill(homes[space], experiments[space].definition.shards, buckets)
     return Restored(sorted({it.name for it in experiments.values()}.difference(existing)), existing)
 

@@ -27,7 +27,7 @@ _PATCHABLE_BEFORE_PULLS = tuple(field for field in Definition.model_fields if fi
 class Conditions(NamedTuple):
     """Who asks for a change, and on what conditions."""
 
-    key: str | None = None  # identifies the caller's key without revealing it
+    key: str | None = None  # names the caller's key without revealing it
     if_match: str | None = None
     if_none_match: str | None = None
 
@@ -69,7 +69,8 @@ async def patch(transaction: Transaction, name: str, fields: Mapping[str, Any], 
     if (current := transaction.experiment) is None:
         raise unknown_experiment(name)
     _require_conditions(current, conditions)
-    allowed = PATCHABLE if _has_pulls(transaction) else _PATCHABLE_BEFORE_PULLS
+    allowed = PATCHABLE if _has_pulls(transaction) or current.imports else _PATCHABLE_BEFORE_PULLS
+    remedy = "Remove its imports first." if current.imports and not _has_pulls(transaction) else "Use a new name."
     if "signals" in fields:
         fields = {**fields, "signals": _patched_signals(current, fields["signals"])}
     if holdout := fields.get("holdout"):  # a new share must not take the control arm away
@@ -81,7 +82,7 @@ async def patch(transaction: Transaction, name: str, fields: Mapping[str, Any], 
         current.definition.retention_seconds,
     ):
         fields = {**fields, "refund_seconds": 0.0}
-    return await _revise(transaction, current, fields, allowed, "Use a new name.", conditions)
+    return await _revise(transaction, current, fields, allowed, remedy, conditions)
 
 
 async def delete(transaction: Transaction, name: str, conditions: Conditions) -> None:
@@ -106,7 +107,7 @@ async def stop(transaction: Transaction, judged: Experiment, stopped: dict[str, 
     current = transaction.experiment
     if current and _terms_of_stops(current) == _terms_of_stops(judged):
         revised = current.changed({"stopped": stopped, "version": current.version + 1})
-        await transaction.commit(_logging(transaction, revised, {}, key=None))
+        await transaction.commit(logged_change(transaction, revised, {}, key=None))
         log.warning("The arms of %r that guardrails have stopped are now: %s.", current.name, stopped or "none")
 
 
@@ -156,7 +157,7 @@ async def _revise(
         raise invalid(error.errors()) from None
 
     now_ms, started = transaction.clock.now_ms(), _has_pulls(transaction)
-    if started and "signals" in changes:
+    if (started or current.imports) and "signals" in changes:
         _require_same_signals(old["signals"], changes["signals"])
         changes["signals"] = old["signals"] | changes["signals"]  # so that each keeps its number
     if started and changes.get("shards", limits.SHARDS) < current.definition.shards:
@@ -164,7 +165,7 @@ async def _revise(
     revised = current.revised(changes, now_ms, started)
     if len(revised.columns) > limits.ARMS_EVER:
         raise invalid_field("arms", f"an experiment can have {limits.ARMS_EVER} arms over its life. Start a new one.")
-    change = _logging(transaction, revised, {it: (old[it], new) for it, new in changes.items()}, conditions.key)
+    change = logged_change(transaction, revised, {it: (old[it], new) for it, new in changes.items()}, conditions.key)
     if not started:  # and none may slip in before this commit
         change.expect[HEAD][COMMITS] = (await transaction.space.read({HEAD: [COMMITS]}))[HEAD].get(COMMITS, ABSENT)
         await transaction.read_with_totals({})
@@ -175,7 +176,9 @@ async def _revise(
     return revised
 
 
-def _logging(home: Transaction, revised: Experiment, fields: dict[str, tuple[Any, Any]], key: str | None) -> Change:
+def logged_change(
+    home: Transaction, revised: Experiment, fields: dict[str, tuple[Any, Any]], key: str | None
+) -> Change:
     """The change that stores the next version, with the policy's state for it and its entry in the change log."""
     current, state, change = home.experiment, home.head.state, _storing(home, revised)
     assert current

@@ -50,7 +50,7 @@ class Retained(NamedTuple):
     now_ms: int
 
 
-class _Rows:
+class Rows:
     """Takes records until there are `limit`, or they would be too large written out."""
 
     def __init__(self, experiment: Experiment, limit: int) -> None:
@@ -83,7 +83,7 @@ async def read_retained(shards: list[Transaction], name: str, after: str | None,
         raise unknown_experiment(name)
     if after and ("." in after) != settled:
         raise invalid_field("after", f"this cursor is from an export with settled={str(not settled).lower()}.")
-    now_ms, rows = shards[0].clock.now_ms(), _Rows(experiment, limit)
+    now_ms, rows = shards[0].clock.now_ms(), Rows(experiment, limit)
     following: str | None
     if settled:
         following = str(await _read_settled(shards, experiment, after, rows))
@@ -93,13 +93,19 @@ async def read_retained(shards: list[Transaction], name: str, after: str | None,
             _position(pages_from(oldest_ms - experiment.page_span_ms)), _whole_from(await _marks(shards))
         )
         following = await _read_pages(shards, start, PAGE + LAST, oldest_ms, rows)
+    return await with_rosters(shards, experiment, rows, following, now_ms)
+
+
+async def with_rosters(
+    shards: list[Transaction], experiment: Experiment, rows: Rows, following: str | None, now_ms: int
+) -> Retained:
     wanted = {ROSTERS: list({str(record.roster) for _, record in rows.records})}
     stored = await all_of(shard.read(wanted) for shard in shards)
     rosters = {int(roster): decode_roster(columns) for found in stored for roster, columns in found[ROSTERS].items()}
     return Retained(experiment, rows.records, rosters, following, now_ms)
 
 
-async def _read_pages(shards: list[Transaction], after: str, end: str, oldest_ms: int, rows: _Rows) -> str | None:
+async def _read_pages(shards: list[Transaction], after: str, end: str, oldest_ms: int, rows: Rows) -> str | None:
     """Returns the position of the last row, if more follow it."""
     start = PAGE + after[:_PAGE_DIGITS]
     while records := await _next_pages(shards, start, end):
@@ -134,7 +140,7 @@ async def _next_pages(shards: list[Transaction], start: str, end: str) -> list[t
 
 
 async def _read_settled(
-    shards: list[Transaction], experiment: Experiment, after: str | None, rows: _Rows
+    shards: list[Transaction], experiment: Experiment, after: str | None, rows: Rows
 ) -> SettledCursor:
     """No pull can join a page behind the fence, and each later change to one is an amendment. So nothing is missed."""
     now_ms = shards[0].clock.now_ms()
@@ -170,7 +176,7 @@ async def _read_settled(
     return following
 
 
-async def _read_amendments(shard: Transaction, unread: range, position: str, rows: _Rows) -> int:
+async def _read_amendments(shard: Transaction, unread: range, position: str, rows: Rows) -> int:
     """Returns how many have now been passed. Those of pulls that lie ahead of `position` are not needed."""
     passed = unread.start
     while cells := [amendments.cell_of(it) for it in range(passed, unread.stop)[: _PAGES_PER_READ * PULLS_PER_PAGE]]:

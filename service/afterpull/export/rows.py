@@ -23,6 +23,7 @@ from ..store.roster import eligible_columns
 from .reading import Retained
 
 Format: TypeAlias = Literal["csv", "jsonl", "parquet"]
+Reason: TypeAlias = Literal["policy", "floor", "holdout", "pin"]
 
 MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl", "parquet": "application/vnd.apache.parquet"}
 # A spreadsheet leaves a plain word alone. It would run =A1, and turn 007, 1e5, TRUE or Mar-1 into values.
@@ -79,6 +80,7 @@ class Row(TypedDict):
     catalog: bool
     features: dict[str, Any] | None
     candidates: list[Logged] | None
+    reason: Reason
 
 
 class RowPage(TypedDict):
@@ -120,12 +122,13 @@ def rows_of(retained: Retained) -> list[Row]:
                 "slate_id": record.slate[1:].hex() or None,
                 "slot": record.slot,
                 "unit_hash": record.unit.hex() or None,
-                "pinned": record.pinned and not (record.holdout or record.slot),
+                "pinned": (reason := _reason(record)) == "pin",
                 "signals": _signals(record, rules) or None,
                 "signal_terms": dict(terms[: record.signals]) or None,
                 "catalog": experiment.definition.catalog,
                 "features": orjson.loads(record.features or NO_FEATURES) or None,
                 "candidates": decode_logged(record.candidates) if record.candidates else None,
+                "reason": reason,
             }
         )
     return rows
@@ -148,6 +151,12 @@ def write_rows(pages: Iterable[list[Row]], file_format: Format, out: IO[bytes]) 
 
 def as_cell_text(name: str) -> str:
     return name if _PLAIN_WORD.match(name) else TEXT_MARK + name
+
+
+def _reason(record: Record) -> Reason:
+    if record.holdout:
+        return "holdout"
+    return "pin" if record.pinned and not record.slot else "floor" if record.by_floor else "policy"
 
 
 def _signals(record: Record, rules: Rules) -> dict[str, Posted]:
@@ -202,7 +211,9 @@ def _write_parquet(pages: Iterable[list[Row]], out: IO[bytes]) -> None:
     event = pl.Struct({"event_id": str, "reward": float, "occurred_at": str, "posted_at": str, "revision": int})  # type: ignore[dict-item]
     times = [column for column in Row.__annotations__ if column == "time" or column.endswith("_at")]
     schema: dict[str, Any] = dict.fromkeys(Row.__annotations__, pl.Float64)
-    schema |= dict.fromkeys(["pull_id", "arm", "unreported", *_OBJECTS, "slate_id", "unit_hash", *times], pl.String)
+    schema |= dict.fromkeys(
+        ["pull_id", "arm", "unreported", "reason", *_OBJECTS, "slate_id", "unit_hash", *times], pl.String
+    )
     schema |= dict.fromkeys(["holdout", "void", "pinned", "catalog"], pl.Boolean)
     schema |= {"slot": pl.Int64, "eligible": pl.List(pl.String), "long_events": pl.List(event)}
     typed = pl.col(times).str.to_datetime("%+", time_unit="ms", time_zone="UTC")

@@ -10,7 +10,6 @@ from ..commit.lane import Lane
 from ..commit.transaction import Transaction
 from ..schema.messages import BulkVoid
 from ..schema.problems import unknown_experiment
-from ..store.format2 import Phase
 from ..store.keys import LAST, NEXT, PAGE, Address, pages_from
 from ..store.units import ANY_ARM, END, PULL, scoped, unit_hash
 
@@ -50,19 +49,13 @@ async def _void_some(
             group.rewrite(address, record._replace(outcome=record.outcome._replace(void=True)))
         return is_wanted
 
-    if unit and _is_wholly_indexed(group):
+    if unit and group.is_wholly_indexed:
         addresses, following = await _next_of_unit(group, unit, cursor)
     else:
         addresses, following = await _next_pages(group, first_ms, end_ms, cursor)
     voided = sum(await group.each(addresses, void))
     await group.commit()
     return voided, following
-
-
-def _is_wholly_indexed(group: Group) -> bool:
-    experiment, since_ms = group.experiment, group.experiment.indexed_since_ms
-    oldest_ms = max(experiment.created_ms, group.now_ms - experiment.longest_kept_ms)
-    return since_ms is not None and since_ms <= oldest_ms and group.transaction.head.has_indexed(Phase.ALL_PULLS)
 
 
 async def _next_of_unit(group: Group, unit: bytes, cursor: _Cursor) -> tuple[list[Address], _Cursor | None]:

@@ -21,9 +21,22 @@ from ..store.examples import decode_arm_sums, example_count
 from ..store.experiment import Experiment
 from ..store.feature_model import PublishedFeatures, decode_features_fit, decode_stops
 from ..store.interface import ABSENT, Cells, Change, StoreUnavailableError
-from ..store.keys import ARM_SUMS, CONTEXT, EXAMPLES, FEATURE_MODEL, LEARNER, MODEL, NEW_EXAMPLES, ROSTERS, STOPS
+from ..store.keys import (
+    ARM_SUMS,
+    CONTEXT,
+    EXAMPLES,
+    FEATURE_MODEL,
+    HISTORIES,
+    IMPORTED_EXAMPLES,
+    LEARNER,
+    MODEL,
+    NEW_EXAMPLES,
+    ROSTERS,
+    STOPS,
+)
 from ..store.model import Published, decode_published
 from ..store.snapshot import CurrentSums, Snapshot
+from .histories import Histories
 from .process import Fitted, Fitter
 
 # Cells of the learner's bucket.
@@ -33,6 +46,7 @@ _SEEN = "seen"
 _DUE = "due"  # from when any new example is worth a fit
 _FAILURE = "failure"
 _DEFINED = "defined"  # the version of the experiment that the latest fit had
+_IMPORTS = "imports"  # and the digests of its imports
 _FOLDED = "folded"  # the names of the cells of other shards' journals that are in the sample already
 
 _LEASE_MS = 10_000
@@ -52,6 +66,7 @@ class Learner:
         self.features: PublishedFeatures | None = None
         self.stops = Stops()
         self.fitting: asyncio.Task[None] | None = None
+        self.histories = Histories(shards.reading.transaction.space)
         self._shards = shards
         self._lane = shards.reading
         self._transaction = shards.reading.transaction
@@ -112,9 +127,13 @@ class Learner:
         return True
 
     async def fit_if_due(self, experiment: Experiment, *, is_busy: bool) -> None:
-        """A busy worker leaves the processor to its requests for a while after each fit."""
+        """A busy worker leaves the processor to its requests for a while after each fit.
+
+        A catalogue cannot wait, since it learns nothing between its fits.
+        """
         self._fitter.start()
-        if self.fitting is None and await self._is_due(experiment, can_wait=is_busy and self._fitter.is_resting):
+        can_wait = is_busy and self._fitter.is_resting and not experiment.definition.catalog
+        if self.fitting is None and await self._is_due(experiment, can_wait=can_wait):
             self.fitting = asyncio.create_task(self._fit(experiment))
 
     async def _is_due(self, experiment: Experiment, *, can_wait: bool = False) -> bool:
@@ -129,7 +148,8 @@ class Learner:
         is_redefined = experiment.definition.catalog and 0 < int(self._status.get(_DEFINED, 0)) < experiment.version
         enough = max(examples_between_fits(seen), can_wait * min(_OVERDUE_GROWTH * seen, _MOST_UNFITTED))
         has_news = new > 0 and (now_ms >= due_ms or new >= enough)
-        return (has_news or is_redefined) and now_ms >= lease_ms
+        has_other_imports = self._status.get(_IMPORTS, b"-") != _digests(experiment)
+        return (has_news or is_redefined or has_other_imports) and now_ms >= lease_ms
 
     async def _fit(self, experiment: Experiment) -> None:
         try:
@@ -191,8 +211,13 @@ class Learner:
 async def _read_for_fit(readers: list[Transaction]) -> Snapshot | None:
     """The home first: if another fit then takes examples from the others, this one's commit fails."""
     (home, *others), wanted = readers, {**snapshot.WANTED, EXAMPLES: None, ROSTERS: None}
-    found = [await home.read({**wanted, LEARNER: None, CONTEXT: None}), *await all_of(it.read(wanted) for it in others)]
+    of_home = {**wanted, **dict.fromkeys((LEARNER, CONTEXT, HISTORIES, IMPORTED_EXAMPLES))}
+    found = [await home.read(of_home), *await all_of(it.read(wanted) for it in others)]
     return Snapshot(home.experiment, home.head.state, found, home.clock.now_ms()) if home.experiment else None
+
+
+def _digests(experiment: Experiment) -> bytes:
+    return b"-" + " ".join(it.digest for it in experiment.imports).encode()
 
 
 def _decoded(stored: Cells) -> tuple[Published | None, PublishedFeatures | None, Stops]:
@@ -221,8 +246,10 @@ def _storing(experiment: Experiment, fitted: Fitted, journal: Cells) -> Change:
     change = _removing(journal)
     change.remove[LEARNER] = [_LEASE, _FAILURE]
     change.put[CONTEXT] = fitted.cells
+    if not fitted.failure and (untaught := [it for it in (MODEL, FEATURE_MODEL) if it not in fitted.cells]):
+        change.remove[CONTEXT] = untaught  # all that they knew may have come from an import that has been removed
     change.put[LEARNER] = {_VERSION: os.urandom(8).hex().encode(), _SEEN: b"%d" % fitted.seen}
-    change.put[LEARNER][_DEFINED] = b"%d" % experiment.version
+    change.put[LEARNER] |= {_DEFINED: b"%d" % experiment.version, _IMPORTS: _digests(experiment)}
     if fitted.failure:
         log.error("The model of %r could not be fitted.\n%s", experiment.name, fitted.failure)
         change.put[LEARNER][_FAILURE] = fitted.failure.splitlines()[-1].partition(":")[0].encode()

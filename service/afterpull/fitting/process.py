@@ -8,7 +8,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from dataclasses import replace
 from multiprocessing.process import BaseProcess
 from typing import NamedTuple
@@ -16,12 +16,14 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from afterpull_policies.decide.thompson import posterior_beliefs
 from afterpull_policies.evidence.examples import Examples
 from afterpull_policies.inference.candidates import fit_candidates, in_use
 from afterpull_policies.inference.segments import explain
 from afterpull_policies.model.context.learning import learn
 from afterpull_policies.model.features.model import FeatureModel
 from afterpull_policies.model.features.offsets import add_examples, log_factors_within_arms
+from afterpull_policies.model.imported_examples import with_imported
 from afterpull_policies.model.posterior import Posterior
 
 from ..store.examples import decode_arm_sums, decode_examples, encode_arm_sums, encode_examples, read_journal
@@ -32,13 +34,26 @@ from ..store.feature_model import (
     encode_features_fit,
     encode_stops,
 )
+from ..store.imports import decode_history, decode_imported_examples
 from ..store.interface import Cells
-from ..store.keys import ARM_SUMS, CONTEXT, EXAMPLES, FEATURE_MODEL, MODEL, ROSTERS, SAMPLE, STOPS
+from ..store.keys import (
+    ARM_SUMS,
+    CONTEXT,
+    EXAMPLES,
+    FEATURE_MODEL,
+    HISTORIES,
+    IMPORTED_EXAMPLES,
+    MODEL,
+    ROSTERS,
+    SAMPLE,
+    STOPS,
+)
 from ..store.model import Published, decode_published, encode_published
 from ..store.snapshot import Snapshot
 
 _NICENESS = 10
 _REST_PER_FIT = 3
+_SMALL_FIT_BYTES = 1_000_000
 
 
 class Fitted(NamedTuple):
@@ -56,8 +71,9 @@ def fit(snapshot: Snapshot) -> Fitted:
         *({name: cell for found in snapshot.shards for name, cell in found[it].items()} for it in (EXAMPLES, ROSTERS))
     )
     add_examples(examples, rows, requests, snapshot.experiment.rules, previous)
+    has_any = len(examples.rows) or snapshot.experiment.imports
     try:
-        for cell, model in _models(snapshot, examples, previous) if len(examples.rows) else ():
+        for cell, model in _models(snapshot, examples, previous) if has_any else ():
             cells[cell] = model
     except Exception:
         failure = traceback.format_exc()
@@ -69,27 +85,41 @@ def fit(snapshot: Snapshot) -> Fitted:
 
 def _models(snapshot: Snapshot, examples: Examples, previous: FeatureModel | None) -> Iterator[tuple[str, bytes]]:
     """Each with its cell. Stops come first, so that they need no fit; and contexts are fitted beyond arms' features."""
-    experiment, is_catalog = snapshot.experiment, snapshot.experiment.definition.catalog
-    evidence = snapshot.evidence(np.arange(len(experiment.columns)), without_sides=True)
-    features, posterior = None, Posterior(evidence) if examples.arms.names else None
-    if posterior and is_catalog:
-        stops = decode_stops(snapshot.shards[0][CONTEXT].get(STOPS))
-        examples.arms = in_use(examples.arms, evidence, stops.arms)
+    experiment, stored = snapshot.experiment, snapshot.shards[0][CONTEXT]
+    snapshot, imported = _with_imports(snapshot)
+    posterior = Posterior(snapshot.evidence(np.arange(len(experiment.columns)), without_sides=True))
+    if examples.arms.names and experiment.definition.catalog:
+        stops = decode_stops(stored.get(STOPS))
+        examples.arms = in_use(examples.arms, posterior.evidence, stops.arms)
         yield STOPS, encode_stops(stops.renewed(examples.arms, posterior))
-    if posterior:
-        features, examples.arms = fit_candidates(examples, posterior, previous)
+    taught, posterior = with_imported(examples, posterior, imported, previous)
+    features = None
+    if taught.arms.names:
+        features, examples.arms = fit_candidates(taught, posterior, previous)
     if features:
         yield FEATURE_MODEL, encode_features_fit(PublishedFeatures(features, snapshot.now_ms))
-    if is_catalog:
+    if experiment.definition.catalog or not len(taught.rows):
         return
-    stored = snapshot.shards[0][CONTEXT].get(MODEL)
-    offsets = log_factors_within_arms(features.model, examples) if features else None
-    model = learn(examples, evidence, decode_published(stored).model if stored else None, offsets)
+    offsets = log_factors_within_arms(features.model, taught) if features else None
+    model = learn(
+        taught, posterior.evidence, decode_published(stored[MODEL]).model if MODEL in stored else None, offsets
+    )
     if not np.isfinite(model.draws).all():
         raise FloatingPointError("The fit did not converge.")
     of_arms = replace(snapshot.of_arms, audience=model.audience.of_arms(experiment.live_then_removed))
-    beliefs = Posterior(of_arms).beliefs(np.random.default_rng(0))
-    yield MODEL, encode_published(Published(model, explain(model, examples, experiment.live, beliefs), snapshot.now_ms))
+    explanation = explain(model, taught.own, experiment.live, posterior_beliefs(of_arms, np.random.default_rng(0)))
+    yield MODEL, encode_published(Published(model, explanation, snapshot.now_ms))
+
+
+def _with_imports(snapshot: Snapshot) -> tuple[Snapshot, list[Examples]]:
+    home, experiment = snapshot.shards[0], snapshot.experiment
+    histories = {it.digest: decode_history(home[HISTORIES][it.digest]) for it in experiment.imports}
+    imported = [
+        decode_imported_examples(home[IMPORTED_EXAMPLES][it.digest], histories[it.digest], experiment)
+        for it in experiment.imports
+        if it.has_examples
+    ]
+    return replace(snapshot, histories=list(histories.values())), imported
 
 
 class Fitter:
@@ -99,6 +129,7 @@ class Fitter:
         self.turn = asyncio.Lock()  # experiments get it in the order in which they asked
         self._executor = executor
         self._processes: set[BaseProcess] = set()
+        self._started: Future[int] | None = None
         self._rests_until = 0.0
 
     @property
@@ -107,18 +138,20 @@ class Fitter:
         return time.monotonic() < self._rests_until
 
     def start(self) -> Executor:
-        """That takes seconds, in which a new experiment would choose blindly, so it may be done ahead of a fit."""
+        """That takes seconds, so it may be done ahead of a fit."""
         if self._executor is None:
             others = set(multiprocessing.active_children())
             self._executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start)
-            self._executor.submit(int)
+            self._started = self._executor.submit(int)
             self._processes = set(multiprocessing.active_children()) - others
         return self._executor
 
     async def fit(self, snapshot: Snapshot) -> Fitted:
-        started = time.monotonic()
+        """A young experiment's is made on a thread while the process starts."""
+        started, executor = time.monotonic(), self.start()
+        is_early = self._started and not self._started.done() and _size(snapshot) <= _SMALL_FIT_BYTES
         try:
-            return await asyncio.get_running_loop().run_in_executor(self.start(), fit, snapshot)
+            return await asyncio.get_running_loop().run_in_executor(None if is_early else executor, fit, snapshot)
         except BrokenExecutor:
             self._executor = None
             raise
@@ -131,6 +164,10 @@ class Fitter:
             process.kill()
         if self._executor:
             self._executor.shutdown(cancel_futures=True)
+
+
+def _size(snapshot: Snapshot) -> int:
+    return sum(len(cell) for found in snapshot.shards for cells in found.values() for cell in cells.values())
 
 
 def _start() -> None:

@@ -36,6 +36,12 @@ PUTTABLE = ("arms", "explore_floor", "holdout", "retention_seconds", "refund_sec
 PATCHABLE = (*PUTTABLE, "policy", "kappa", "horizon", "cap_rewards", "grace_seconds")
 DEFAULT_REFUND_SECONDS = 90 * 86_400.0
 OWN_ROUTES = ("short", "long", "void", "batch")  # under /feedback
+EXAMPLE_DEFINITION: dict[str, Any] = {
+    "arms": ["a", "b", "c"],
+    "long_max": 200,
+    "attribution": "last_pull",
+    "signals": {"cart": {}},
+}
 _DERIVED = ("short_max", "retention_seconds", "refund_seconds", "unreported")
 
 ExperimentName: TypeAlias = Annotated[str, Field(max_length=limits.NAME_LENGTH, pattern=EXPERIMENT_NAME)]
@@ -78,7 +84,7 @@ class SignalTerms(Strict):
 class Definition(Strict):
     """After validation, defaults that depend on other fields are filled in."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"arms": ["a", "b", "c"], "signals": {"cart": {}}}]})
+    model_config = ConfigDict(json_schema_extra={"examples": [EXAMPLE_DEFINITION]})
 
     catalog: bool = Field(False, description="Any candidate is an arm, so there is no list of them.")
     arms: list[ArmName] = Field([], max_length=limits.LIVE_ARMS, validate_default=True)

@@ -27,6 +27,7 @@ Key: TypeAlias = Annotated[str, Field(min_length=1, max_length=limits.ID_LENGTH)
 ExperimentKey: TypeAlias = Annotated[str, Field(min_length=1, max_length=limits.NAME_LENGTH)]
 _KINDS = ("short", "long", "void")
 EXAMPLE_PULL_ID = "5d1c0b7e9a4219b56f3a2c07e41dQm3xT0aL9vKp"
+EXAMPLE_ORDER = {"experiment": "ads", "unit": "u17", "event_id": "order-1002", "reward": 19.9}
 
 
 def _example(**body: Any) -> ConfigDict:
@@ -61,22 +62,52 @@ class Preview(Strict):
         return bool(self.context or (self.candidates and any(self.candidates.features)))
 
 
-class _Select(Preview):
-    experiment: ExperimentKey
+class _Visitor(Preview):
     unit: Key | None = Field(None, description="A user key, for the holdout, stickiness and attribution.")
     request_id: Key | None = Field(None, description="For ten minutes, a repeat returns the same pulls.")
 
 
+class Row(_Visitor):
+    """One select of a batch."""
+
+    count: ClassVar[int] = 1
+    slots: ClassVar[None] = None
+
+
+class _Select(_Visitor):
+    experiment: ExperimentKey
+
+
 class Select(_Select):
-    model_config = _example(experiment="ads")
+    model_config = _example(experiment="ads", unit="u17")
     count: ClassVar[int] = 1
     slots: ClassVar[None] = None
 
 
 class SelectBatch(_Select):
     model_config = _example(experiment="ads", count=100)
-    count: int = Field(ge=1, le=limits.BATCH_SIZE)
+    count: int = Field(default_factory=int, ge=1, le=limits.BATCH_SIZE, description="So many pulls that are alike.")
+    requests: list[Row] | None = Field(
+        None, min_length=1, max_length=limits.BATCH_SIZE, description="In place of `count`: one pull for each."
+    )
     slots: ClassVar[None] = None
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if bool(self.count) == bool(self.requests):
+            raise ValueError("send one of count and requests")
+        if self.requests and (self.unit or self.context or self.arms):
+            raise ValueError("with requests, send unit, context, eligible and candidates in each of them")
+        if self.requests and len(set(ids := [it.request_id for it in self.requests if it.request_id])) < len(ids):
+            raise ValueError("two of the requests have the same request_id. Give each its own")
+        return self
+
+    def rows(self) -> list[Row]:
+        """One that has no `request_id` gets the batch's, with its number."""
+        for number, row in enumerate(self.requests or ()):
+            if self.request_id and not row.request_id:
+                row.__dict__["request_id"] = f"{self.request_id}\0{number}"  # pydantic's setter is ten times slower
+        return self.requests or []
 
 
 class SelectSlate(_Select):
@@ -148,6 +179,19 @@ class BulkVoid(Strict):
         return self
 
 
+class Search(Strict):
+    model_config = _example(unit="u17")
+    unit: Key | None = None
+    pull_id: str | None = Field(None, max_length=limits.ID_LENGTH)
+    after: str | None = Field(None, pattern=r"^[ip]([0-9a-f]{2}){1,32}$", description="`next` of the answer before.")
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if (self.unit is None) == (self.pull_id is None):
+            raise ValueError("send one of unit and pull_id")
+        return self
+
+
 class ShortItem(Short):
     model_config = _example(kind="short", pull_id=EXAMPLE_PULL_ID, reward=1)
     kind: Literal["short"]
@@ -181,7 +225,8 @@ def _kind_of(item: Any) -> str:
     return kind if kind in _KINDS else "signal"
 
 
-Selection: TypeAlias = Select | SelectBatch | SelectSlate
+Addressed: TypeAlias = Select | SelectBatch | SelectSlate
+Selection: TypeAlias = Addressed | Row
 Feedback: TypeAlias = Short | Long | Void
 Item: TypeAlias = Annotated[
     Annotated[ShortItem, Tag("short")]
@@ -197,7 +242,12 @@ def most_pulls(request: Selection) -> int:
 
 
 class FeedbackBatch(Strict):
-    model_config = _example(items=[{"kind": "long", "pull_id": EXAMPLE_PULL_ID, "reward": 1}])
+    model_config = _example(
+        items=[
+            {"kind": "short", "pull_id": EXAMPLE_PULL_ID, "reward": 1},
+            {"kind": "long", **EXAMPLE_ORDER, "event_id": "order-1003"},
+        ]
+    )
     # Items are validated one by one later, so that a bad one fails alone.
     items: list[SkipValidation[Item]] = Field(max_length=limits.BATCH_SIZE)
 

@@ -11,6 +11,7 @@ KINDS = {
     "not_found": (404, "No such route"),
     "unknown_experiment": (404, "No such experiment"),
     "unknown_pull": (404, "No such pull"),
+    "unknown_import": (404, "No such import"),
     "method_not_allowed": (405, "Method not allowed"),
     "conflict": (409, "Conflicts with what is stored"),
     "closed": (410, "The pull is closed"),
@@ -51,6 +52,10 @@ class Problem(Exception):
         """For raising one that a whole group of requests shares."""
         return Problem(self.kind, self.detail, field=self.field)
 
+    def in_row(self, number: int) -> "Problem":
+        """Of a batch of selects."""
+        return Problem(self.kind, f"requests.{number}: {self.detail}", field="requests")
+
     def document(self) -> dict[str, Any]:
         return {
             "type": f"urn:afterpull:problem:{self.kind}",
@@ -80,6 +85,14 @@ def unknown_pull() -> Problem:
         "No pull has this pull_id. Send the id exactly as /select gave it; "
         "a pull is forgotten after retention_seconds and refund_seconds, or when its experiment is deleted.",
     )
+
+
+def unknown_import() -> Problem:
+    return Problem("unknown_import", "The experiment has no import with this id. GET its imports to list them.")
+
+
+def missing_parts() -> Problem:
+    return Problem("conflict", "Parts of this import are missing, or another has taken its place. Import it again.")
 
 
 def unavailable(cause: object) -> Problem:

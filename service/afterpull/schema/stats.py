@@ -170,6 +170,7 @@ class Stats(TypedDict):
     signals: dict[str, SignalStats]
     holdout: HoldoutStats | None
     unattributed: int
+    imported: int
     context: ContextStats | None
     candidates: CandidateStats | None
     catalog: CatalogStats | None

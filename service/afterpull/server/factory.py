@@ -4,7 +4,6 @@ import gc
 
 from threadpoolctl import threadpool_limits
 
-from ..api.access import Access
 from ..api.app import create_app
 from ..api.gate import Gate
 from ..commit.metrics import adopt_orphaned_files
@@ -23,7 +22,7 @@ def from_environment() -> Gate:
         queue_limit=settings.queue_limit,
         experiments=settings.experiments(),
     )
-    app = create_app(worker, Access(settings.keys(), any_host=settings.no_auth))
+    app = create_app(worker, settings.access())
     threadpool_limits(1)  # the matrices are small, and idle threads would spin on the cores of other workers
     # A full collection of all that was imported would stall every waiting request for a tenth of a second.
     gc.freeze()

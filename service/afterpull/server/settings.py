@@ -1,4 +1,4 @@
-"""The service's settings. Each is an AFTERPULL_* variable; all but the keys are flags of `serve` too."""
+"""The service's settings. Each is an AFTERPULL_* variable; all but the lists of keys are flags of `serve` too."""
 
 import tomllib
 from pathlib import Path
@@ -7,7 +7,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from ..api.access import Role, is_loopback
+from ..api.access import Access, is_loopback
+from ..api.keys import SHORTEST_KEY
 from ..schema import limits
 from ..schema.definition import Definition, ExperimentName, Strict
 from ..schema.problems import InputError, explain
@@ -21,7 +22,7 @@ def _split(keys: str | list[str]) -> list[str]:
     return keys.replace(",", " ").split() if isinstance(keys, str) else keys
 
 
-Keys = Annotated[list[Annotated[SecretStr, Field(min_length=16)]], NoDecode, BeforeValidator(_split)]
+Keys = Annotated[list[Annotated[SecretStr, Field(min_length=SHORTEST_KEY)]], NoDecode, BeforeValidator(_split)]
 
 
 class _ConfigFile(Strict):
@@ -36,6 +37,7 @@ class Settings(BaseSettings):
     port: int = Field(8000, ge=0, le=65_535)
     workers: int = Field(1, ge=1)
     config: Path | None = None
+    keys: Path | None = None
     no_auth: bool = False
     deadline: float = Field(2.0, gt=0, le=600)
     queue_limit: int = Field(100_000, ge=limits.BATCH_SIZE)
@@ -50,23 +52,21 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _is_locked(self) -> Self:
-        keyed = any(self.keys().values())
+        keyed = self.keys or self.client_keys or self.reader_keys or self.admin_keys
         if not (keyed or self.no_auth or is_loopback(self.host)):
             raise ValueError(
-                f"serving {self.host} needs keys. Set {PREFIX}ADMIN_KEYS, {PREFIX}CLIENT_KEYS and "
+                f"serving {self.host} needs keys. Pass --keys, set {PREFIX}ADMIN_KEYS, {PREFIX}CLIENT_KEYS and "
                 f"{PREFIX}READER_KEYS, or pass --no-auth to let in anyone who can reach it"
             )
         if keyed and self.no_auth:
             raise ValueError("--no-auth contradicts the keys that are set. Drop one or the other")
         return self
 
-    def keys(self) -> dict[Role, list[str]]:
-        by_role: dict[Role, list[SecretStr]] = {
-            "client": self.client_keys,
-            "reader": self.reader_keys,
-            "admin": self.admin_keys,
-        }
-        return {role: [key.get_secret_value() for key in keys] for role, keys in by_role.items()}
+    def access(self) -> Access:
+        client, reader, admin = (
+            [key.get_secret_value() for key in keys] for keys in (self.client_keys, self.reader_keys, self.admin_keys)
+        )
+        return Access({"client": client, "reader": reader, "admin": admin}, file=self.keys, any_host=self.no_auth)
 
     def new_store(self) -> Store:
         return store_at(self.store.get_secret_value(), self.deadline, accept_data_loss=self.accept_data_loss)

@@ -15,7 +15,7 @@ from ..experiments.eligibility import Offer, is_offered, mask_of, offer_of, with
 from ..schema.messages import Preview, Selection
 from ..schema.problems import Problem
 from ..store.experiment import Experiment
-from .visits import Visit, choose_side, control_order, visits_of
+from .visits import Visit, choose_side, control_order, note_floor, visits_of
 
 _ANY_OFFER = "any"
 _FEW_VISITS = 16  # more are drawn sooner together
@@ -54,7 +54,10 @@ class Assigner:
                 kind = slots, offered, len(visit.arms), has_factors, visit.is_logged and id(visit.request)
                 alike.setdefault(kind, []).append(visit)
         for undecided in alike.values():
+            taken = len(undecided[0].arms)
             self._draw(undecided)
+            for visit in undecided if definition.explore_floor else ():
+                note_floor(visit, definition.explore_floor, taken, len(visit.offer or experiment.live) - taken)
 
     def preview(self, request: Preview) -> dict[str, float]:
         experiment, arms = self._experiment, self._experiment.definition.arms

@@ -18,7 +18,7 @@ from ..experiments.eligibility import candidates_of
 from ..fitting.learner import Learner
 from ..schema.messages import Preview, Selection
 from ..store.experiment import Experiment
-from .visits import Visit, choose_side, control_order, visits_of
+from .visits import Visit, choose_side, control_order, note_floor, visits_of
 
 
 class CatalogDecider:
@@ -69,6 +69,8 @@ class CatalogDecider:
         ]
         for alike, request, ranked in zip(treated.values(), asked, self._ranker.draw(asked), strict=True):
             _give(alike, ranked, is_pinned=request.pinned is not None)
+            for visit in alike if (floor := self.experiment.definition.explore_floor) else ():
+                note_floor(visit, floor, visit.pinned, int(np.count_nonzero(ranked.probabilities[-1])))
 
     def preview(self, request: Preview) -> dict[str, float]:
         candidates = candidates_of(self.experiment, request)
@@ -82,8 +84,7 @@ class CatalogDecider:
     async def _take_up_model(self) -> None:
         if not self._learner.knows(self.experiment) and not self._shards.home.is_away:
             await self._learner.refresh(self.experiment)
-        if features := self._learner.features:
-            self._ranker.use(features.fit.model)
+        self._ranker.use(features.fit.model if (features := self._learner.features) else None)
         if (stops := self._learner.stops) is not self._stops:
             self._stops, self._ranker.stopped = stops, stops.under(self.experiment.rules)
 

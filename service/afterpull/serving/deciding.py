@@ -17,6 +17,7 @@ from ..commit.transaction import StaleError, Transaction
 from ..fitting.learner import Learner
 from ..store import snapshot
 from ..store.experiment import Experiment, StoredState
+from ..store.imports import NamedHistory
 from ..store.interface import HEAD, Change
 from ..store.keys import STATE
 from ..store.model import Published
@@ -108,7 +109,8 @@ class Decider:
         experiment = self.experiment
         found = await self._shards.read_at_hand(transaction, experiment, snapshot.WANTED)
         _, pulls, rewards = self._shards.counts(transaction, experiment)
-        taken, age = Snapshot(experiment, self._stored, found, now_ms, self._published), experiment.age(now_ms)
+        taken = Snapshot(experiment, self._stored, found, now_ms, self._published, histories=await self._histories())
+        age = experiment.age(now_ms)
 
         def assess() -> tuple[object, float]:
             started = time.thread_time()
@@ -120,6 +122,10 @@ class Decider:
         self.chooser.accept(evidence, assessment, Progress(pulls, rewards, age))
         self._refitted_at = age
         return seconds
+
+    async def _histories(self) -> list[NamedHistory]:
+        histories, experiment = self._learner.histories, self.experiment
+        return histories.known(experiment) if self._shards.home.is_away else await histories.of(experiment)
 
     async def _take_up_model(self) -> None:
         if not self._learner.knows(self.experiment) and not self._shards.home.is_away:

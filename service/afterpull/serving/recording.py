@@ -47,6 +47,7 @@ def records_of(experiment: Experiment, visits: Sequence[Visit], now_ms: int, ste
                 slate_id and bytes([slot]) + slate_id,
                 context,
                 signals=signals,
+                by_floor=slot in visit.floor_slots,
                 **kept.fields(visit, slot) if kept else {},
             )
 

@@ -1,7 +1,8 @@
 """One pull or slate in the making, and whether its visitor is held out."""
 
 import hashlib
-from collections.abc import Sequence
+import random
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 
@@ -33,6 +34,7 @@ class Visit:
     side: int = NO_SIDE
     pinned: bool = False
     personalised: bool = False
+    floor_slots: Container[int] = ()
 
 
 def visits_of(
@@ -50,6 +52,16 @@ def choose_side(experiment: Experiment, visit: Visit, rng: np.random.Generator) 
     assert holdout and sides
     visit.held = _holdout_draw(experiment, visit.request.unit, rng) < holdout.share
     visit.side = sides.control if visit.held else sides.treated
+
+
+def note_floor(visit: Visit, floor: float, first_slot: int, arms: int) -> None:
+    """For the slots that were drawn among so many arms.
+
+    A draw is from the floor's mixture with the policy. Taking the part after the arm, by Bayes' rule, is the same as
+    taking it first, and spares every sampler from reporting it.
+    """
+    luck, drawn = random.random(), range(first_slot, len(visit.arms))
+    visit.floor_slots = [slot for slot in drawn if luck * visit.propensities[slot] < floor / arms]
 
 
 def control_order(experiment: Experiment, arms: Sequence[str]) -> list[str]:

@@ -37,6 +37,7 @@ def stats_of(analysis: Analysis) -> Stats:
         "signals": signals_of(analysis),
         "holdout": holdout_of(analysis),
         "unattributed": analysis.snapshot.unattributed,
+        "imported": sum(it.rows for it in experiment.imports),
         "context": context_of(analysis),
         "candidates": features_of_arms(analysis),
         "catalog": {"arms": len(arms.names), "stopped": len(analysis.stopped)} if is_catalog else None,

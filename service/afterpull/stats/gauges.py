@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -40,13 +40,13 @@ class Gauges:
         self._worker = worker
         self._findings: dict[str, _Findings] = {}  # by experiment, those renewed longest ago first
 
-    async def render(self) -> bytes:
+    async def render(self, is_wanted: Callable[[str], bool]) -> bytes:
         experiments: list[tuple[Experiment, TotalsTable]] | None = None
         with suppress(Problem):
-            names, experiments = [experiment.name for experiment in await self._worker.read_all(whole=False)], []
+            names, experiments = [it.name for it in await self._worker.read_all(whole=False) if is_wanted(it.name)], []
             for at in range(0, len(names), _READ_AT_ONCE):
                 experiments += filter(None, await asyncio.gather(*map(self._totals, names[at : at + _READ_AT_ONCE])))
-            await self._renew([experiment.name for experiment, _ in experiments])
+            await self._renew({experiment.name for experiment, _ in experiments}, is_wanted)
         stored = _Stored(experiments, dict(self._findings), self._worker.store.replication())
         return await asyncio.to_thread(generate_latest, stored)
 
@@ -56,10 +56,13 @@ class Gauges:
             return await self._worker.totals(name)
         return None
 
-    async def _renew(self, names: list[str]) -> None:
-        known, live, started = self._findings, set(names), time.monotonic()
-        self._findings = dict.fromkeys(live - known.keys(), _Findings()) | {it: known[it] for it in known if it in live}
-        for name in list(self._findings):
+    async def _renew(self, live: set[str], is_wanted: Callable[[str], bool]) -> None:
+        known, started = (
+            {name: it for name, it in self._findings.items() if name in live or not is_wanted(name)},
+            time.monotonic(),
+        )
+        self._findings = dict.fromkeys(live - known.keys(), _Findings()) | known
+        for name in [it for it in self._findings if it in live]:
             self._findings[name] = self._findings.pop(name, _Findings())
             self._findings[name] = await asyncio.to_thread(_findings_of, Analysis(await self._worker.snapshot(name)))
             if time.monotonic() - started > _ANALYSIS_SECONDS:

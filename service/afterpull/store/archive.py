@@ -2,6 +2,7 @@
 
 from io import BytesIO
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 import orjson
@@ -13,6 +14,11 @@ def pack(words: object, arrays: dict[str, Any], *, compress: bool = False) -> by
     save = np.savez_compressed if compress else np.savez
     save(file := BytesIO(), **{_WORDS: np.frombuffer(orjson.dumps(words), np.uint8), **arrays})
     return file.getvalue()
+
+
+def unpacked_size(stored: bytes) -> int:
+    with ZipFile(BytesIO(stored)) as archive:
+        return sum(it.file_size for it in archive.infolist())
 
 
 def unpack(stored: bytes) -> tuple[Any, dict[str, Any]]:

@@ -83,6 +83,16 @@ class StoredDefinition(Stored):
         return self.model_dump(include=known)
 
 
+class StoredImport(Stored):
+    id: str  # of the file
+    digest: str  # of what was made of it
+    source: str
+    rows: int
+    time_ms: int
+    key: str | None
+    has_examples: bool
+
+
 class Sides(NamedTuple):
     """The columns of a holdout."""
 
@@ -124,6 +134,7 @@ class Experiment(Stored):
     indexed_since_ms: int | None = None  # without a break
     started: bool = False  # a shard may have pulls. While there is only one shard, its totals tell instead
     old_layouts: list[tuple[Layout, int]] = []  # each with the time at which it ended, oldest first
+    imports: list[StoredImport] = []
 
     @classmethod
     def new(cls, name: str, definition: Mapping[str, Any], now_ms: int, salt: str, generation: str) -> "Experiment":

@@ -24,7 +24,7 @@ UNANSWERED = Outcome()
 _HEADER = struct.Struct("<QHHIdB")  # step and time, arm, side, roster, propensity, flags
 _TIME_BITS = 48
 _HOLDOUT, _VOID, _LATE, _SECTIONS, _PINNED = (1 << bit for bit in (0, 1, 2, 6, 7))
-_PERSONALISED = 1 << 3  # only beside `_SECTIONS`: format 1 has another use for it
+_PERSONALISED, _BY_FLOOR = 1 << 3, 1 << 4  # only beside `_SECTIONS`: format 1 has other uses for them
 _LONG_SECTION = 0xFF  # in place of a length: the real one follows
 _LENGTH = struct.Struct("<I")
 _AMOUNT = struct.Struct("<d")
@@ -75,6 +75,7 @@ class Record(NamedTuple):
     features: bytes = b""  # this and `offer` are as `Shown` has them, if the pull is an example of features
     offer: bytes = b""
     candidates: bytes = b""  # as `encode_logged` gives them, if the pull keeps them all
+    by_floor: bool = False  # its arm was drawn for the exploration floor
 
     def arm_among(self, columns: Sequence[str | None]) -> str:
         return self.name or str(columns[self.arm])
@@ -112,8 +113,9 @@ def encode(record: Record) -> bytes:
         features,
         offer,
         candidates,
+        by_floor,
     ) = record
-    flags = _SECTIONS | _HOLDOUT * holdout | _PINNED * pinned | _PERSONALISED * personalised
+    flags = _SECTIONS | _HOLDOUT * holdout | _PINNED * pinned | _PERSONALISED * personalised | _BY_FLOOR * by_floor
     if eligible:
         body += _section(_Tag.ELIGIBLE, eligible)
     if unit:
@@ -160,6 +162,7 @@ def decode(data: bytes) -> Record:
         holdout=bool(flags & _HOLDOUT),
         pinned=bool(flags & _PINNED),
         personalised=bool(flags & _SECTIONS and flags & _PERSONALISED),
+        by_floor=bool(flags & _SECTIONS and flags & _BY_FLOOR),
         eligible=sections.pop(_Tag.ELIGIBLE, b""),
         unit=sections.pop(_Tag.UNIT, b""),
         slate=sections.pop(_Tag.SLATE, b""),

@@ -17,6 +17,7 @@ from afterpull_policies.inference.arm_guardrails import Stops
 from . import journal
 from .experiment import Experiment, StoredState
 from .feature_model import PublishedFeatures
+from .imports import NamedHistory
 from .interface import Cells, Wanted
 from .keys import BUSY_UNIT, NOTES, TOTALS, UNATTRIBUTED_COUNT
 from .model import Published
@@ -46,6 +47,7 @@ class Snapshot:
     stops: Stops = field(default_factory=Stops)
     fitting_failure: str | None = None
     arm_sums: CurrentSums | None = None  # a catalogue's, if they were asked for
+    histories: Sequence[NamedHistory] = ()
 
     @cached_property
     def table(self) -> Table:
@@ -85,4 +87,5 @@ class Snapshot:
             for sums in totals:
                 sums *= np.isin(columns, experiment.arm_columns)
         table = self.table.of_arms(columns, among=experiment.arm_columns if without_sides else None)
-        return Evidence(experiment.rules, totals, experiment.age(self.now_ms), table, audience)
+        histories = [it.of([experiment.columns[at] for at in columns.tolist()]) for it in self.histories]
+        return Evidence(experiment.rules, totals, experiment.age(self.now_ms), table, audience, histories=histories)

@@ -9,15 +9,17 @@ from afterpull_policies.evidence.cells import offers_per_step
 
 from ..commit.shards import Shards
 from ..experiments import define
+from ..experiments.eligibility import offered_by
 from ..feedback.applying import Posted
-from ..schema.messages import Receipt, Selection, Void, most_pulls
+from ..schema.messages import Addressed, Pull, Receipt, Row, Selection, Void, most_pulls
 from ..schema.problems import Problem, unavailable
 from ..serving.repeats import Answer
 from ..store.experiment import Experiment
 from ..store.keys import PULLS_PER_PAGE
-from .locating import Locator
+from .jobs import MISROUTED, Posting, Selecting, edition_of
+from .locating import Location, Locator
 from .routing import shard_under
-from .writer import MISROUTED, Posting, Selecting, ShardWriter, edition_of
+from .writer import ShardWriter
 
 Results: TypeAlias = list[Receipt | Problem]
 
@@ -35,17 +37,40 @@ class Dispatcher:
         self._catching_up = asyncio.Lock()
         self._offers: set[int] = set()
 
-    async def select(self, request: Selection) -> Answer:
+    async def select(self, request: Addressed) -> Answer:
         for _ in range(_MOST_ROUTINGS):
             if (arms := request.arms) and (seen := self._shards.experiment) and not seen.contextual:
                 await self._note_offer(seen, arms)
             experiment = self._shards.experiment
             if experiment and experiment.definition.shards > 1:
-                answer = await self._select_in_shard(experiment, request)
+                (answer,) = await self._select_in_shards(experiment, [request])
+                if answer is not MISROUTED:
+                    return answer  # type: ignore[no-any-return]
             else:
-                answer = await self._writer(0).submit(Selecting(None, request), most_pulls(request))
-            if answer is not MISROUTED:
-                return answer  # type: ignore[no-any-return]
+                reply = await self._writer(0).submit(
+                    Selecting(None, request.experiment, (request,)), most_pulls(request)
+                )
+                if reply is not MISROUTED:
+                    return reply if isinstance(reply, Problem) else reply[0]  # type: ignore[no-any-return]
+            await self._catch_up(experiment)
+        raise _keeps_changing()
+
+    async def select_each(self, name: str, rows: Sequence[Row]) -> list[Pull]:
+        await self._check_offers(rows)
+        answers: list[Any] = [MISROUTED] * len(rows)
+        for _ in range(_MOST_ROUTINGS):
+            experiment, left = self._shards.experiment, [at for at, it in enumerate(answers) if it is MISROUTED]
+            requests = [rows[at] for at in left]
+            if experiment and experiment.definition.shards > 1:
+                replies = await self._select_in_shards(experiment, requests)
+            else:
+                replies = await self._submit(0, Selecting(None, name, requests))
+            for at, reply in zip(left, replies, strict=True):
+                if isinstance(reply, Problem):
+                    raise reply.in_row(at) if reply.kind in ("invalid", "conflict") else reply.again()
+                answers[at] = reply
+            if MISROUTED not in replies:
+                return [pulls[0] for pulls in answers]
             await self._catch_up(experiment)
         raise _keeps_changing()
 
@@ -79,19 +104,48 @@ class Dispatcher:
             await self._mark(experiment, contextual=True)
             self._offers.clear()
 
-    async def _select_in_shard(self, experiment: Experiment, request: Selection) -> Any:
-        if not experiment.started or (not experiment.contextual and request.has_features):
-            await self._mark(experiment, request.has_features)
-            return MISROUTED
-        shard: Any
+    async def _check_offers(self, rows: Sequence[Row]) -> None:
+        """Before any pull is made. A refusal must rest on the present definition."""
+        for is_fresh in (False, True):
+            if is_fresh:
+                await self._shards.home.refresh()
+            if (experiment := self._shards.experiment) and not (refusal := _first_refusal(experiment, rows)):
+                break
+            if experiment and is_fresh and refusal:
+                raise refusal
+        for row in rows:
+            if (arms := row.arms) and (seen := self._shards.experiment) and not seen.contextual:
+                await self._note_offer(seen, arms)
+
+    async def _select_in_shards(self, experiment: Experiment, requests: Sequence[Selection]) -> list[Any]:
+        has_features = not experiment.contextual and any(it.has_features for it in requests)
+        if has_features or not experiment.started:
+            await self._mark(experiment, has_features)
+            return [MISROUTED] * len(requests)
         if experiment.old_layouts:
-            ((own, shard),) = await self._locator.locate(experiment, [request])
+            places = await self._locator.locate(experiment, requests)
         else:
-            own = shard = shard_under(experiment.layout, experiment.salt, request.unit, request.request_id)
-        if shard is MISROUTED or isinstance(shard, Problem):
-            return shard
-        writer = self._writer(self._any_shard(most_pulls(request)) if shard is None else shard)
-        return await writer.submit(Selecting(experiment.edition, request, is_guest=shard != own), most_pulls(request))
+            shards = [shard_under(experiment.layout, experiment.salt, it.unit, it.request_id) for it in requests]
+            places = list(map(Location, shards, shards))
+        answers, parts = [it.found for it in places], dict[int, list[int]]()
+        for at, (_, shard) in enumerate(places):
+            if shard is MISROUTED or isinstance(shard, Problem):
+                return [shard] * len(requests)
+            parts.setdefault(self._any_shard(most_pulls(requests[at])) if shard is None else shard, []).append(at)
+
+        async def select_in(shard: int, numbers: list[int]) -> None:
+            has_guest = any(places[at].found != places[at].own for at in numbers)
+            job = Selecting(experiment.edition, experiment.name, [requests[at] for at in numbers], has_guest)
+            for at, answer in zip(numbers, await self._submit(shard, job), strict=True):
+                answers[at] = answer
+
+        await each_alone([select_in(*part) for part in parts.items()])
+        return answers
+
+    async def _submit(self, shard: int, job: Selecting) -> Sequence[Any]:
+        """An answer for each of its requests."""
+        reply = await self._writer(shard).submit(job, sum(map(most_pulls, job.requests)))
+        return [reply] * len(job.requests) if reply is MISROUTED or isinstance(reply, Problem) else reply  # type: ignore[no-any-return]
 
     def _any_shard(self, pulls: int) -> int:
         """The same one for a page of pulls, so that they share commits, and none that is away."""
@@ -139,6 +193,16 @@ async def each_alone(calls: Sequence[Awaitable[Any]]) -> Sequence[Any]:
         if len(errors) == len(replies) or not isinstance(error, Problem):
             raise error
     return replies
+
+
+def _first_refusal(experiment: Experiment, rows: Sequence[Row]) -> Problem | None:
+    for number, row in enumerate(rows):
+        try:
+            if row.arms or experiment.definition.catalog:
+                offered_by(experiment, row, ())
+        except Problem as problem:
+            return problem.in_row(number)
+    return None
 
 
 def _keeps_changing() -> Problem:

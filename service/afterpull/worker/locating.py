@@ -14,8 +14,9 @@ from ..schema.messages import Long, Short
 from ..schema.problems import Problem
 from ..store.experiment import Experiment
 from .enquiries import Claim, Lead, Routable
+from .jobs import Edition, Enquiry, Findings
 from .routing import SPREADING_MS, Candidates, candidates_for
-from .writer import Edition, Enquiry, Findings, ShardWriter
+from .writer import ShardWriter
 
 
 class Location(NamedTuple):

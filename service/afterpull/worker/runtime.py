@@ -11,13 +11,16 @@ from afterpull_policies.decide.offer_counts import OfferCounts
 
 from ..commit.attempt import Result, Work, all_of
 from ..commit.clock import Clock
+from ..commit.failures import within_deadline
 from ..commit.metrics import Metrics
 from ..commit.shards import Shards
 from ..commit.space import Space
 from ..commit.transaction import Transaction
+from ..experiments import imports
 from ..feedback.void import void_pulls
 from ..fitting.learner import Learner
 from ..fitting.process import Fitter
+from ..schema.imports import NewImport
 from ..schema.messages import BulkVoid, Preview
 from ..schema.problems import Problem, unknown_experiment
 from ..serving.backlog import Backlog
@@ -27,6 +30,7 @@ from ..serving.deciding import Decider
 from ..serving.select import Selector
 from ..store import snapshot
 from ..store.experiment import Experiment
+from ..store.keys import UPLOAD
 from ..store.snapshot import Snapshot
 from .dispatch import Dispatcher
 from .guard import Guard, is_guarded
@@ -117,9 +121,10 @@ class ExperimentRuntime:
                 raise unknown_experiment(name)
             found = await all_of(reader.read(snapshot.WANTED) for reader in readers)
             taken = Snapshot(experiment, readers[0].head.state, found, self._clock.now_ms())
+            learner = self.learner
+            taken = replace(taken, histories=await learner.histories.of(experiment))
             if not experiment.contextual:
                 return taken
-            learner = self.learner
             if with_arms and experiment.definition.catalog:
                 taken = replace(taken, arm_sums=await learner.current_sums(readers))
             await learner.refresh(experiment)
@@ -146,6 +151,13 @@ class ExperimentRuntime:
         await shards.home.refresh()
         await shards.spread()
         return sum(await all_of(void_pulls(shards.lane(number), name, request) for number in shards.numbers))
+
+    async def add_import(self, experiment: Experiment, new: NewImport, key: str | None) -> imports.Added:
+        """Only its last commit is in the requests' way."""
+        home = self.transaction
+        found = await within_deadline(home.space.read({UPLOAD: None}), self._deadline, self._metrics)
+        uploaded = await asyncio.to_thread(imports.checked, experiment, new, found[UPLOAD])
+        return await self.define(lambda: imports.add(home, experiment.name, new, uploaded, key))
 
     async def keep_learning(self) -> None:
         """Take up a newer context model, and start fitting the next if that is due."""

@@ -14,13 +14,15 @@ from ..commit.failures import reason_of, within_deadline
 from ..commit.metrics import Metrics
 from ..commit.space import Space
 from ..commit.transaction import Transaction
-from ..experiments import define
+from ..experiments import define, imports
 from ..experiments.define import Conditions, Defined
 from ..export.reading import Retained, read_retained
+from ..export.search import search
 from ..feedback.applying import Posted
 from ..fitting.process import Fitter
 from ..schema.definition import Definition
-from ..schema.messages import BulkVoid, Feedback, Preview, Pull, Receipt, Selection, most_pulls
+from ..schema.imports import NewImport, Part, Upload
+from ..schema.messages import Addressed, BulkVoid, Feedback, Preview, Pull, Receipt, Row, Search, most_pulls
 from ..schema.problems import Problem, unavailable, unknown_experiment, unknown_pull
 from ..serving.backlog import Backlog
 from ..store import format2
@@ -100,7 +102,7 @@ class Worker:
             self._fitter.close()
             await self.store.close()
 
-    async def select(self, request: Selection) -> list[Pull]:
+    async def select(self, request: Addressed) -> list[Pull]:
         runtime = self._runtime(home := space_of(request.experiment))
         if request.unit:
             runtime.busy_units.count(request.unit)
@@ -111,10 +113,26 @@ class Worker:
             self._backlog.release(home, size)
         if isinstance(answer, Problem):
             raise self._unless_configured(answer, request.experiment).again()
-        if (request.context or request.candidates) and runtime.learner.count(size):
-            self._to_fit.add(runtime)
-            self._has_to_fit.set()
+        if request.context or request.candidates:
+            self._count_examples(runtime, size)
         return answer
+
+    async def select_each(self, name: str, requests: Sequence[Row]) -> list[Pull]:
+        """One pull for each. If one of them is refused, none is made."""
+        runtime = self._runtime(home := space_of(name))
+        for request in requests:
+            if request.unit:
+                runtime.busy_units.count(request.unit)
+        self._backlog.admit(home, len(requests))
+        try:
+            pulls = await runtime.dispatcher.select_each(name, requests)
+        except Problem as problem:
+            raise self._unless_configured(problem, name) from None
+        finally:
+            self._backlog.release(home, len(requests))
+        if requests[0].has_features:
+            self._count_examples(runtime, len(requests))
+        return pulls
 
     async def feedback(self, items: Sequence[Feedback]) -> list[Receipt | Problem]:
         """An experiment that cannot take its items fails those alone."""
@@ -160,6 +178,27 @@ class Worker:
         with suppress(Problem):  # upkeep finishes what is left
             await runtime.keep_up()
 
+    async def add_import_part(self, name: str, part: Part) -> Upload:
+        lane = self._runtime(space_of(name)).shards.reading
+        return await lane.run(lambda: imports.add_part(lane.transaction, name, part))
+
+    async def add_import(self, name: str, new: NewImport, key: str | None) -> imports.Added:
+        experiment = (await self.read(name)).experiment
+        if known := imports.same_as(experiment, new):
+            return imports.Added(known, is_new=False)
+        return await self._runtime(space_of(name)).add_import(experiment, new, key)
+
+    async def remove_import(self, name: str, import_id: str, key: str | None) -> None:
+        runtime = self._runtime(space_of(name))
+        await runtime.define(lambda: imports.remove(runtime.transaction, name, import_id, key))
+
+    async def name_at(self, home: str) -> str | None:
+        """Of the experiment that is kept in this space."""
+        if experiment := self._runtime(home).transaction.experiment:
+            return experiment.name
+        listed = await self._read(home, {})
+        return listed.experiment.name if listed else None
+
     async def read(self, name: str, wanted: Wanted | None = None) -> Listed:
         """An experiment and some of its buckets, without waiting for its lane."""
         if listed := await self._read(space_of(name), wanted or {}):
@@ -199,6 +238,9 @@ class Worker:
         """The next pulls that are still on record."""
         shards = self._runtime(space_of(name)).shards
         return await shards.read(lambda readers: read_retained(readers, name, after, limit, settled))
+
+    async def search(self, name: str, request: Search) -> Retained:
+        return await search(self._runtime(space_of(name)).shards, name, request)
 
     async def check_ready(self) -> None:
         """On a cluster, one node that is away leaves the experiments on the others ready."""
@@ -272,6 +314,11 @@ class Worker:
                     if failing:
                         log.info("The store is back.")
                     failing = False
+
+    def _count_examples(self, runtime: ExperimentRuntime, pulls: int) -> None:
+        if runtime.learner.count(pulls):
+            self._to_fit.add(runtime)
+            self._has_to_fit.set()
 
     async def _fit_promptly(self) -> None:
         """Between two ticks, a young experiment may get more pulls than its model has ever seen."""

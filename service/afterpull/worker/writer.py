@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 from afterpull_policies.decide.registry import POLICIES
 
@@ -19,49 +19,32 @@ from ..commit.reindex import reindex_some
 from ..commit.shards import Shards
 from ..commit.transaction import StaleError
 from ..experiments import define
-from ..feedback.applying import Posted, apply_feedback
+from ..feedback.applying import apply_feedback
 from ..schema.messages import Feedback, Long, Selection, Short, Void
-from ..schema.problems import Problem, unavailable, unknown_experiment, unknown_pull
+from ..schema.problems import Problem, unavailable
 from ..serving.repeats import Answer, Repeats
 from ..serving.select import Selector
 from ..serving.sticky import Sticky
 from ..store.experiment import Experiment
 from ..store.format2 import Phase
 from ..store.keys import GUESTS_UNTIL, NOTES
-from .enquiries import Lead, Routable, last_guest_ms, leads_for
+from .enquiries import last_guest_ms, leads_for
+from .jobs import (
+    MISROUTED,
+    Enquiry,
+    Findings,
+    Job,
+    Posting,
+    Selecting,
+    edition_of,
+    extra_cost,
+    needs_no_route,
+    not_found,
+)
 
-Edition: TypeAlias = tuple[str, int] | None  # under which a request was routed; None while there is one shard
-
-MISROUTED = object()  # the answer to a request that was routed under another edition than the shard's
-_UNINDEXED = object()  # the answer to one that needs more of the unit index than an upgrade has built yet
+_UNINDEXED = object()  # the answer to a job that needs more of the unit index than an upgrade has built yet
 _WARY_GROUPS = 100
-_SEARCH_COST = 3  # of a reward by unit
 _MOST_UPKEEP_STEPS = 100  # before other experiments have their turn
-
-
-class Selecting(NamedTuple):
-    edition: Edition
-    request: Selection
-    is_guest: bool = False  # its unit belongs to another shard, but has open pulls in this one
-
-
-class Posting(NamedTuple):
-    edition: Edition  # it matters only to items that name a unit
-    items: list[Posted]
-
-
-class Enquiry(NamedTuple):
-    edition: Edition
-    requests: Sequence[Routable]
-
-
-class Findings(NamedTuple):
-    leads: list[Lead]
-    last_guest_ms: int
-
-
-def edition_of(experiment: Experiment | None) -> Edition:
-    return experiment.edition if experiment and experiment.definition.shards > 1 else None
 
 
 class ShardWriter:
@@ -88,11 +71,11 @@ class ShardWriter:
         self._wary_groups = 0  # that are yet to look their request ids up, since one may have been a repeat
         self._reindexing, self._reindexing_seconds = asyncio.Lock(), deadline / 2
 
-    async def submit(self, job: Selecting | Posting | Enquiry, size: int) -> Any:
+    async def submit(self, job: Job, size: int) -> Any:
         queue: GroupQueue[Any] = self._enquiries if isinstance(job, Enquiry) else self._writes
-        if (answer := await queue.submit(job, size, extra_cost := _extra_cost(job))) is _UNINDEXED:
+        if (answer := await queue.submit(job, size, cost := extra_cost(job))) is _UNINDEXED:
             await self._reindex_briefly()
-            answer = await queue.submit(job, size, extra_cost)
+            answer = await queue.submit(job, size, cost)
         if answer is _UNINDEXED:
             return Problem("unavailable", "After an upgrade, the index of users is being built. Try again shortly.")
         return answer
@@ -156,11 +139,13 @@ class ShardWriter:
             await self._closer.close_due_cohorts()
             await self._folder.fold_if_due(experiment)
             is_unmarked = not (experiment.contextual or edition_of(experiment))
-            if is_unmarked and any(isinstance(job, Selecting) and job.request.has_features for job in jobs):
+            if is_unmarked and any(
+                it.has_features for job in jobs if isinstance(job, Selecting) for it in job.requests
+            ):
                 await define.mark(transaction, contextual=True)
         if (experiment := transaction.experiment) is None:
             await transaction.confirm()
-            return list(map(_not_found, jobs))
+            return list(map(not_found, jobs))
 
         group = Group(transaction, experiment)
         returned, is_presumed = _returned(group, jobs), transaction.cache.is_presumed
@@ -176,7 +161,7 @@ class ShardWriter:
 
     async def _answer(self, group: Group, jobs: list[Selecting | Posting]) -> Sequence[object]:
         experiment, selecting = group.experiment, [job for job in jobs if isinstance(job, Selecting)]
-        selections = [job.request for job in selecting]
+        selections = [request for job in selecting for request in job.requests]
         postings = [job for job in jobs if isinstance(job, Posting)] if len(selecting) < len(jobs) else ()
         items = list(chain.from_iterable(job.items for job in postings)) if postings else []
         repeats = Repeats(group, selections)
@@ -184,11 +169,15 @@ class ShardWriter:
         if not (self._wary_groups or POLICIES[experiment.definition.policy].sweeps):
             repeats.assume_new()
         wanted = repeats.wanted
+        has_batch_to_check = wanted and len(selections) > len(selecting)
         if items or experiment.indexes_units:
             wanted += group.roots_of([*selections, *(item for item, _ in items if not isinstance(item, Void))])
             wanted += [address.cell for _, address in items if address]
         if wanted:
             await group.draft.load(wanted)
+        if has_batch_to_check and (refused := _reusing_ids(repeats, selecting)):
+            others = await self._answer(group, [job for job in jobs if id(job) not in refused])
+            return _in_order(jobs, refused, iter(others))
         answers: list[Answer] = []
         if selections:
             selector = self._selector_of(experiment)
@@ -196,12 +185,15 @@ class ShardWriter:
             answers = await repeats.answer(
                 Sticky(group, selector).answer if is_sticky else partial(selector.select, group)
             )
-            if experiment.old_layouts and group.draft.change and any(job.is_guest for job in selecting):
+            if experiment.old_layouts and group.draft.change and any(job.has_guest for job in selecting):
                 group.draft.change.put[NOTES][GUESTS_UNTIL] = b"%d" % group.now_ms
-        if not postings:
-            return answers
+        if len(answers) == len(jobs) == len(selecting):
+            return list(zip(answers))
         selected, receipts = iter(answers), iter(await apply_feedback(group, items) if items else ())
-        return [list(islice(receipts, len(job.items))) if isinstance(job, Posting) else next(selected) for job in jobs]
+        return [
+            list(islice(receipts, len(job.items)) if isinstance(job, Posting) else islice(selected, len(job.requests)))
+            for job in jobs
+        ]
 
     async def _enquire(self, jobs: list[Enquiry]) -> Sequence[object]:
         await follow(self._transaction, self._shards.experiment)
@@ -217,19 +209,12 @@ class ShardWriter:
         ]
 
 
-def _extra_cost(job: Selecting | Posting | Enquiry) -> int:
-    """So that large requests that come together do not miss the deadline together."""
-    if isinstance(job, Posting):
-        return _SEARCH_COST * sum(address is None for _, address in job.items)
-    return len(job.request.candidates.arms) if isinstance(job, Selecting) and job.request.candidates else 0
-
-
-def _returned(group: Group, jobs: Sequence[Selecting | Posting | Enquiry]) -> dict[int, object]:
+def _returned(group: Group, jobs: Sequence[Job]) -> dict[int, object]:
     """The answers to those that the group cannot take, by their `id`."""
     edition, is_reindexing = edition_of(group.experiment), group.transaction.head.reindexing
     returned: dict[int, object] = {}
     for job in jobs:
-        if job.edition != edition and not _needs_no_route(job):
+        if job.edition != edition and not needs_no_route(job):
             returned[id(job)] = MISROUTED
         elif is_reindexing and _lacks_index(group, job):
             returned[id(job)] = _UNINDEXED
@@ -240,7 +225,7 @@ def _in_order(jobs: Sequence[object], returned: dict[int, object], others: Itera
     return [returned.get(id(job)) or next(others) for job in jobs]
 
 
-def _lacks_index(group: Group, job: Selecting | Posting | Enquiry) -> bool:
+def _lacks_index(group: Group, job: Job) -> bool:
     definition, head = group.experiment.definition, group.transaction.head
 
     def lacks(request: Selection | Feedback) -> bool:
@@ -252,19 +237,13 @@ def _lacks_index(group: Group, job: Selecting | Posting | Enquiry) -> bool:
 
     if isinstance(job, Posting):
         return any(lacks(item) for item, _ in job.items)
-    return lacks(job.request) if isinstance(job, Selecting) else any(map(lacks, job.requests))
+    return any(map(lacks, job.requests))
 
 
-def _needs_no_route(job: Selecting | Posting | Enquiry) -> bool:
-    return isinstance(job, Posting) and all(posted.address for posted in job.items)
+def _reusing_ids(repeats: Repeats, jobs: list[Selecting]) -> dict[int, object]:
+    """By their `id`, the answers to the batches in which some row's `request_id` has had another body.
 
-
-def _not_found(job: Selecting | Posting) -> object:
-    if job.edition and not _needs_no_route(job):
-        return MISROUTED
-    if isinstance(job, Selecting):
-        return unknown_experiment(job.request.experiment)
-    return [
-        unknown_pull() if address or isinstance(item, Void) else unknown_experiment(str(item.experiment))
-        for item, address in job.items
-    ]
+    Their other rows are not served, since nobody would see those pulls.
+    """
+    recalled = {id(job): list(map(repeats.recall, job.requests)) for job in jobs if len(job.requests) > 1}
+    return {job: answers for job, answers in recalled.items() if any(isinstance(it, Problem) for it in answers)}

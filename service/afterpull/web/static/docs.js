@@ -18,6 +18,9 @@ fetch("openapi.json")
       Object.assign(spec.paths[path][method], { tags: [START.name], "x-step": step }),
     );
     spec.paths["/experiments/{name}"].delete.tags = [CLEAN_UP.name];
+    // Only `afterpull import` can make the bodies of these two.
+    delete spec.paths["/experiments/{name}/imports"].post;
+    delete spec.paths["/experiments/{name}/imports/parts"];
     const stepOf = (route) => route.getIn(["operation", "x-step"], 0);
     const examplePullId = spec.components.schemas.Short.examples[0].pull_id;
     let latestPullId = examplePullId;
