@@ -19,7 +19,8 @@ async def send(api, requests, **fields):
 async def test_each_row_gets_its_own_pull_in_order(api, shards):
     await api.define("abc", shards=shards, attribution="last_pull")
     rows = [{"unit": f"u{it}", "context": {"n": it}, "eligible": ["abc"[it % 3]]} for it in range(60)]
-    pulls = ok(await send(api, [*rows, {"candidates": [{"arm": "c", "features": {"price": 3}}]}]))["pulls"]
+    last = {"candidates": [{"arm": "c", "features": {"price": 3}}]}
+    pulls = ok(await send(api, [*rows, last], request_id="r"))["pulls"]
     assert "".join(it["arm"] for it in pulls) == "abc" * 20 + "c"
     exported = {it["pull_id"]: it for it in await api.rows()}
     assert [exported[it["pull_id"]]["context"] for it in pulls] == [*(it["context"] for it in rows), None]

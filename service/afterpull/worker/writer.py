@@ -169,7 +169,7 @@ class ShardWriter:
         if not (self._wary_groups or POLICIES[experiment.definition.policy].sweeps):
             repeats.assume_new()
         wanted = repeats.wanted
-        has_batch_to_check = wanted and len(selections) > len(selecting)
+        has_batch_to_check = bool(wanted) and len(selections) > len(selecting)
         if items or experiment.indexes_units:
             wanted += group.roots_of([*selections, *(item for item, _ in items if not isinstance(item, Void))])
             wanted += [address.cell for _, address in items if address]
