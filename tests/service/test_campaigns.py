@@ -69,11 +69,16 @@ async def test_a_reused_id_fails_its_batch_and_makes_no_pull(api):
 
 
 @one_store
-async def test_an_arm_that_another_worker_has_just_added_is_no_bad_row(api, start_worker):
-    await api.define()
+@any_shards
+async def test_rows_are_checked_against_the_arms_that_another_worker_has_just_changed(api, start_worker, shards):
+    await api.define(shards=shards)
     await api.select()
-    await (await start_worker()).change(arms=["a", "b", "c"])
-    assert ok(await send(api, [{"eligible": ["c"]}]))["pulls"][0]["arm"] == "c"
+    other, rows = await start_worker(), [*({"request_id": str(it)} for it in range(9)), {"eligible": ["c"]}]
+    await other.change(arms=["a", "b", "c"])
+    assert ok(await send(api, rows[-2:]))["pulls"][1]["arm"] == "c"
+    await other.change(arms=["a", "b"])
+    assert "requests.9: eligible" in refusal(await send(api, rows), 422)
+    assert (await api.stats())["pulls"] == 3
 
 
 @one_store

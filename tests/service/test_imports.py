@@ -159,6 +159,29 @@ async def test_a_log_teaches_contexts_until_it_is_removed(api):
 
 
 @one_store
+@pytest.mark.parametrize("has_contexts", [False, True])
+async def test_a_log_with_contexts_moves_no_estimate_of_the_experiments_own_pulls(api, clock, has_contexts):
+    def figures(stats):
+        return {arm: [it[end] for end in ("estimate", "lower", "upper")] for arm, it in stats["arms"].items()}
+
+    await api.define(policy="uniform")
+    rng = np.random.default_rng(2)
+    context = {"context": {"device": "phone"}} if has_contexts else {}
+    await api.play(3, 1_000, lambda arm: 1 if rng.random() < {"a": 0.2, "b": 0.1}[arm] else None, **context)
+    clock.advance(8 * DAY)
+    await api.learn()
+    before, is_phone = await api.stats(), rng.random(8_000) < 0.5
+    is_a = rng.random(8_000) < np.where(is_phone, 0.9, 0.1)
+    log = {"arm": np.where(is_a, "a", "b"), "sale": rng.random(8_000) < np.where(is_phone, 0.4, 0.04) * (1 + is_a) / 2}
+    await give(api, log | {"device": np.where(is_phone, "phone", "desk")}, SALES | {"feature:device": "device"})
+    await api.learn()
+    after = await api.stats()
+    assert after["context"]["features"][0]["name"] == "device" and after["verdict"]["winner"] == "a"
+    assert figures(after) == {arm: pytest.approx(it, rel=0.02) for arm, it in figures(before).items()}
+    assert "only from its own pulls" in refusal(await api.patch("/experiments/ads", json={"policy": "ucb"}), 422)
+
+
+@one_store
 async def test_logs_teach_a_catalogue_its_features_and_its_arms(api):
     await api.define([], catalog=True)
     rng, ids = np.random.default_rng(0), []

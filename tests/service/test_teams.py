@@ -116,7 +116,8 @@ async def test_the_file_is_read_again_and_a_broken_one_changes_nothing(teams, fi
         return [(await teams.get(f"/experiments/{OURS}", headers=bearing(it))).status_code for it in (OPS, NEW, "")]
 
     half_written = FILE.replace(OPS, NEW).rpartition("experiments")[0]
-    for broken in ("", "[keys", half_written, FILE.replace("role", "rule"), FILE.replace(OPS, SHOP), None):
+    of_nothing = FILE.replace(*(hashlib.sha256(it.encode()).hexdigest() for it in (SHOP, "")))
+    for broken in ("", "[keys", half_written, FILE.replace("role", "rule"), FILE.replace(OPS, SHOP), of_nothing, None):
         file.unlink() if broken is None else file.write_text(broken)
         caplog.clear()
         assert await statuses() == [200, 401, 401]

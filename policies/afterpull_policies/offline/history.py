@@ -18,10 +18,8 @@ from ..evidence.history import History, SignalHistory
 from ..evidence.paths import Paths, without_signals
 from ..evidence.rules import STEP_SCALE_PER_ARM, Rules
 from ..evidence.signals import LONG, PULL, SHORT
-from ..inference.candidates import fit_candidates
-from ..model.context.learning import learn
-from ..model.context.model import ContextModel
-from ..model.features.offsets import add_examples, log_factors_within_arms
+from ..inference.audiences import audience_in
+from ..model.features.offsets import add_examples
 from ..model.imported_examples import ROOM
 from ..model.posterior import Posterior
 from .environment import Rewards
@@ -30,7 +28,6 @@ from .log import Log
 
 _ROWS_AT_ONCE = 25_000
 _LAST_TICK = 2**62  # by which every reward is known
-_CONTEXT_FITS = 2  # the second knows the audiences that the first has found
 
 
 class Lesson(NamedTuple):
@@ -59,41 +56,59 @@ def lesson_of(
 
     The log is fitted as an experiment is, so its seasons, its slots, its audiences and its youngest pulls bias no arm.
     """
-    arms, rng = 1 if is_catalog else len(log.arm_names), np.random.default_rng(0)
+    arms = 1 if is_catalog else len(log.arm_names)
     signals = tuple(it._replace(since=columns[at].since if at in columns else None) for at, it in rules.further.items())
     own = replace(rules, unreported=log.unreported, step_scale=STEP_SCALE_PER_ARM * arms, signals=signals)
-    ledger, sample, fitted, steps = Ledger(own, 1, arms, end=-np.inf, table=True), Examples(), Examples(), []
+    ledger, steps = Ledger(own, 1, arms, end=-np.inf, table=True), []
     has_features = bool(log.contexts or log.candidates or is_catalog)
     has_audiences = not is_catalog and (has_features or len(log.subsets) > offers_per_step(arms))
+    to_keep, for_audiences = _Sampler(columns, rules), _Sampler(columns, own)
     for first in range(0, len(log), _ROWS_AT_ONCE):
         rows = np.arange(first, min(first + _ROWS_AT_ONCE, len(log)))
         requests = _requests(log, rows, is_catalog)
-        offer = np.array([it.offer_number for it in requests])
-        batch = _batch(log, rows, columns, own, offer)
-        steps.append(ledger.record(batch._replace(arms=batch.arms * (not is_catalog))))
+        batch = _batch(log, rows, columns, own, np.array([it.offer_number for it in requests]))
+        steps.append(ledger.record(batch := batch._replace(arms=batch.arms * (not is_catalog))))
         ledger.evidence(_LAST_TICK, batch.time[-1])
-        pulls = np.zeros(len(rows), EXAMPLE)
-        pulls["kind"], pulls["count"], pulls["context"], pulls["draw"] = PULL, 1, rows - first, rng.random(len(rows))
-        pulls["arm"], pulls["slot"], pulls["step"] = batch.arms[:, 0] * (not is_catalog), batch.slot, IMPORTED_STEP
         if has_features:
-            unoffered = [Request(it.context, shown=it.shown) for it in requests]
-            sample.add(_with_events(pulls, rows, columns, rules), unoffered)
-            sample.limit(ROOM)
+            to_keep.add(rows, batch, IMPORTED_STEP, [Request(it.context, shown=it.shown) for it in requests])
         if has_audiences:
-            pulls["step"], pulls["time"] = steps[-1], batch.time
-            add_examples(fitted, _with_events(pulls, rows, columns, own), requests, own, None)
-            fitted.limit(ROOM)
+            for_audiences.add(rows, batch, steps[-1], requests)
         if progress:
             progress(len(rows) / len(log))
 
     posterior = Posterior(ledger.evidence(_LAST_TICK, end))
     if has_audiences:
-        posterior = _with_audience(posterior, fitted)
+        posterior = Posterior(replace(posterior.evidence, audience=audience_in(for_audiences.examples, posterior)))
+    sums = ArmSums()
     if log.candidates or is_catalog:
         period = posterior.design.cells.period_at(np.concatenate(steps), (log.time // own.cohort_width).astype(int))
-        sample.arms = _arm_sums(log, columns, posterior, period, rules)
-    dated = {signal: it.delay is not None for signal, it in columns.items()}
-    return Lesson(history_of(posterior, dated, rules), sample if has_features else None)
+        sums = _arm_sums(log, columns, posterior, period, rules)
+    history = history_of(posterior, {signal: it.delay is not None for signal, it in columns.items()}, rules)
+    return Lesson(history, replace(to_keep.examples, arms=sums) if has_features else None)
+
+
+class _Sampler:
+    """Keeps a bounded sample of a log's examples, as an experiment with these rules would have been posted them."""
+
+    def __init__(self, columns: dict[int, Column], rules: Rules) -> None:
+        self.examples = Examples()
+        self._columns, self._rules, self._rng = columns, rules, np.random.default_rng(0)
+
+    def add(self, rows: Ints, batch: Batch, step: Ints | int, requests: list[Request]) -> None:
+        pulls = np.zeros(len(rows), EXAMPLE)
+        pulls["kind"], pulls["count"], pulls["context"] = PULL, 1, np.arange(len(rows))
+        pulls["arm"], pulls["slot"], pulls["time"], pulls["step"] = batch.arms[:, 0], batch.slot, batch.time, step
+        pulls["draw"], parts = self._rng.random(len(rows)), [pulls]
+        for signal, column in self._columns.items():
+            amount = column.amount[rows]
+            events = pulls[is_posted := amount > 0 if self._rules.silence_is_zero else ~np.isnan(amount)]
+            events["kind"], events["amount"] = signal, amount[is_posted]
+            parts.append(events)
+        if np.all(step == IMPORTED_STEP):
+            self.examples.add(np.concatenate(parts), requests)
+        else:  # it is fitted as it is, so it needs its arms' sums too
+            add_examples(self.examples, np.concatenate(parts), requests, self._rules, None)
+        self.examples.limit(ROOM)
 
 
 def history_of(posterior: Posterior, is_dated: dict[int, bool], rules: Rules) -> History:
@@ -159,25 +174,6 @@ def _batch(log: Log, rows: Ints, columns: dict[int, Column], rules: Rules, offer
     time, slot = log.time[rows], log.slots[rows].astype(np.int64)
     # The arms' rates need no propensities. These say only that the arms did not take turns.
     return Batch(log.arm[rows, None], 0 * delay + 0.5, posted, time[:, None] + delay, 0 * delay, time, offer, slot)
-
-
-def _with_events(pulls: np.ndarray, rows: Ints, columns: dict[int, Column], rules: Rules) -> np.ndarray:
-    parts = [pulls]
-    for signal, column in columns.items():
-        amount = column.amount[rows]
-        events = pulls[is_posted := amount > 0 if rules.silence_is_zero else ~np.isnan(amount)]
-        events["kind"], events["amount"] = signal, amount[is_posted]
-        parts.append(events)
-    return np.concatenate(parts)
-
-
-def _with_audience(posterior: Posterior, examples: Examples) -> Posterior:
-    features, _ = fit_candidates(examples, posterior, None)
-    offsets = log_factors_within_arms(features.model, examples) if features else None
-    model: ContextModel | None = None
-    for _ in range(_CONTEXT_FITS):
-        model = learn(examples, posterior.evidence, model, offsets)
-    return Posterior(replace(posterior.evidence, audience=model and model.audience))
 
 
 def _arm_sums(log: Log, columns: dict[int, Column], posterior: Posterior, period: Ints, rules: Rules) -> ArmSums:

@@ -99,16 +99,14 @@ def _post(
 @_post("/select", _PULL, *_SELECT_PROBLEMS)
 async def select(body: Select, worker: TheWorker, key: TheKey) -> Pull:
     """Choose an arm. Keep the `pull_id`: rewards are posted to it."""
-    if key.is_limited:
-        await require_experiment(key, worker, body.experiment)
+    await require_experiment(key, worker, body.experiment)
     return (await worker.select(body))[0]
 
 
 @_post("/select/batch", {"pulls": [_PULL]}, *_SELECT_PROBLEMS, bodies=_BATCHES)
 async def select_batch(body: SelectBatch, worker: TheWorker, key: TheKey) -> Pulls:
     """Make `count` pulls that are alike, or one for each of the `requests`, in their order."""
-    if key.is_limited:
-        await require_experiment(key, worker, body.experiment)
+    await require_experiment(key, worker, body.experiment)
     worker.metrics.batch_size.labels("/select/batch").observe(body.count or len(body.requests or ()))
     return {"pulls": await (worker.select(body) if body.count else worker.select_each(body.experiment, body.rows()))}
 
@@ -116,8 +114,7 @@ async def select_batch(body: SelectBatch, worker: TheWorker, key: TheKey) -> Pul
 @_post("/select/slate", {"pulls": [_PULL | {"slot": 0}]}, *_SELECT_PROBLEMS)
 async def select_slate(body: SelectSlate, worker: TheWorker, key: TheKey) -> Pulls:
     """Fill `slots` slots with distinct arms. Each entry is an ordinary pull."""
-    if key.is_limited:
-        await require_experiment(key, worker, body.experiment)
+    await require_experiment(key, worker, body.experiment)
     return {"pulls": await worker.select(body)}
 
 

@@ -55,6 +55,8 @@ class _Entry(Strict):
             raise ValueError("give one of key and sha256")
         if self.key and not re.fullmatch(r"[!-~]+", self.key.get_secret_value()):
             raise ValueError("a key is sent in a header, so it must be ASCII with no spaces")
+        if self.digest == digest_of(b""):
+            raise ValueError("this sha256 is that of an empty key")
         return self
 
     @property

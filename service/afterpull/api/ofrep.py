@@ -88,8 +88,7 @@ async def evaluate_flag(
     except ValidationError as error:
         errors = [it | {"loc": (_UNIT,)} if it["loc"] == ("unit",) else it for it in map(dict, error.errors())]
         raise (unknown_experiment(name) if errors[0]["loc"] == ("experiment",) else invalid(errors)) from None
-    if key.is_limited:
-        await require_experiment(key, worker, name)
+    await require_experiment(key, worker, name)
     (pull,) = await worker.select(request)
     return _evaluated(
         name, pull["arm"], {"pull_id": pull["pull_id"], "propensity": pull["propensity"], "holdout": pull["holdout"]}

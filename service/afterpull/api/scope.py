@@ -24,7 +24,7 @@ async def require_route(key: Key, worker: Worker, path: str) -> None:
 
 async def require_experiment(key: Key, worker: Worker, name: str) -> None:
     """An experiment is found by a short hash of its name, so the name that is stored there is checked too."""
-    if not (key.reaches(name) and key.reaches(await worker.name_at(space_of(name)) or name)):
+    if key.is_limited and not (key.reaches(name) and key.reaches(await worker.name_at(space_of(name)) or name)):
         raise _out_of_reach(key)
 
 

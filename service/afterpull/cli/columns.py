@@ -8,6 +8,12 @@ from typer import Argument, Option
 
 from ..schema.problems import InputError
 
+_PLAIN = (
+    *("arm", "short", "long", "propensity", "eligible", "candidates", "features"),
+    *("delay", "time", "long_time", "slot", "context"),
+)
+_BY_SIGNAL = ("signal", "signal_time", "signal_delay")
+
 
 def _column(text: str, metavar: str = "COL") -> Any:
     return Option(metavar=metavar, help=text, rich_help_panel="Columns (an export needs none)")
@@ -32,9 +38,9 @@ SignalDelay = Annotated[list[str] | None, _column("Or its delay, as for --delay.
 TimeFormat = Annotated[str | None, Option(help="For ambiguous times: '%d/%m/%Y', days, seconds.")]
 
 
-def with_signals_split(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Each list of NAME=COLUMN becomes a mapping."""
-    return {name: _by_signal(name, it) if name.startswith("signal") else it for name, it in flags.items()}
+def named_in(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """These flags, among a command's arguments. Each list of NAME=COLUMN becomes a mapping."""
+    return {it: arguments[it] for it in _PLAIN} | {it: _by_signal(it, arguments[it]) for it in _BY_SIGNAL}
 
 
 def _by_signal(option: str, pairs: list[str] | None) -> dict[str, str]:

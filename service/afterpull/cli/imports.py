@@ -36,10 +36,7 @@ def import_(
     key: Key = None,
 ) -> None:
     """Give an experiment a head start from a log. If it is interrupted, run it again."""
-    others = ("experiment", "log", "unreported", "time_format", "url", "key")
-    flags = columns.with_signals_split(
-        {name: it for name, it in dict(locals()).items() if name not in (*others, "others")}
-    )
+    flags = columns.named_in(locals())
     from ..offline.importing import import_log
     from ..offline.roles import columns_by_role
 

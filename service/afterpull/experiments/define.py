@@ -111,6 +111,12 @@ async def stop(transaction: Transaction, judged: Experiment, stopped: dict[str, 
         log.warning("The arms of %r that guardrails have stopped are now: %s.", current.name, stopped or "none")
 
 
+def require_taking_imports(policy: str) -> None:
+    """`uniform` has no use for them yet, but is often the first stage of an experiment."""
+    if policy not in ("thompson", "uniform"):
+        raise Problem("invalid", f"The policy {policy} learns only from its own pulls. Only thompson can use imports.")
+
+
 def _terms_of_stops(experiment: Experiment) -> object:
     return experiment.generation, experiment.rules.guardrails, experiment.stopped
 
@@ -156,6 +162,8 @@ async def _revise(
     except ValidationError as error:
         raise invalid(error.errors()) from None
 
+    if current.imports and "policy" in changes:
+        require_taking_imports(changes["policy"])
     now_ms, started = transaction.clock.now_ms(), _has_pulls(transaction)
     if (started or current.imports) and "signals" in changes:
         _require_same_signals(old["signals"], changes["signals"])

@@ -12,7 +12,7 @@ from afterpull_policies.evidence.candidates import Candidates
 
 from ..schema import limits
 from ..schema.messages import Preview
-from ..schema.problems import invalid_field
+from ..schema.problems import Problem, invalid_field
 from ..store.experiment import Experiment
 
 Offer: TypeAlias = list[int] | None  # ascending positions in the definition; None for all arms
@@ -75,6 +75,18 @@ def offered_by(experiment: Experiment, request: Preview, stopped: Container[str]
 
     offer = offer_of(experiment, request)
     return Offered(named(offer), named(without_stopped(experiment, offer)))
+
+
+def offer_problem(experiment: Experiment, request: Preview) -> Problem | None:
+    """Why a select with these arms would be refused."""
+    try:
+        if experiment.definition.catalog:
+            candidates_of(experiment, request)
+        else:
+            offer_of(experiment, request)
+    except Problem as problem:
+        return problem
+    return None
 
 
 def last_resort(experiment: Experiment) -> str | None:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
-from afterpull_policies.decide.registry import POLICIES
 from afterpull_policies.decide.thompson import posterior_beliefs
 from afterpull_policies.evidence.evidence import Evidence
 from afterpull_policies.evidence.table import Table
@@ -23,7 +22,7 @@ from ..store.experiment import Experiment, StoredImport
 from ..store.imports import Uploaded, decode_history, decode_imported_examples, decode_upload, digest_of, terms_of
 from ..store.interface import ABSENT, Cells, Change
 from ..store.keys import HISTORIES, IMPORTED_EXAMPLES, NOTES, UPLOAD, UPLOADED
-from .define import logged_change
+from .define import logged_change, require_taking_imports
 
 
 class Added(NamedTuple):
@@ -130,9 +129,7 @@ def _upload_in(notes: Cells) -> Upload | None:
 def _require_room(experiment: Experiment | None, name: str) -> Experiment:
     if experiment is None:
         raise unknown_experiment(name)
-    if not POLICIES[experiment.definition.policy].fills_slates:
-        policy = experiment.definition.policy
-        raise Problem("invalid", f"The policy {policy} learns only from its own pulls. Use thompson.")
+    require_taking_imports(experiment.definition.policy)
     if len(experiment.imports) >= limits.IMPORTS:
         raise Problem("invalid", f"An experiment takes {limits.IMPORTS} imports. Remove one, or join the logs.")
     return experiment

@@ -133,7 +133,7 @@ class Learner:
         """
         self._fitter.start()
         can_wait = is_busy and self._fitter.is_resting and not experiment.definition.catalog
-        if self.fitting is None and await self._is_due(experiment, can_wait=can_wait):
+        if not self.fitting and await self._is_due(experiment, can_wait=can_wait) and not self.fitting:
             self.fitting = asyncio.create_task(self._fit(experiment))
 
     async def _is_due(self, experiment: Experiment, *, can_wait: bool = False) -> bool:

@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from afterpull_policies.decide.thompson import posterior_beliefs
 from afterpull_policies.evidence.examples import Examples
+from afterpull_policies.inference.audiences import audience_in
 from afterpull_policies.inference.candidates import fit_candidates, in_use
 from afterpull_policies.inference.segments import explain
 from afterpull_policies.model.context.learning import learn
@@ -86,24 +87,26 @@ def fit(snapshot: Snapshot) -> Fitted:
 def _models(snapshot: Snapshot, examples: Examples, previous: FeatureModel | None) -> Iterator[tuple[str, bytes]]:
     """Each with its cell. Stops come first, so that they need no fit; and contexts are fitted beyond arms' features."""
     experiment, stored = snapshot.experiment, snapshot.shards[0][CONTEXT]
-    snapshot, imported = _with_imports(snapshot)
+    snapshot, imported = _decoded_imports(snapshot)
     posterior = Posterior(snapshot.evidence(np.arange(len(experiment.columns)), without_sides=True))
     if examples.arms.names and experiment.definition.catalog:
         stops = decode_stops(stored.get(STOPS))
         examples.arms = in_use(examples.arms, posterior.evidence, stops.arms)
         yield STOPS, encode_stops(stops.renewed(examples.arms, posterior))
-    taught, posterior = with_imported(examples, posterior, imported, previous)
+    taught, warm = with_imported(examples, posterior, imported, previous)
     features = None
     if taught.arms.names:
-        features, examples.arms = fit_candidates(taught, posterior, previous)
+        features, examples.arms = fit_candidates(taught, warm, previous)
     if features:
         yield FEATURE_MODEL, encode_features_fit(PublishedFeatures(features, snapshot.now_ms))
     if experiment.definition.catalog or not len(taught.rows):
         return
     offsets = log_factors_within_arms(features.model, taught) if features else None
-    model = learn(
-        taught, posterior.evidence, decode_published(stored[MODEL]).model if MODEL in stored else None, offsets
-    )
+    model = learn(taught, warm.evidence, decode_published(stored[MODEL]).model if MODEL in stored else None, offsets)
+    if (
+        taught is not examples
+    ):  # estimates and the verdict are adjusted for the audience, so no log may have a say in it
+        model = replace(model, audience=audience_in(examples, posterior))
     if not np.isfinite(model.draws).all():
         raise FloatingPointError("The fit did not converge.")
     of_arms = replace(snapshot.of_arms, audience=model.audience.of_arms(experiment.live_then_removed))
@@ -111,7 +114,7 @@ def _models(snapshot: Snapshot, examples: Examples, previous: FeatureModel | Non
     yield MODEL, encode_published(Published(model, explanation, snapshot.now_ms))
 
 
-def _with_imports(snapshot: Snapshot) -> tuple[Snapshot, list[Examples]]:
+def _decoded_imports(snapshot: Snapshot) -> tuple[Snapshot, list[Examples]]:
     home, experiment = snapshot.shards[0], snapshot.experiment
     histories = {it.digest: decode_history(home[HISTORIES][it.digest]) for it in experiment.imports}
     imported = [

@@ -37,6 +37,10 @@ class Repeats:
         self._ids = [it.request_id for it in requests if it.request_id]
 
     @property
+    def is_assuming(self) -> bool:
+        return self._is_assuming and bool(self._ids)
+
+    @property
     def wanted(self) -> list[Cell]:
         return [] if self._is_assuming else [cell for name in self._ids for cell in self._cells(name)]
 
@@ -58,7 +62,7 @@ class Repeats:
         return await answer_each_once(self._requests, lambda it: it.request_id, recall, serve_and_remember)
 
     def recall(self, request: Selection) -> Answer | None:
-        for cell in self._cells(request.request_id) if request.request_id else ():
+        for cell in self._cells(request.request_id) if request.request_id and not self._is_assuming else ():
             if memory := self._group.draft[cell]:
                 time_ms, digest, expires_at, rows = orjson.loads(memory)
                 if self._group.now_ms - time_ms <= limits.REQUEST_ID_SECONDS * 1000:

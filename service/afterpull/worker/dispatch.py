@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 
 from afterpull_policies.evidence.cells import offers_per_step
 
+from ..commit.attempt import all_of
 from ..commit.shards import Shards
 from ..experiments import define
-from ..experiments.eligibility import offered_by
+from ..experiments.eligibility import offer_problem
 from ..feedback.applying import Posted
 from ..schema.messages import Addressed, Pull, Receipt, Row, Selection, Void, most_pulls
 from ..schema.problems import Problem, unavailable
@@ -56,12 +57,16 @@ class Dispatcher:
         raise _keeps_changing()
 
     async def select_each(self, name: str, rows: Sequence[Row]) -> list[Pull]:
-        await self._check_offers(rows)
+        for row in rows:
+            if (arms := row.arms) and (seen := self._shards.experiment) and not seen.contextual:
+                await self._note_offer(seen, arms)
         answers: list[Any] = [MISROUTED] * len(rows)
         for _ in range(_MOST_ROUTINGS):
             experiment, left = self._shards.experiment, [at for at, it in enumerate(answers) if it is MISROUTED]
             requests = [rows[at] for at in left]
             if experiment and experiment.definition.shards > 1:
+                if len(left) == len(rows) and (experiment.definition.catalog or any(it.arms for it in rows)):
+                    await self._check_offers(rows)
                 replies = await self._select_in_shards(experiment, requests)
             else:
                 replies = await self._submit(0, Selecting(None, name, requests))
@@ -105,17 +110,11 @@ class Dispatcher:
             self._offers.clear()
 
     async def _check_offers(self, rows: Sequence[Row]) -> None:
-        """Before any pull is made. A refusal must rest on the present definition."""
-        for is_fresh in (False, True):
-            if is_fresh:
-                await self._shards.home.refresh()
-            if (experiment := self._shards.experiment) and not (refusal := _first_refusal(experiment, rows)):
-                break
-            if experiment and is_fresh and refusal:
-                raise refusal
-        for row in rows:
-            if (arms := row.arms) and (seen := self._shards.experiment) and not seen.contextual:
-                await self._note_offer(seen, arms)
+        """Against the present definition, since no shard knows whether another refuses its part of a batch."""
+        await self._shards.home.refresh()
+        for number, row in enumerate(rows):
+            if (experiment := self._shards.experiment) and (problem := offer_problem(experiment, row)):
+                raise problem.in_row(number)
 
     async def _select_in_shards(self, experiment: Experiment, requests: Sequence[Selection]) -> list[Any]:
         has_features = not experiment.contextual and any(it.has_features for it in requests)
@@ -139,7 +138,8 @@ class Dispatcher:
             for at, answer in zip(numbers, await self._submit(shard, job), strict=True):
                 answers[at] = answer
 
-        await each_alone([select_in(*part) for part in parts.items()])
+        calls = [select_in(*part) for part in parts.items()]
+        await (calls[0] if len(calls) == 1 else all_of(calls))
         return answers
 
     async def _submit(self, shard: int, job: Selecting) -> Sequence[Any]:
@@ -193,16 +193,6 @@ async def each_alone(calls: Sequence[Awaitable[Any]]) -> Sequence[Any]:
         if len(errors) == len(replies) or not isinstance(error, Problem):
             raise error
     return replies
-
-
-def _first_refusal(experiment: Experiment, rows: Sequence[Row]) -> Problem | None:
-    for number, row in enumerate(rows):
-        try:
-            if row.arms or experiment.definition.catalog:
-                offered_by(experiment, row, ())
-        except Problem as problem:
-            return problem.in_row(number)
-    return None
 
 
 def _keeps_changing() -> Problem:

@@ -130,8 +130,7 @@ class Worker:
             raise self._unless_configured(problem, name) from None
         finally:
             self._backlog.release(home, len(requests))
-        if requests[0].has_features:
-            self._count_examples(runtime, len(requests))
+        self._count_examples(runtime, sum(bool(it.context or it.candidates) for it in requests))
         return pulls
 
     async def feedback(self, items: Sequence[Feedback]) -> list[Receipt | Problem]:

@@ -19,6 +19,7 @@ from ..commit.reindex import reindex_some
 from ..commit.shards import Shards
 from ..commit.transaction import StaleError
 from ..experiments import define
+from ..experiments.eligibility import offer_problem
 from ..feedback.applying import apply_feedback
 from ..schema.messages import Feedback, Long, Selection, Short, Void
 from ..schema.problems import Problem, unavailable
@@ -169,13 +170,12 @@ class ShardWriter:
         if not (self._wary_groups or POLICIES[experiment.definition.policy].sweeps):
             repeats.assume_new()
         wanted = repeats.wanted
-        has_batch_to_check = bool(wanted) and len(selections) > len(selecting)
         if items or experiment.indexes_units:
             wanted += group.roots_of([*selections, *(item for item, _ in items if not isinstance(item, Void))])
             wanted += [address.cell for _, address in items if address]
         if wanted:
             await group.draft.load(wanted)
-        if has_batch_to_check and (refused := _reusing_ids(repeats, selecting)):
+        if len(selections) > len(selecting) and (refused := _refused_batches(experiment, repeats, selecting)):
             others = await self._answer(group, [job for job in jobs if id(job) not in refused])
             return _in_order(jobs, refused, iter(others))
         answers: list[Answer] = []
@@ -240,10 +240,13 @@ def _lacks_index(group: Group, job: Job) -> bool:
     return any(map(lacks, job.requests))
 
 
-def _reusing_ids(repeats: Repeats, jobs: list[Selecting]) -> dict[int, object]:
-    """By their `id`, the answers to the batches in which some row's `request_id` has had another body.
-
-    Their other rows are not served, since nobody would see those pulls.
-    """
-    recalled = {id(job): list(map(repeats.recall, job.requests)) for job in jobs if len(job.requests) > 1}
-    return {job: answers for job, answers in recalled.items() if any(isinstance(it, Problem) for it in answers)}
+def _refused_batches(experiment: Experiment, repeats: Repeats, jobs: list[Selecting]) -> dict[int, object]:
+    """By their `id`, the answers to those with a row that is refused. Nobody would see their other rows' pulls."""
+    refused: dict[int, object] = {}
+    for job in (it for it in jobs if len(it.requests) > 1):
+        answers = [repeats.recall(it) or offer_problem(experiment, it) for it in job.requests]
+        if any(isinstance(it, Problem) for it in answers):
+            if repeats.is_assuming:
+                raise StaleError  # it may have had an answer before
+            refused[id(job)] = answers
+    return refused

@@ -65,7 +65,7 @@ def learn(
         found[signal] = earlier.followed(slope=1 + fitted.shared[-1], beyond=surface_of(fitted, rng))
         offers[at] = weigh_offers(offered, pairs.times(at_pairs(columns, found[signal].whole, pairs)), offers[at])
 
-    own = examples.own  # rates are given for the experiment's visitors, whoever a log's were
+    own = examples.own  # an arm's overall worth is that for the experiment's visitors, whoever a log's were
     surfaces = {signal: for_all_visitors(found[signal], columns, own.visitors()) for signal in evidence.rules.names}
     gains, costs = _of_objective(posterior, surfaces)
     return ContextModel(
