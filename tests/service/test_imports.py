@@ -206,6 +206,27 @@ async def test_logs_teach_a_catalogue_its_features_and_its_arms(api):
     assert (await chances(api, candidates=new))["y"] == pytest.approx(0.5, abs=0.2)
 
 
+@one_store
+@pytest.mark.parametrize("slope", [1, -1])
+async def test_a_catalogue_soon_drops_a_log_whose_features_point_the_wrong_way(api, clock, slope):
+    await api.define([], catalog=True)
+    rng = np.random.default_rng(4)
+    score = rng.normal(size=20_000).round(1)
+    log = {"arm": np.arange(20_000) % 500, "sale": rng.random(20_000) < 0.1 * np.exp(slope * 0.6 * score)}
+    await give(api, log | {"of": [{"score": it} for it in score.tolist()]}, SALES | {"features": "of"})
+    for _ in range(5):
+        await api.learn()
+        scores = rng.normal(size=(400, 2)).round(1).tolist()
+        rows = [[{"arm": f"new{at}", "features": {"score": it}} for at, it in enumerate(pair)] for pair in scores]
+        batch = {"experiment": "ads", "requests": [{"candidates": it} for it in rows]}
+        pulls = ok(await api.post("/select/batch", json=batch))["pulls"]
+        shown = np.array([pair[int(it["arm"][-1])] for pair, it in zip(scores, pulls, strict=True)])
+        is_sold = rng.random(400) < 0.1 * np.exp(0.6 * shown)
+        await api.reward_all([it for it, sold in zip(pulls, is_sold, strict=True) if sold], lambda arm: 1)
+        clock.advance(60)
+    assert shown.mean() > 0.3  # the better of two has 0.56, and the worse -0.56
+
+
 @real_stores
 async def test_an_interrupted_import_counts_for_nothing_and_goes_on_where_it_stopped(api, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "IMPORT_PART_BYTES", 600)

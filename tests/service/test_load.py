@@ -3,16 +3,19 @@
 import asyncio
 import random
 import time
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future
 
 import numpy as np
 import pytest
 
+from afterpull.api.access import Access
 from afterpull.commit import cache
+from afterpull.fitting import process
 from afterpull.fitting.process import Fitter
 from afterpull.serving import backlog
 from afterpull.serving.deciding import Decider
-from tests.harness import one_store, pull_item
+from afterpull.worker import worker as worker_module
+from tests.harness import Api, one_store, pull_item
 
 pytestmark = [pytest.mark.anyio, one_store]
 
@@ -35,6 +38,36 @@ async def test_a_busy_worker_refits_when_the_pulls_have_grown_by_a_quarter(api, 
     for _ in range(32):
         await api.select_many(50)
     assert len(refits) == 8  # after 0, 100, 200, 350, 500, 700, 950 and 1,250
+
+
+async def test_a_busy_worker_rests_between_fits_until_the_examples_have_grown_by_a_quarter(api, monkeypatch):
+    monkeypatch.setattr(backlog.Backlog, "is_busy", True)
+    monkeypatch.setattr(Fitter, "is_resting", True)
+    await api.define()
+    fits = counted(monkeypatch, Fitter, "fit")
+    for count in (1_000, *[100] * 3):
+        await api.select_many(count, context={"device": "phone"})
+        await api.learn()
+        assert len(fits) == 1 + ((await api.stats())["pulls"] > 1_250)
+
+
+async def test_a_young_model_is_fitted_without_a_tick_and_while_the_process_starts(connect, monkeypatch):
+    class NeverStarted(Executor):
+        def __init__(self, *arguments):
+            pass
+
+        def submit(self, *call):
+            return Future()
+
+    monkeypatch.setattr(worker_module, "_TICK_SECONDS", 3_600)
+    monkeypatch.setattr(process, "ProcessPoolExecutor", NeverStarted)
+    async with (worker := worker_module.Worker(connect(), deadline=60)).running(), Api(worker, Access()) as api:
+        await api.define()
+        await api.select_many(200, context={"device": "phone"})
+        async with asyncio.timeout(30):
+            while not (await api.stats())["context"]:
+                await asyncio.sleep(0.02)
+        assert [it["name"] for it in (await api.stats())["context"]["features"]] == ["device"]
 
 
 async def test_a_busy_worker_does_not_overlook_new_rewards(api, no_time_to_refit):

@@ -25,6 +25,10 @@ class Evidence:
     live_arms: int | None = None  # if any follow these, they have been removed: they are evidence, but cannot be chosen
     histories: Sequence[History] = ()  # of imported logs. Only a `WarmStart` reads them
 
+    @classmethod
+    def empty(cls, rules: Rules, arms: int) -> "Evidence":
+        return cls(rules, Totals.zeros(1, arms), 0.0, Table.empty(1, arms))
+
     @property
     def table(self) -> Table:
         if self.loaded_table is None:

@@ -29,7 +29,7 @@ class CatalogPlayer:
         self.fit: CandidateFit | None = None
         self._stops, self._served = Stops(), 0
         self._ledger = Ledger(rules, 1, 1, end=end, table=True)
-        self._waiting = Waiting(rules, seed, [it.examples for it in imports if it.examples])
+        self._waiting = Waiting(rules, seed, [it.sample for it in imports if it.sample])
         self._histories = [it.history for it in imports]
 
     def record(self, batch: Batch, requests: Sequence[Request]) -> None:

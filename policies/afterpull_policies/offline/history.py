@@ -13,14 +13,16 @@ from ..evidence.candidates import NOT_SHOWN, Shown
 from ..evidence.cells import offers_per_step
 from ..evidence.contexts import ARM, NO_FEATURES, Request
 from ..evidence.entries import ALL_ARMS, offer_of
+from ..evidence.evidence import Evidence
 from ..evidence.examples import EXAMPLE, IMPORTED_STEP, Examples
 from ..evidence.history import History, SignalHistory
 from ..evidence.paths import Paths, without_signals
 from ..evidence.rules import STEP_SCALE_PER_ARM, Rules
 from ..evidence.signals import LONG, PULL, SHORT
 from ..inference.audiences import audience_in
+from ..inference.candidates import fit_candidates
 from ..model.features.offsets import add_examples
-from ..model.imported_examples import ROOM
+from ..model.imported_examples import ROOM, ImportedSample, with_imported
 from ..model.posterior import Posterior
 from .environment import Rewards
 from .ledger import Batch, Ledger
@@ -32,7 +34,7 @@ _LAST_TICK = 2**62  # by which every reward is known
 
 class Lesson(NamedTuple):
     history: History
-    examples: Examples | None  # if the log has features
+    sample: ImportedSample | None  # if the log has features
 
 
 class Column(NamedTuple):
@@ -84,7 +86,14 @@ def lesson_of(
         period = posterior.design.cells.period_at(np.concatenate(steps), (log.time // own.cohort_width).astype(int))
         sums = _arm_sums(log, columns, posterior, period, rules)
     history = history_of(posterior, {signal: it.delay is not None for signal, it in columns.items()}, rules)
-    return Lesson(history, replace(to_keep.examples, arms=sums) if has_features else None)
+    if not has_features:
+        return Lesson(history, None)
+    sample = ImportedSample(replace(to_keep.examples, arms=sums), None)
+    if not sums.names:
+        return Lesson(history, sample)
+    unstarted = Posterior(replace(Evidence.empty(rules, arms), histories=[history]))
+    features, _ = fit_candidates(*with_imported(Examples(), unstarted, [sample], None), None)
+    return Lesson(history, sample._replace(features=features.model if features else None))
 
 
 class _Sampler:

@@ -16,7 +16,7 @@ from ..model.context.learning import examples_between_fits, learn
 from ..model.context.model import ContextModel
 from ..model.features.model import FeatureModel
 from ..model.features.offsets import add_examples
-from ..model.imported_examples import with_imported
+from ..model.imported_examples import ImportedSample, with_imported
 from ..model.posterior import Posterior
 from .ledger import Batch
 
@@ -24,7 +24,7 @@ from .ledger import Batch
 class Waiting:
     """Holds examples back until they are due."""
 
-    def __init__(self, rules: Rules, seed: int, imported: Sequence[Examples] = ()) -> None:
+    def __init__(self, rules: Rules, seed: int, imported: Sequence[ImportedSample] = ()) -> None:
         self._rules = rules
         self.imported, self._is_news = imported, bool(imported)
         self.examples = Examples()

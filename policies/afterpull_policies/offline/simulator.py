@@ -57,7 +57,7 @@ class Simulator:
         upload_every: int | None = None,
         imports: Sequence[Lesson] = (),
     ) -> None:
-        self._histories, imported = [it.history for it in imports], [it.examples for it in imports if it.examples]
+        self._histories, imported = [it.history for it in imports], [it.sample for it in imports if it.sample]
         self._environment = changing(environment)
         self._rounds = environment.rounds
         self._runs, self._arms = runs, len(environment.arm_names)

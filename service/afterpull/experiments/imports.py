@@ -10,8 +10,6 @@ import orjson
 
 from afterpull_policies.decide.thompson import posterior_beliefs
 from afterpull_policies.evidence.evidence import Evidence
-from afterpull_policies.evidence.table import Table
-from afterpull_policies.evidence.totals import Totals
 
 from ..commit.clock import to_text
 from ..commit.transaction import Transaction
@@ -71,8 +69,8 @@ def checked(experiment: Experiment, new: NewImport, parts: Cells) -> Uploaded:
         uploaded = decode_upload(whole)
         _require_terms(experiment, uploaded)
         named, arms = decode_history(uploaded.history), len(experiment.live)
-        evidence = Evidence(experiment.rules, Totals.zeros(1, arms), 0, Table.empty(1, arms))
-        evidence = replace(evidence, histories=[named.of(experiment.definition.live_columns)])
+        histories = [named.of(experiment.definition.live_columns)]
+        evidence = replace(Evidence.empty(experiment.rules, arms), histories=histories)
         if uploaded.examples:
             decode_imported_examples(uploaded.examples, named, experiment)
         is_sound = np.isfinite(posterior_beliefs(evidence, np.random.default_rng(0)).draws).all()

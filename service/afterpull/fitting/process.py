@@ -24,7 +24,7 @@ from afterpull_policies.inference.segments import explain
 from afterpull_policies.model.context.learning import learn
 from afterpull_policies.model.features.model import FeatureModel
 from afterpull_policies.model.features.offsets import add_examples, log_factors_within_arms
-from afterpull_policies.model.imported_examples import with_imported
+from afterpull_policies.model.imported_examples import ImportedSample, with_imported
 from afterpull_policies.model.posterior import Posterior
 
 from ..store.examples import decode_arm_sums, decode_examples, encode_arm_sums, encode_examples, read_journal
@@ -114,7 +114,7 @@ def _models(snapshot: Snapshot, examples: Examples, previous: FeatureModel | Non
     yield MODEL, encode_published(Published(model, explanation, snapshot.now_ms))
 
 
-def _decoded_imports(snapshot: Snapshot) -> tuple[Snapshot, list[Examples]]:
+def _decoded_imports(snapshot: Snapshot) -> tuple[Snapshot, list[ImportedSample]]:
     home, experiment = snapshot.shards[0], snapshot.experiment
     histories = {it.digest: decode_history(home[HISTORIES][it.digest]) for it in experiment.imports}
     imported = [

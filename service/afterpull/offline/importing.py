@@ -56,7 +56,7 @@ def import_log(
     with threadpool_limits(1):
         lesson, notes = lesson_for(definition, reading, lambda it: progress(it * _SHARE_OF_FITTING))
     named = NamedHistory(definition.live_columns if definition.catalog else list(reading.log.arm_names), lesson.history)
-    upload = encode_upload(definition, len(reading.log), named, lesson.examples)
+    upload = encode_upload(definition, len(reading.log), named, lesson.sample)
     digest, known_ids = digest_of(upload), {it["id"] for it in listed["imports"]}
     sent = unfinished["parts"] if (unfinished := listed["upload"]) and unfinished["digest"] == digest else 0
     for number, start in enumerate(starts := range(0, len(upload), limits.IMPORT_PART_BYTES)):

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from afterpull_policies.arrays import Ints
-from afterpull_policies.evidence.examples import Examples
 from afterpull_policies.evidence.history import History, SignalHistory
 from afterpull_policies.evidence.paths import Paths
+from afterpull_policies.inference.candidates import CandidateFit
+from afterpull_policies.model.imported_examples import ImportedSample
 
 from .archive import pack, unpack, unpacked_size
 from .examples import decode_arm_sums, decode_examples, encode_arm_sums, encode_examples
 from .experiment import Experiment, StoredDefinition
+from .feature_model import PublishedFeatures, decode_features_fit, encode_features_fit
 
 _FORMAT = 1
 _MOST_UNPACKED_BYTES = 128 * 1_048_576
@@ -51,10 +53,12 @@ def digest_of(upload: bytes) -> str:
     return hashlib.sha256(upload).hexdigest()[:16]
 
 
-def encode_upload(definition: StoredDefinition, rows: int, named: NamedHistory, examples: Examples | None) -> bytes:
+def encode_upload(definition: StoredDefinition, rows: int, named: NamedHistory, sample: ImportedSample | None) -> bytes:
     parts = {"history": _encode_history(named)}
-    if examples:
-        parts |= {"examples": encode_examples(examples), "sums": encode_arm_sums(examples.arms)}
+    if sample:
+        parts |= {"examples": encode_examples(sample.examples), "sums": encode_arm_sums(sample.examples.arms)}
+    if sample and sample.features:
+        parts["features"] = encode_features_fit(PublishedFeatures(CandidateFit(sample.features, []), 0))
     return pack({"terms": terms_of(definition), "rows": rows}, _as_arrays(parts))
 
 
@@ -77,7 +81,7 @@ def decode_history(stored: bytes) -> NamedHistory:
     return NamedHistory(words["arms"], history)
 
 
-def decode_imported_examples(stored: bytes, named: NamedHistory, experiment: Experiment) -> Examples:
+def decode_imported_examples(stored: bytes, named: NamedHistory, experiment: Experiment) -> ImportedSample:
     """With the experiment's columns as their arms. Those of other arms are left out."""
     _, arrays = unpack(stored)
     examples, positions = decode_examples(arrays["examples"].tobytes()), named.positions(experiment.columns)
@@ -86,7 +90,9 @@ def decode_imported_examples(stored: bytes, named: NamedHistory, experiment: Exp
     rows = examples.rows[column[examples.rows["arm"]] >= 0]
     rows["arm"] = column[rows["arm"]]
     thresholds = np.where(positions >= 0, examples.thresholds_for(len(named.arms))[:, positions], 1)
-    return replace(examples, rows=rows, thresholds=thresholds, arms=decode_arm_sums(arrays["sums"].tobytes()))
+    features = decode_features_fit(arrays["features"].tobytes()).fit.model if "features" in arrays else None
+    sums = decode_arm_sums(arrays["sums"].tobytes())
+    return ImportedSample(replace(examples, rows=rows, thresholds=thresholds, arms=sums), features)
 
 
 def _encode_history(named: NamedHistory) -> bytes:
