@@ -2,6 +2,7 @@
 
 import gzip
 import re
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import polars as pl
 import pytest
 
 from afterpull.offline import InputError, replay
+from afterpull.offline.reading import LogOptions, read_log
 
 CLEAN = """shown at,ad,click,revenue,bought at
 2026-03-01 09:00:00,Café,1,0.5,2026-03-14 10:00:00
@@ -48,6 +50,7 @@ SPELLINGS = {
     "words for blanks": CLEAN.replace(",,", ",NULL,n/a"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "ISO with zones": re.sub(r" (\d\d:\d\d:\d\d)", r"T\1.000+02:00", CLEAN),
+    "month first with short years": re.sub(r"20(\d\d)-0(\d)-0?(\d+)", r"\2/\3/\1", CLEAN),
     "day first": re.sub(DAY, r"\3/\2/\1", CLEAN),
     "month first": re.sub(DAY, r"\2/\3/\1", CLEAN),
     "dotted days with no seconds": re.sub(DAY + r" (\d\d:\d\d):00", r"\3.\2.\1 \4", CLEAN),
@@ -80,6 +83,7 @@ def test_other_formats_and_containers(tmp_path):
         ("0.25", "0,25", "Row 6: '2026-03-03 13:30:00' lies beyond the header's last column"),
         ("NA,0", ",0", "Row 5, column 'ad': the blank cell should hold the pull's arm"),
         ("2026-03-02 09:30:00", "yesterday", "Row 5, column 'shown at': 'yesterday' is not a time"),
+        ("2026-03-01 09:00:00", "Sunday", "Row 4, column 'shown at': 'Sunday' is not a time in any spelling"),
         ("2026-03-14", "2026-02-14", "Row 4, column 'bought at': '2026-02-14 10:00:00' is before the pull"),
         ("bought at", "click", "2 columns are called 'click'"),
     ],
@@ -95,6 +99,56 @@ def test_dates_that_could_be_read_two_ways_are_not_guessed(tmp_path):
     with pytest.raises(InputError, match="--time-format"):
         arms_in(path)
     assert arms_in(path, time_format="%d/%m/%Y %H:%M:%S") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "spelt",
+    [
+        "2026-01-01T12:00+02:00",
+        "2026-01-01 05:00 -0500",
+        "20260101T120000+02",
+        "January 1, 2026 10:00 AM",
+        "1.1.26 10:00",
+    ],
+)
+def test_a_time_is_read_with_its_zone(spelt):
+    log = {"ad": ["a"], "sale": [1], "at": [spelt], "bought": [datetime(2026, 1, 1, 10, 1)]}
+    columns = {"arm": "ad", "long": "sale", "time": "at", "long_time": "bought"}
+    assert read_log(log, columns, LogOptions()).log.delay.tolist() == [60]
+
+
+@pytest.mark.parametrize(
+    ("spelt", "days"), [(["14/05/26 10:00", "15/05/26 10:00"], [1, 365]), (["01-02-2026", "01-03-2026"], [28, 1])]
+)
+def test_each_time_format_that_the_error_offers_reads_the_log(spelt, days):
+    log, columns = {"ad": ["a", "a"], "sale": [1, 1], "at": spelt}, {"arm": "ad", "long": "sale", "time": "at"}
+    with pytest.raises(InputError) as error:
+        read_log(log, columns, LogOptions())
+    offered = re.findall(r"--time-format '(.*?)'", str(error.value))
+    assert [read_log(log, columns, LogOptions(time_format=it)).log.time[1] / 86_400 for it in offered] == days
+
+
+@pytest.mark.parametrize(
+    ("text", "arm", "long", "cause"),
+    [
+        ("1,0\n0,0\n1,1\n", "0", "1", "header seems to be missing: line 1"),
+        ("0,0\n0,1\n1,1\n", "0", "1", "header seems to be missing: line 2"),
+        ("red;0.5\nblue;1\nred;1\n", "ad", "sale", "header seems to be missing"),
+        ("red,1\nblue,0\n", "ad", "sale", "header may be missing"),
+        ('"ad,sale"\n"red,1"\n', "ad", "sale", "Each line is in quotes"),
+        ('Sales\n"ad;""sale""";;\n"red;1";;\n', "ad", "sale", "Each line is in quotes"),
+    ],
+)
+def test_a_header_that_is_missing_or_in_quotes_is_named(tmp_path, text, arm, long, cause):
+    with pytest.raises(InputError, match=cause):
+        replay(saved(tmp_path, text), [], arm=arm, long=long)
+
+
+@pytest.mark.parametrize(("header", "notes"), [("ad,2025", 0), ("0,1", 1)])
+def test_a_header_may_have_numbers(tmp_path, header, notes):
+    columns = dict(zip(("arm", "long"), header.split(","), strict=True))
+    reading = read_log(saved(tmp_path, f"{header}\n1,0\n0,1\n"), columns, LogOptions())
+    assert (reading.log.long.tolist(), len(reading.notes)) == ([0, 1], notes)
 
 
 @pytest.mark.parametrize("time_format", ["days", "%Y%m%d%H%M", "%Y%m%d%H%M%S"])

@@ -82,7 +82,7 @@ def test_the_command_is_seeded_prints_only_json_and_writes_a_log_that_replays(tm
     command = ("simulate", "no-delay", "--policy", "uniform", "--runs", 3, "--json", "--log", log)
     first = run(*command)
     assert first.stdout == run(*command).stdout
-    assert json.loads(first.stdout)["policies"]["uniform"].keys() == {"regret", "interval"}
+    assert json.loads(first.stdout)["policies"]["uniform"].keys() >= {"regret", "interval"}
     flags = [f"--{column}={column}" for column in ("arm", "short", "long", "delay", "propensity")]
     replayed = json.loads(run("replay", log, *flags, "--policy", "thompson", "--json").stdout)
     assert replayed["rows"] == sum(arm["rows"] for arm in replayed["arms"].values()) == 20_000

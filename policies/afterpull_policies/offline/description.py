@@ -1,6 +1,6 @@
 """What a reader needs to know of a world, to make sense of its regret."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,25 +27,53 @@ class ArmFacts(NamedTuple):
 class Description(NamedTuple):
     sentences: list[str]
     arms: list[ArmFacts]
+    slots: Sequence[float] = ()
+    warnings: Sequence[str] = ()
 
 
-def describe(world: Environment) -> Description:
+def describe(world: Environment, upload_every: int | None = None) -> Description:
+    sentences, every = list(_of_any(world)), upload_every or getattr(world, "upload_every", None)
     if isinstance(world, CatalogScenario):
-        return Description([*_of_any(world), *_of_catalog(world), *_of_world(world)], [])
+        sentences += _of_catalog(world)
+    if isinstance(world, World):
+        sentences += _of_world(world)
+    if every:
+        sentences.append(f"Long rewards are reported in bulk, once in {every:,} rounds.")
+    return Description(sentences, _arms(world), getattr(world, "slots", ()), list(_warnings(world, every)))
+
+
+def _arms(world: Environment) -> list[ArmFacts]:
+    if isinstance(world, CatalogScenario):
+        return []
     if not isinstance(world, World):
         values = getattr(world, "values", None)
         best = [None] * len(world.arm_names) if values is None else (np.asarray(values) == np.max(values)).tolist()
-        arms = [ArmFacts(name, None, None, None, share) for name, share in zip(world.arm_names, best, strict=True)]
-        return Description(list(_of_any(world)), arms)
+        return [ArmFacts(name, None, None, None, share) for name, share in zip(world.arm_names, best, strict=True)]
     rng = np.random.default_rng(0)
     visits = [world.visits(int(first), _VISITORS, rng) for first in np.arange(_TIMES) * world.rounds // _TIMES]
     worth = np.vstack([it.values if it.eligible is None else np.where(it.eligible, it.values, -1) for it in visits])
     shares = (worth == worth.max(axis=1, keepdims=True)).mean(axis=0)
-    delays = [float(f"{np.median(it.draw(_DELAYS, np.random.default_rng(0))):.2g}") for it in world.long_delays]
+    delays = [float(f"{median:.2g}") for median in _median_delays(world)]
     facts = zip(
         world.arm_names, world.short_means.tolist(), world.long_means.tolist(), delays, shares.tolist(), strict=True
     )
-    return Description([*_of_any(world), *_of_world(world)], [ArmFacts(*arm) for arm in facts])
+    return [ArmFacts(*arm) for arm in facts]
+
+
+def _median_delays(world: World) -> list[float]:
+    medians = {it: float(np.median(it.draw(_DELAYS, np.random.default_rng(0)))) for it in set(world.long_delays)}
+    return [medians[it] for it in world.long_delays]
+
+
+def _warnings(world: Environment, upload_every: int | None) -> Iterator[str]:
+    effect = "so a policy sees few or none of those long rewards."
+    if upload_every and upload_every >= world.rounds:
+        yield f"The first upload comes after the last of the {world.rounds:,} rounds, so no long reward is seen."
+    medians = _median_delays(world) if isinstance(world, World) else []
+    for name, limit in (("run", world.rounds), ("window", world.window)):
+        if slow := sum(median > (limit or np.inf) for median in medians):
+            arms = "every arm" if slow == len(medians) else f"{slow:,} of the arms"
+            yield f"The typical delay of {arms} is longer than the {name}'s {limit:,.0f} rounds, {effect}"
 
 
 def _of_any(world: Environment) -> Iterator[str]:

@@ -4,12 +4,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from ..arrays import Floats, Ints
-from ..model.sample import Z95
 
 CURVE_POINTS = 100
-_FEW_RUNS_T = {1: 12.706, 2: 4.303, 3: 3.182}
 
 
 class Estimate(NamedTuple):
@@ -21,11 +20,14 @@ def curve_ends(length: int) -> Ints:
     return np.unique(np.linspace(0, length, CURVE_POINTS + 1).round().astype(np.int64))[1:]
 
 
-def mean_of_runs(values: Floats) -> Estimate:
-    """The mean and Student's interval. One run has no spread, so its interval is a point."""
+def mean_with_interval(values: Floats) -> Estimate:
+    """Student's interval. One value has no spread, so its interval is a point."""
     mean, freedom = float(values.mean()), len(values) - 1
-    if not freedom:
-        return Estimate(mean, (mean, mean))
-    t = _FEW_RUNS_T.get(freedom, Z95 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3)
-    reach = t * float(values.std(ddof=1)) / math.sqrt(len(values))
-    return Estimate(mean, (max(mean - reach, 0.0), mean + reach))
+    reach = float(stdtrit(freedom, 0.975) * values.std(ddof=1)) / math.sqrt(len(values)) if freedom else 0.0
+    return Estimate(mean, (mean - reach, mean + reach))
+
+
+def mean_of_runs(regrets: Floats) -> Estimate:
+    """A regret is never below 0."""
+    mean, (lower, upper) = mean_with_interval(regrets)
+    return Estimate(mean, (max(lower, 0.0), upper))

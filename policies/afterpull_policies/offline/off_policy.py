@@ -41,6 +41,13 @@ class Evaluator:
         self._expected = self._model[log.slots, log.arm]
         squares = self._by_arm(self._residual**2)
         self._variance: Floats = (squares + squares.sum() / len(log)) / (self._rows + 1)
+        if np.ptp(self.rewards) < _NO_DATA:  # rewards that never vary are no proof that they cannot
+            self._variance += 1 / len(log)
+
+    @property
+    def rewards(self) -> Floats:
+        """What each row earned."""
+        return np.asarray(self._expected + self._residual)
 
     def self_normalised(self, weights: Floats, rows: Ints | slice = slice(None)) -> Estimate:
         arm = self._log.arm[rows]
@@ -66,7 +73,7 @@ class Evaluator:
 
     def logged_curve(self, ends: Ints) -> Floats:
         """The log's own mean reward over the rows before each end."""
-        return np.asarray(np.add.reduceat(self._expected + self._residual, np.r_[0, ends[:-1]]).cumsum() / ends)
+        return np.asarray(np.add.reduceat(self.rewards, np.r_[0, ends[:-1]]).cumsum() / ends)
 
     def gain(self, value: float, weights: Floats, ends: Ints) -> Estimate:
         """A policy's `value` less the log's. Both rest on the same rows, so luck cancels where their choices agree."""

@@ -1,22 +1,26 @@
 """`simulate` and `replay`."""
 
 import json
-from dataclasses import asdict
+import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from ..schema.problems import InputError
 from .terminal import printable, progress_bar, require_outputs, show_table, warn
 
 if TYPE_CHECKING:
-    from ..offline import Estimate, Replay, Simulation
+    from ..offline import Replay, Simulation
+    from ..offline.findings import Findings
 
 _POLICIES = (
     "thompson, ucb, se, pse, ucb:pooled, se:pooled, pse:pooled, opse, uniform; or wait, eager, short-only, delay-only. "
     "A catalogue takes thompson and uniform, and in a scenario top-score."
 )
+_FILES = ("scenario", "log", "report")
+_NOT_OPTIONS_OF_REPLAY = ("invocation", "log", "policies", "as_json", "report")
 
 Policies = Annotated[
     list[str] | None, Option("--policy", help=f"Repeat to compare: {_POLICIES}", show_default="thompson, wait")
@@ -46,6 +50,7 @@ def _columns_by_signal(option: str, pairs: list[str] | None) -> dict[str, str]:
 
 
 def simulate(
+    invocation: Context,
     scenario: Annotated[str, Argument(help="A JSON file, or a built-in name such as clickbait.")],
     policies: Policies = None,
     runs: Annotated[int | None, Option(min=1, show_default="100; 5 with contexts, a guardrail or a catalogue")] = None,
@@ -59,7 +64,7 @@ def simulate(
     log: Annotated[Path | None, Option(dir_okay=False, help="Also write one run of the first policy as CSV.")] = None,
 ) -> None:
     """Measure policies' regret in a scenario."""
-    from ..offline import simulating, writing
+    from ..offline import simulating, summaries, writing
 
     require_outputs(report, log, inputs=[simulating.SCENARIOS.get(scenario, Path(scenario)), Path(scenario)])
     environment = simulating.environment_of(scenario)
@@ -73,17 +78,14 @@ def simulate(
             upload_every=upload_every,
             progress=progress,
         )
-    first = next(iter(results))
     if log:
-        writing.write_log(environment, first, seed, exact, upload_every, log)
-    summary: dict[str, Any] = {
-        "policies": {name: {"regret": it.regret, "interval": it.interval} for name, it in results.items()}
-    }
-    summary["runs"] = len(results[first].regret_by_run)
-    _present(results, summary if as_json else None, report, f"Simulation of {Path(scenario).stem}")
+        writing.write_log(environment, next(iter(results)), seed, exact, upload_every, log)
+    summary = summaries.of_simulation(results) if as_json else None
+    _present(results, summary, report, f"Simulation of {Path(scenario).stem}", _command(invocation))
 
 
 def replay(
+    invocation: Context,
     log: Annotated[Path, Argument(exists=True, dir_okay=False, help="CSV, TSV, JSON or Parquet. Text may be gzipped.")],
     policies: Policies = None,
     arm: Annotated[str | None, _column("The arm that was shown.")] = None,
@@ -100,6 +102,7 @@ def replay(
     long_time: Annotated[str | None, _column("When the long reward came.")] = None,
     slot: Annotated[str | None, _column("The position in a slate.")] = None,
     context: Annotated[list[str] | None, _column("A feature of the visitor. Repeat it for each.")] = None,
+    category: Annotated[list[str] | None, _column("A feature whose numbers are only names, such as a store.")] = None,
     signal: Annotated[list[str] | None, _by_signal("A further signal, such as cart=added. Repeat it for each.")] = None,
     signal_time: Annotated[list[str] | None, _by_signal("When that signal, or short, came.")] = None,
     signal_delay: Annotated[list[str] | None, _by_signal("Or its delay, as for --delay.")] = None,
@@ -118,62 +121,59 @@ def replay(
     report: Report = None,
 ) -> None:
     """Estimate what policies would have earned on a log."""
-    options = {name: value for name, value in locals().items() if name not in ("log", "policies", "as_json", "report")}
-    from ..offline import replaying
+    options = {name: value for name, value in locals().items() if name not in _NOT_OPTIONS_OF_REPLAY}
+    from ..offline import replaying, summaries
 
     options |= {name: _columns_by_signal(name, it) for name, it in options.items() if name.startswith("signal")}
     require_outputs(report, inputs=[log])
     with progress_bar("Replaying") as progress:
         result = replaying.replay(log, policies or None, progress=progress, **options)
-    _present(result, _replay_summary(result) if as_json else None, report, f"Replay of {log.name}")
-    for warning in result.warnings:
-        warn(warning)
+    summary = summaries.of_replay(result) if as_json else None
+    _present(result, summary, report, f"Replay of {log.name}", _command(invocation))
 
 
-def _replay_summary(result: "Replay") -> dict[str, Any]:
-    from ..offline.findings import answer_for
-
-    def gains(gain: "Estimate | None") -> dict[str, Any]:
-        if gain is None:
-            return {}
-        in_units = {"value": gain.value * result.scale, "interval": [end * result.scale for end in gain.interval]}
-        return {"gain": gain._asdict(), "gain_in_log_units": in_units}
-
-    shown = ("value", "interval", "matched", "effective_rows", "mean_weight")
-    return {
-        "rows": result.rows,
-        "logged": result.logged._asdict(),
-        "arms": {
-            name: asdict(value) | {"doubtful": name in result.doubtful_arms} for name, value in result.arms.items()
-        },
-        "policies": {
-            name: {field: getattr(value, field) for field in shown}
-            | {"self_normalised": value.self_normalised._asdict()}
-            | gains(value.gain)
-            | {"doubtful": name in result.doubtful_policies, "answer": answer_for(result, name)}
-            for name, value in result.policies.items()
-        },
-        "warnings": result.warnings,
-        "assumptions": result.assumptions,
-        "measure": result.measure,
-        "scale": result.scale,
-    }
+def _command(invocation: Context) -> str:
+    """Rebuilt from the parsed arguments. A report gets passed around, so it has the names of files, but no folders."""
+    words = ["afterpull", str(invocation.info_name)]
+    for parameter in invocation.command.params:
+        given = invocation.params[str(parameter.name)]
+        flag = parameter.opts[:1] if parameter.param_type_name == "option" else []
+        for value in (given or ()) if parameter.multiple else [given] * (given != parameter.default):
+            shown = f"{value:.15g}" if isinstance(value, float) else str(value)
+            words += flag if value is True else [*flag, Path(shown).name if parameter.name in _FILES else shown]
+    return shlex.join(words)
 
 
 def _present(
-    results: "dict[str, Simulation] | Replay", summary: dict[str, Any] | None, report: Path | None, title: str
+    results: "dict[str, Simulation] | Replay",
+    summary: dict[str, Any] | None,
+    report: Path | None,
+    title: str,
+    command: str,
 ) -> None:
-    from ..offline import write_report
-    from ..offline.findings import findings_of
+    from ..offline.report import findings_of, write_report
 
+    findings = findings_of(results)
     if summary:
         print(json.dumps(summary, allow_nan=False))
     else:
-        findings = findings_of(results)
-        print(*map(printable, findings.answers), "", sep="\n")
-        for table in findings.tables:
-            show_table(table.title, table.columns, table.rows)
-            print(printable(table.caption), end="\n\n" * bool(table.caption))
-        print(f"{findings.premises_title}:", *(f"- {printable(it)}" for it in findings.premises), sep="\n")
+        _show(findings, command)
+    for warning in findings.warnings:
+        warn(warning)
     if report:
-        write_report(results, report, title)
+        write_report(results, report, title, command=command)
+
+
+def _show(findings: "Findings", command: str) -> None:
+    from ..offline.findings import provenance
+
+    def show_list(title: str, items: Iterable[str]) -> None:
+        print(f"{title}:", *(f"- {printable(it)}" for it in items), "", sep="\n")
+
+    print(*map(printable, (*findings.answers, findings.background)), "", sep="\n")
+    show_list("The policies", (f"{name}: {words}." for name, words in findings.policies.items()))
+    for table in findings.tables:
+        show_table(table.title, table.columns, table.rows)
+        print(printable(table.caption), end="\n\n" * bool(table.caption))
+    show_list(findings.premises_title, findings.premises)
+    print(provenance(command), printable(command), sep="\n", flush=True)

@@ -16,6 +16,7 @@ from ..schema.problems import InputError
 from .replaying import ArmValue, Replay, replay
 from .report import write_report
 from .simulating import simulate
+from .slots import SlotValue
 
 __all__ = [
     "ArmValue",
@@ -27,6 +28,7 @@ __all__ = [
     "Rewards",
     "Signal",
     "Simulation",
+    "SlotValue",
     "Visits",
     "replay",
     "simulate",

@@ -16,6 +16,11 @@ def scale_of(reading: Reading) -> float:
     return reading.long_max or reading.short_max or 1.0
 
 
+def unit_of(reading: Reading) -> str:
+    """That of the log's time, its delays and its window."""
+    return "seconds" if "time" in reading.columns and reading.options.fixed_delay is None else "rows"
+
+
 def measure_of(reading: Reading) -> str:
     """What is earned, such as `revenue + 2.5 × click`."""
     valued = ((it.terms.name, it.terms.value * scale_of(reading)) for it in reading.log.signals if it.terms.value)
@@ -55,6 +60,9 @@ def assumptions_of(reading: Reading) -> Iterator[str]:
         yield f"With κ = {log.kappa:g}, what is earned is {measure_of(reading)}."
     elif "short" in named:
         yield f"With κ = 0, only {named['long']} is earned. A policy may still learn from {named['short']}."
+    for kind, is_quantity in (("quantities", True), ("categories", False)):
+        if contexts := [quoted(column) for column, it in reading.is_quantity.items() if it == is_quantity]:
+            yield f"These contexts are read as {kind}: {', '.join(contexts)}."
     if log.slot is not None:
         yield "A reward depends on its arm and its slot, and not on what was shown beside it."
     if log.candidates:
@@ -73,14 +81,13 @@ def assumptions_of(reading: Reading) -> Iterator[str]:
 
 
 def _of_delays(reading: Reading, long: str) -> Iterator[str]:
-    options, columns = reading.options, reading.columns
+    options, columns, unit = reading.options, reading.columns, unit_of(reading)
     if options.fixed_delay is not None:
         yield f"The delay is invented: every {long} is taken to be known {options.fixed_delay:,} rows later."
     elif not {"delay", "long_time"} & columns.keys():
         yield f"The log gives no delay, so {long} is taken to be known at once. That flatters a policy that learns."
     if reading.dated_by_day:
         yield f"{reading.dated_by_day:,} of the rewards have only their pull's date, and are taken to come at once."
-    unit = "seconds" if "time" in columns and options.fixed_delay is None else "rows"
     if options.window:
         yield (
             f"Rewards that came more than {options.window:,.10g} {unit} after their pull fall outside the window, "

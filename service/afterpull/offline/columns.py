@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from ..schema.problems import InputError
 
 _LISTED_CHARACTERS = 500
+_VALUE = re.compile(r"[-+]?\d[\d.,:/ TZ+-]*|true|false", re.IGNORECASE)
 
 
 class MissingColumnError(InputError):
@@ -27,6 +28,11 @@ def positions(header: Iterable[str], names: Mapping[str, str]) -> dict[str, int]
     return found_at
 
 
+def is_value(cell: str) -> bool:
+    """Whether it is a number, a date or a boolean, which seldom name a column."""
+    return bool(_VALUE.fullmatch(cell.strip()))
+
+
 def plain(name: str) -> str:
     return re.sub(r"[\s_-]+", "", as_seen(name))
 
@@ -44,4 +50,5 @@ def _missing(name: str, columns: list[str]) -> MissingColumnError:
             "that is known. Save the log with commas, semicolons, tabs or | between its columns."
         )
     listed = ", ".join(map(repr, columns))[:_LISTED_CHARACTERS]
-    return MissingColumnError(f"There is no column {name!r}. The log has: {listed}.")
+    hint = " Some of those look like values, so the header may be missing." * any(map(is_value, columns))
+    return MissingColumnError(f"There is no column {name!r}. The log has: {listed}.{hint}")

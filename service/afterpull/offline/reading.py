@@ -1,9 +1,9 @@
 """From a user's table to a checked `Log`."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -19,9 +19,11 @@ from ..schema.problems import InputError
 from . import candidates, cells, signals
 from .arms import UNIT_SEPARATOR, arms_of
 from .cells import UNREADABLE
-from .columns import MissingColumnError
-from .features import FEATURE, contexts_of
-from .source import JSON_ROLES, OVERFLOW, ROW, Table, opened
+from .columns import MissingColumnError, plain
+from .features import contexts_of
+from .source import JSON_ROLES, OVERFLOW, ROW, Table, is_feature, opened
+from .times import seconds
+from .unusable import unusable_contexts
 
 _TIMES = ("time", "long_time", "exported_at", signals.TIME)  # the starts of roles
 _NAMES = ("arm", "eligible", "unreported")
@@ -34,6 +36,7 @@ _LATER_EXPORTS = (
     signals.EXPORTED,
     candidates.EXPORTED,
 )  # the columns that each release has added
+_KNOWN_AFTER_CHOICE = ("arm", "propensity", "short", "long", "delay", signals.AMOUNT, signals.TIME, signals.DELAY)
 _DAY_SECONDS = 86_400
 _REMEDY_FOR_COSTS = ". A reward is 0 or more, and higher is better: if these are costs, change their sign"
 
@@ -61,10 +64,12 @@ class Reading:
     end: float  # when the log was cut, in its own time
     columns: Mapping[str, str]  # by role
     options: LogOptions
-    notes: list[str]
+    notes: list[str]  # what a reader should be told of the file itself
     outside_window: int  # rewards above 0, as are those below
     capped: int
     dated_by_day: int  # that have the day of their pull, and no clock
+    is_quantity: Mapping[str, bool] = field(default_factory=dict)  # by column of the context; the rest are categories
+    slot_names: Sequence[str] = ()  # as the log has them, in order
 
 
 def read_log(source: Any, columns: Mapping[str, str], options: LogOptions) -> Reading:
@@ -74,12 +79,13 @@ def read_log(source: Any, columns: Mapping[str, str], options: LogOptions) -> Re
         options, end = _export_options(source, options)
         columns = _export_columns(source)
     _require_coherent(columns, options)
+    _require_contexts_known_in_time(columns)
     with opened(source, columns) as table:
         frame = _parsed(table, options.time_format, exact_names=is_export)
         for role in _reward_times(columns):
             frame = _with_same_day_rewards(frame, role)
         _require_valid(frame, table, options)
-        notes = []
+        notes = list(table.notes)
         if is_export and (unusable := frame.select(pl.col("^(holdout|void|pinned)$")).sum_horizontal() > 0).any():
             frame = frame.filter(~unusable)
             notes.append(f"{unusable.sum()} voided, held-out or pinned pulls are left out: no policy chose them.")
@@ -150,6 +156,14 @@ def _require_coherent(columns: Mapping[str, str], options: LogOptions) -> None:
             raise InputError(message)
 
 
+def _require_contexts_known_in_time(columns: Mapping[str, str]) -> None:
+    """A policy that was told the outcome beforehand would seem to gain a great deal."""
+    outcomes = {plain(column) for role, column in columns.items() if role.startswith(_KNOWN_AFTER_CHOICE)}
+    for role, column in columns.items():
+        if is_feature(role) and plain(column) in outcomes:
+            raise InputError(f"Column {column!r} cannot be a context: it is known only once the arm has been chosen.")
+
+
 def _parsed(table: Table, time_format: str | None, exact_names: bool) -> pl.DataFrame:
     schema = table.frame.collect_schema()
     times = sorted(filter(_is_time, table.names), key=lambda role: role != "time")
@@ -160,7 +174,7 @@ def _parsed(table: Table, time_format: str | None, exact_names: bool) -> pl.Data
 
     def parse(decimal_comma: bool) -> pl.DataFrame:
         columns = {role: cells.number(table, role, decimal_comma) for role in numbers}
-        columns |= cells.seconds(table, times, time_format, decimal_comma) | names
+        columns |= seconds(table, times, time_format, decimal_comma) | names
         rows = table.frame.select(ROW, **columns, **overflow)
         return rows.filter(pl.any_horizontal(pl.col(list(columns)).is_not_null())).collect(engine="streaming")
 
@@ -187,16 +201,19 @@ def _with_same_day_rewards(frame: pl.DataFrame, role: str) -> pl.DataFrame:
 
 def _is_feature_or_object(role: str) -> bool:
     """Such cells are read later, each by its own rules."""
-    return role in JSON_ROLES or role.startswith(FEATURE)
+    return role in JSON_ROLES or is_feature(role)
 
 
 def _feature(role: str, dtype: pl.DataType) -> pl.Expr:
-    if role.startswith(FEATURE) and (dtype.is_numeric() or dtype == pl.Boolean):
+    if is_feature(role) and (dtype.is_numeric() or dtype == pl.Boolean):
         return pl.col(role)
     if dtype == pl.List:  # polars writes JSON only of a struct
         written = pl.struct(it=role).struct.json_encode().str.strip_prefix('{"it":').str.strip_suffix("}")
         return pl.when(pl.col(role).is_not_null()).then(written)
-    return pl.col(role).struct.json_encode() if dtype == pl.Struct else cells.text(role)
+    if dtype == pl.Struct:
+        return pl.col(role).struct.json_encode()
+    # In a category, NA may be Namibia and None a plan.
+    return _name(role, dtype, exact=False).cast(pl.String) if is_feature(role) else cells.text(role)
 
 
 def _name(role: str, dtype: pl.DataType, exact: bool) -> pl.Expr:
@@ -216,7 +233,8 @@ def _require_valid(frame: pl.DataFrame, table: Table, options: LogOptions) -> No
                 (role, cell.is_null(), f"should hold the pull's {role}. Remove any row of totals or of units")
             )
         if _is_time(role):
-            checks.append((role, cell.is_infinite(), "is not a time like the column's first. See --time-format"))
+            like = f"of --time-format {options.time_format}" if options.time_format else "like the log's first"
+            checks.append((role, cell.is_infinite(), f"is not a time {like}"))
         elif role not in _NAMES and not _is_feature_or_object(role):
             checks.append((role, cell == UNREADABLE, "is not a plain number, such as 1250.5"))
             checks.append((role, cell < 0, "is negative" + _REMEDY_FOR_COSTS * (role in ("short", "long"))))
@@ -275,6 +293,7 @@ def _reading(frame: pl.DataFrame, table: Table, options: LogOptions, end: float 
     slot = _slots(frame, table)
     propensity = frame["propensity"].to_numpy() if "propensity" in frame.columns else _shares(arm, slot)
     kappa = float(not has_long) if options.kappa is None else options.kappa
+    contexts = contexts_of(frame, table)
     log = Log(
         names,
         arm,
@@ -288,16 +307,26 @@ def _reading(frame: pl.DataFrame, table: Table, options: LogOptions, end: float 
         "zero" if zero else "ignore",
         subset,
         subsets,
-        contexts_of(frame, table),
+        contexts.by_row,
         slot,
         short_delay,
         further,
         candidates.logged_candidates(frame, table, names, arm, is_scored=options.imported_into is None),
     )
-    maxima = (short_max if "short" in frame.columns else None, long_max if has_long else None)
-    capped = int((frame["long"] > long_max).sum()) if has_long else 0
-    counts = outside_window, capped, int(frame["same_day"].sum()) if "same_day" in frame.columns else 0
-    return Reading(log, *maxima, last if end is None else end - start, table.names, options, notes, *counts)
+    return Reading(
+        log,
+        short_max=short_max if "short" in frame.columns else None,
+        long_max=long_max if has_long else None,
+        end=last if end is None else end - start,
+        columns=table.names,
+        options=options,
+        notes=[*notes, *contexts.notes, *unusable_contexts(log, contexts.is_quantity)],
+        outside_window=outside_window,
+        capped=int((frame["long"] > long_max).sum()) if has_long else 0,
+        dated_by_day=int(frame["same_day"].sum()) if "same_day" in frame.columns else 0,
+        is_quantity=contexts.is_quantity,
+        slot_names=[] if slot is None else [f"{it:.0f}" for it in frame["slot"].drop_nulls().unique().sort()],
+    )
 
 
 def _slots(frame: pl.DataFrame, table: Table) -> Ints | None:

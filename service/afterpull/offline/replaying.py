@@ -17,13 +17,14 @@ from afterpull_policies.offline.off_policy import Evaluator
 from afterpull_policies.offline.replay import PolicyValue, replay_policy
 
 from .assumptions import assumptions_of, measure_of, scale_of
-from .doubts import FEW_ROWS, doubts_of_log, doubts_of_policies, guessed_wrongly, is_thin
+from .doubts import FEW_ROWS, doubt_of_policy, doubt_of_propensities, doubt_of_rewards, doubts_of_log
 from .features import feature_roles
+from .findings import NO_CONTEXT
 from .reading import LogOptions, Reading, read_log
 from .signals import signal_roles
 from .simulating import Progress, in_fractions, known_policies, require_slates
+from .slots import SlotValue, slot_values
 
-_NO_CONTEXT = ":no-context"
 _OF_CATALOGS = ("thompson", "uniform")
 
 
@@ -58,6 +59,9 @@ class Replay:
     doubtful_arms: list[str] = field(default_factory=list)  # those for which the log cannot answer
     doubtful_policies: list[str] = field(default_factory=list)
     logged_curve: list[float] = field(default_factory=list)  # at the points of a policy's `rows`
+    rewards: dict[str, int] = field(default_factory=dict)  # how many are above 0 and count, by column or signal
+    earning_rows: int | None = None  # those with a reward that is part of the measure
+    slots: dict[str, SlotValue] = field(default_factory=dict)  # by the log's own numbers
 
 
 def replay(
@@ -76,6 +80,7 @@ def replay(
     long_time: str | None = None,
     slot: str | None = None,
     context: Sequence[str] | None = None,
+    category: Sequence[str] | None = None,
     signal: Mapping[str, str] | None = None,
     signal_time: Mapping[str, str] | None = None,
     signal_delay: Mapping[str, str] | None = None,
@@ -107,7 +112,7 @@ def replay(
         "candidates": candidates,
         "features": features,
     }
-    named |= feature_roles([context] if isinstance(context, str) else context or ())
+    named |= feature_roles(*([it] if isinstance(it, str) else it or () for it in (context, category)))
     named |= signal_roles(signal or {}, signal_time or {}, signal_delay or {})
     options = LogOptions(kappa, unreported, short_max, long_max, window, fixed_delay, cap_rewards, time_format)
     reading = read_log(log, {role: column for role, column in named.items() if column is not None}, options)
@@ -120,7 +125,7 @@ def replay(
     plays = {name: (reading.log, name) for name in names}
     if reading.log.contexts:
         blind = replace(reading.log, contexts=None)
-        plays |= {name + _NO_CONTEXT: (blind, name) for name in names if OFFLINE_POLICIES[name].reads_context}
+        plays |= {name + NO_CONTEXT: (blind, name) for name in names if OFFLINE_POLICIES[name].reads_context}
     advance = in_fractions(progress, rows * len(plays))
 
     def play(log: Log, policy: str) -> PolicyValue:
@@ -130,23 +135,41 @@ def replay(
 
     with threadpool_limits(1):
         values = {name: play(*it) for name, it in plays.items()}
-    arms = {} if is_catalog else dict(zip(reading.log.arm_names, _arm_values(reading, evaluator), strict=True))
+    return _judged(reading, evaluator, values)
+
+
+def _judged(reading: Reading, evaluator: Evaluator, values: dict[str, PolicyValue]) -> Replay:
+    log, rows = reading.log, len(reading.log)
+    arms = {} if log.is_catalog else dict(zip(log.arm_names, _arm_values(reading, evaluator), strict=True))
     thin_arms = [name for name, value in arms.items() if value.effective_rows < FEW_ROWS]
-    is_misguessed = guessed_wrongly(reading)
+    earning_rows = int(np.any([log.long > 0, *(amount > 0 for _, amount in log.weighed)], axis=0).sum())
+    # A doubt of the whole log holds for every policy, and their own figures would only distract from it.
+    of_all = list(filter(None, [doubt_of_propensities(reading), doubt_of_rewards(reading, earning_rows)]))
+    of_each = {name: doubt for name, it in values.items() if not of_all and (doubt := doubt_of_policy(name, it, rows))}
     return Replay(
         rows,
         evaluator.self_normalised(np.ones(rows)),
         arms,
         values,
-        [*reading.notes, *doubts_of_log(reading, thin_arms), *doubts_of_policies(values, rows)],
+        [*of_all, *of_each.values(), *reading.notes, *doubts_of_log(reading, thin_arms, values)],
         assumptions=list(assumptions_of(reading)),
         measure=measure_of(reading),
         scale=scale_of(reading),
         columns=dict(reading.columns),
-        doubtful_arms=thin_arms,
-        doubtful_policies=[name for name, value in values.items() if is_misguessed or is_thin(value, rows)],
+        doubtful_arms=list(arms) if of_all else thin_arms,
+        doubtful_policies=list(values if of_all else of_each),
         logged_curve=evaluator.logged_curve(curve_ends(rows)).tolist(),
+        rewards=_reward_counts(reading),
+        earning_rows=earning_rows,
+        slots=slot_values(log, reading.slot_names, evaluator.rewards),
     )
+
+
+def _reward_counts(reading: Reading) -> dict[str, int]:
+    log, columns = reading.log, reading.columns
+    amounts = {columns[role]: it for role, it in (("short", log.short), ("long", log.long)) if role in columns}
+    amounts |= {it.terms.name: it.amount for it in log.signals}
+    return {name: int((amount > 0).sum()) for name, amount in amounts.items()}
 
 
 def _arm_values(reading: Reading, evaluator: Evaluator) -> Iterator[ArmValue]:

@@ -69,9 +69,7 @@ def simulate(
 
     with threadpool_limits(1):  # the matrices are small, so more threads only wait for one another
         found = {name: play(name) for name in names}
-    world = describe(environment)
-    if every := upload_every or getattr(environment, "upload_every", None):
-        world.sentences.append(f"Long rewards are reported in bulk, once in {every:,} rounds.")
+    world = describe(environment, upload_every)
     return {name: replace(result, world=world) for name, result in found.items()}
 
 

@@ -36,10 +36,13 @@ const Charts = (() => {
       series.map((one) => html("span", {}, swatch(one.colour), one.name)),
     );
 
-  // The inner width of a card that has the page's width, or shares it with another as `.grid` lets it.
+  // The inner width of each of the cards that stand side by side on a page of this width.
+  const widthIn = (page, columns) => (page - 12 * (columns - 1)) / columns - 34;
+
+  // The same on the screen, where `.grid` lets two cards share a row only if it is wide enough.
   function widthOf(columns) {
     const page = document.body.clientWidth - 40;
-    return (page >= 852 && columns === 2 ? (page - 12) / 2 : page) - 34;
+    return widthIn(page, page >= 852 ? columns : 1);
   }
 
   // Gives the first `keys` a colour each. One that had a colour `before` keeps it.
@@ -170,5 +173,5 @@ const Charts = (() => {
     );
   }
 
-  return { COLOURS, OTHER, interval, lines, palette, shares, sum, swatch, timeAxis, widthOf };
+  return { COLOURS, OTHER, interval, lines, palette, shares, sum, swatch, timeAxis, widthIn, widthOf };
 })();
