@@ -221,7 +221,9 @@ def test_a_date_without_a_clock_may_be_the_pull_s_own_day_but_not_the_day_before
         arms_in(saved(tmp_path, CLEAN.replace("03-03 13:30:00", "03-02")))
 
 
-@pytest.mark.parametrize("other", ["Red ad", "red  ad", "red\u00a0ad", "red ad\u200b", "red ad\0", "r\u0435d ad"])
+@pytest.mark.parametrize(
+    "other", ["Red ad", "red ad.", "red  ad", "red\u00a0ad", "red ad\u200b", "red ad\0", "r\u0435d ad"]
+)
 def test_names_that_look_alike_draw_a_warning(other):
     warnings = replay({"ad": ["red ad", other], "sale": [1, 0]}, [], arm="ad", long="sale").warnings
     assert any("look alike" in warning and ascii(other) in warning for warning in warnings)

@@ -24,7 +24,7 @@ _AS_LATIN = str.maketrans("\u0430\u0435\u043e\u0440\u0441\u0445\u0443\u0456\u03b
 def look_alikes(names: Iterable[str]) -> list[list[str]]:
     alike: dict[str, list[str]] = {}
     for name in names:
-        alike.setdefault(as_seen(name).translate(_AS_LATIN), []).append(name)
+        alike.setdefault(as_seen(name).translate(_AS_LATIN).rstrip("."), []).append(name)
     return [group for group in alike.values() if len(group) > 1]
 
 
