@@ -48,7 +48,7 @@ def result():
 
 
 def test_every_policy_has_its_own_description():
-    names = {*OFFLINE_POLICIES, *CATALOG_POLICIES, "thompson:no-context"}
+    names = {*OFFLINE_POLICIES, *CATALOG_POLICIES, "thompson:no-context", "renamed by a user"}
     assert len(set(map(description_of, names))) == len(names)
 
 

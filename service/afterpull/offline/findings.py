@@ -44,7 +44,8 @@ class Findings(NamedTuple):
 
 
 def description_of(policy: str) -> str:
-    return _POLICIES[policy]
+    """From Python, results may be given names of their own before they are reported."""
+    return _POLICIES.get(policy, "a name that this report's author gave")
 
 
 def provenance(command: str | None) -> str:

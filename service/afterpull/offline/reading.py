@@ -1,17 +1,16 @@
 """From a user's table to a checked `Log`."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from afterpull_policies.arrays import Floats, Ints
 from afterpull_policies.evidence.entries import NO_SLOT
-from afterpull_policies.evidence.rules import Unreported, silence_is_zero
+from afterpull_policies.evidence.rules import silence_is_zero
 from afterpull_policies.offline.log import Log
 
 from ..schema import limits
@@ -19,8 +18,10 @@ from ..schema.problems import InputError
 from . import candidates, cells, signals
 from .arms import UNIT_SEPARATOR, arms_of
 from .cells import UNREADABLE
-from .columns import MissingColumnError, plain
+from .columns import MissingColumnError
 from .features import contexts_of
+from .options import LogOptions as LogOptions
+from .options import require_coherent
 from .source import JSON_ROLES, OVERFLOW, ROW, Table, is_feature, opened
 from .times import seconds
 from .unusable import unusable_contexts
@@ -36,24 +37,8 @@ _LATER_EXPORTS = (
     signals.EXPORTED,
     candidates.EXPORTED,
 )  # the columns that each release has added
-_KNOWN_AFTER_CHOICE = ("arm", "propensity", "short", "long", "delay", signals.AMOUNT, signals.TIME, signals.DELAY)
 _DAY_SECONDS = 86_400
 _REMEDY_FOR_COSTS = ". A reward is 0 or more, and higher is better: if these are costs, change their sign"
-
-
-@dataclass(frozen=True)
-class LogOptions:
-    """How to read the log. None takes an export's own value, or else the default."""
-
-    kappa: float | None = None
-    unreported: Unreported | None = None
-    short_max: float | None = None
-    long_max: float | None = None
-    window: float | None = None
-    fixed_delay: int | None = None
-    cap_rewards: bool = False
-    time_format: str | None = None
-    imported_into: Literal["arms", "catalog"] | None = None  # the kind of experiment, if it is not for a replay
 
 
 @dataclass
@@ -78,11 +63,10 @@ def read_log(source: Any, columns: Mapping[str, str], options: LogOptions) -> Re
     if is_export:
         options, end = _export_options(source, options)
         columns = _export_columns(source)
-    _require_coherent(columns, options)
-    _require_contexts_known_in_time(columns)
+    require_coherent(columns, options)
     with opened(source, columns) as table:
         frame = _parsed(table, options.time_format, exact_names=is_export)
-        for role in _reward_times(columns):
+        for role in signals.reward_times(columns):
             frame = _with_same_day_rewards(frame, role)
         _require_valid(frame, table, options)
         notes = list(table.notes)
@@ -119,51 +103,6 @@ def _export_options(source: Any, options: LogOptions) -> tuple[LogOptions, float
     return replace(options, cap_rewards=True, **{name: stored[name] for name in unset}), stored["exported_at"]
 
 
-def _require_coherent(columns: Mapping[str, str], options: LogOptions) -> None:
-    delays = ("delay" in columns) + ("long_time" in columns) + (options.fixed_delay is not None)
-    sizes, is_scored = (options.short_max, options.long_max, options.window), options.imported_into is None
-    faults = {
-        "Name the column of arms with --arm.": "arm" not in columns,
-        "Name a column of rewards with --short or --long.": not {"short", "long"} & columns.keys(),
-        "Give only one of --delay, --fixed-delay and --long-time.": delays > 1,
-        "--long-time needs --time.": "long_time" in columns and "time" not in columns,
-        "--signal-time needs --time.": bool(_reward_times(columns)) and "time" not in columns,
-        "--fixed-delay counts rows, but with --time, a signal's time counts seconds. Drop one of the three.": (
-            options.fixed_delay is not None
-            and "time" in columns
-            and any(role.startswith((signals.TIME, signals.DELAY)) for role in columns)
-        ),
-        "--eligible needs --propensity.": is_scored and "eligible" in columns and "propensity" not in columns,
-        "--candidates needs --propensity.": is_scored and "candidates" in columns and "propensity" not in columns,
-        "--features needs --candidates.": is_scored and "features" in columns and "candidates" not in columns,
-        "Give only one of --eligible and --candidates.": {"eligible", "candidates"} <= columns.keys()
-        and "catalog" not in columns,
-        "--fixed-delay counts rows, but with --time, --window counts seconds. Drop one of the three.": (
-            options.fixed_delay is not None and options.window is not None and "time" in columns
-        ),
-        "--fixed-delay cannot be negative.": (options.fixed_delay or 0) < 0,
-        "--kappa must lie in [0, 1].": not 0 <= (options.kappa or 0) <= 1,
-        "--kappa above 0 needs --short.": bool(options.kappa) and "short" not in columns,
-        "With --kappa 0 only the long reward counts. Name it with --long.": options.kappa == 0
-        and "long" not in columns,
-        "--unreported is zero or ignore.": options.unreported not in (None, "zero", "ignore"),
-        "--short-max, --long-max and --window must be above 0.": any(
-            size is not None and not 0 < size < math.inf for size in sizes
-        ),
-    }
-    for message, broken in faults.items():
-        if broken:
-            raise InputError(message)
-
-
-def _require_contexts_known_in_time(columns: Mapping[str, str]) -> None:
-    """A policy that was told the outcome beforehand would seem to gain a great deal."""
-    outcomes = {plain(column) for role, column in columns.items() if role.startswith(_KNOWN_AFTER_CHOICE)}
-    for role, column in columns.items():
-        if is_feature(role) and plain(column) in outcomes:
-            raise InputError(f"Column {column!r} cannot be a context: it is known only once the arm has been chosen.")
-
-
 def _parsed(table: Table, time_format: str | None, exact_names: bool) -> pl.DataFrame:
     schema = table.frame.collect_schema()
     times = sorted(filter(_is_time, table.names), key=lambda role: role != "time")
@@ -185,10 +124,6 @@ def _parsed(table: Table, time_format: str | None, exact_names: bool) -> pl.Data
 
 def _is_time(role: str) -> bool:
     return role.startswith(_TIMES)
-
-
-def _reward_times(roles: Iterable[str]) -> list[str]:
-    return [role for role in roles if role == "long_time" or role.startswith(signals.TIME)]
 
 
 def _with_same_day_rewards(frame: pl.DataFrame, role: str) -> pl.DataFrame:
@@ -246,7 +181,9 @@ def _require_valid(frame: pl.DataFrame, table: Table, options: LogOptions) -> No
     checks += [(it, pl.col(it) > limits.LARGEST_REWARD, "is too large for an amount") for it in amounts]
     checks.append(("slot", pl.col("slot") % 1 != 0, "is not a whole number"))
     checks.append(("propensity", ~pl.col("propensity").is_between(1e-100, 1), "is not a probability above 0"))
-    checks += [(it, pl.col(it) < pl.col("time"), "is before the pull's own time") for it in _reward_times(table.names)]
+    checks += [
+        (it, pl.col(it) < pl.col("time"), "is before the pull's own time") for it in signals.reward_times(table.names)
+    ]
     for role, broken, cause in checks:
         if role in frame.columns and (row := frame.select(pl.col(ROW).filter(broken).first()).item()) is not None:
             raise table.fault(row, role, cause)

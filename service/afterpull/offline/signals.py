@@ -1,6 +1,6 @@
 """From a log's columns of further signals, or an export's `signals`, to amounts and delays."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 
@@ -39,6 +39,10 @@ def signal_roles(amounts: Mapping[str, str], times: Mapping[str, str], delays: M
 def names_in(roles: Mapping[str, str] | list[str]) -> list[str]:
     named = (role.partition(":")[2] for role in roles if role.startswith((AMOUNT, TIME, DELAY)))
     return [name for name in dict.fromkeys(named) if name != "short"]
+
+
+def reward_times(roles: Iterable[str]) -> list[str]:
+    return [role for role in roles if role == "long_time" or role.startswith(TIME)]
 
 
 def delays_of(frame: pl.DataFrame, name: str) -> Floats | None:

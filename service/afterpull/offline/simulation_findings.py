@@ -40,9 +40,9 @@ def _answer(ranked: Mapping[str, Simulation]) -> str:
             f"{figure(others[0][1].regret)}. The margin is {figure(behind.value)}{_sureness(behind)}."
         )
         answer += f" In {runs} runs, that difference could be chance." * (behind.interval[0] <= 0)
-    return answer + " That is one run, so it has no interval, and another seed may give a very different result." * (
-        runs == 1
-    )
+    if runs == 1:
+        answer += " That is one run, so it has no interval, and another seed may give a very different result."
+    return answer
 
 
 def _varies(interval: tuple[float, float]) -> bool:

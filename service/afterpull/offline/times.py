@@ -78,9 +78,9 @@ def _units_per_second(first: float) -> float:
 def _day_spelling(table: Table, roles: Sequence[str], first: pl.DataFrame) -> str:
     """The one spelling of the day that the whole log uses. `first` has the first time that it gives, and its row."""
     tidied = first.select(_tidied("first"))
-    # Trying every clock after every day is slow, so each day is first tried on the start of the text alone.
-    starts = tidied.select(**{day: pl.col("first").str.to_date(day, strict=False, exact=False) for day in _DAYS})
-    likely = [day for day in _DAYS if starts[day].item()]
+    # Trying every clock after every day is slow, so each day is first looked for on its own.
+    found = tidied.select(**{day: pl.col("first").str.to_date(day, strict=False, exact=False) for day in _DAYS})
+    likely = [day for day in _DAYS if found[day].item()]
     fitting = [day for day in likely if tidied.select(_moment("first", day)).item() != UNREADABLE]
     if not fitting:
         raise table.fault(
