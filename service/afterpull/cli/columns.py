@@ -10,7 +10,7 @@ from ..schema.problems import InputError
 
 _PLAIN = (
     *("arm", "short", "long", "propensity", "eligible", "candidates", "features"),
-    *("delay", "time", "long_time", "slot", "context"),
+    *("delay", "time", "long_time", "slot", "context", "category"),
 )
 _BY_SIGNAL = ("signal", "signal_time", "signal_delay")
 
@@ -32,6 +32,7 @@ Time = Annotated[str | None, _column("When the arm was shown.")]
 LongTime = Annotated[str | None, _column("When the long reward came.")]
 Slot = Annotated[str | None, _column("The position in a slate.")]
 Context = Annotated[list[str] | None, _column("A feature of the visitor. Repeat it for each.")]
+Category = Annotated[list[str] | None, _column("A feature whose numbers are only names, such as a store.")]
 Signal = Annotated[list[str] | None, _column("A further signal, such as cart=added. Repeat it for each.", "NAME=COL")]
 SignalTime = Annotated[list[str] | None, _column("When that signal, or short, came.", "NAME=COL")]
 SignalDelay = Annotated[list[str] | None, _column("Or its delay, as for --delay.", "NAME=COL")]

@@ -25,6 +25,7 @@ def import_(
     long_time: columns.LongTime = None,
     slot: columns.Slot = None,
     context: columns.Context = None,
+    category: columns.Category = None,
     signal: columns.Signal = None,
     signal_time: columns.SignalTime = None,
     signal_delay: columns.SignalDelay = None,

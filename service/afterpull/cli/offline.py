@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Context, Option
 
-from ..schema.problems import InputError
+from . import columns
 from .terminal import printable, progress_bar, require_outputs, show_table, warn
 
 if TYPE_CHECKING:
@@ -28,25 +28,6 @@ Policies = Annotated[
 Seed = Annotated[int, Option(min=0)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of tables.")]
 Report = Annotated[Path | None, Option(dir_okay=False, help="Also write a self-contained HTML page.")]
-
-
-def _column(text: str, metavar: str = "COL") -> Any:
-    return Option(metavar=metavar, help=text, rich_help_panel="Columns (an export needs none)")
-
-
-def _by_signal(text: str) -> Any:
-    return _column(text, "NAME=COL")
-
-
-def _columns_by_signal(option: str, pairs: list[str] | None) -> dict[str, str]:
-    columns: dict[str, str] = {}
-    for name, _, column in (pair.partition("=") for pair in pairs or ()):
-        if not (name and column) or name in columns:
-            raise InputError(
-                f"--{option.replace('_', '-')} takes NAME=COLUMN, such as cart=added, once for each signal."
-            )
-        columns[name] = column
-    return columns
 
 
 def simulate(
@@ -86,26 +67,24 @@ def simulate(
 
 def replay(
     invocation: Context,
-    log: Annotated[Path, Argument(exists=True, dir_okay=False, help="CSV, TSV, JSON or Parquet. Text may be gzipped.")],
+    log: columns.LogFile,
     policies: Policies = None,
-    arm: Annotated[str | None, _column("The arm that was shown.")] = None,
-    short: Annotated[str | None, _column("The instant reward.")] = None,
-    long: Annotated[str | None, _column("The delayed reward.")] = None,
-    propensity: Annotated[str | None, _column("The arm's probability. Without it: its share of the log.")] = None,
-    eligible: Annotated[str | None, _column("A JSON list of the arms on offer.")] = None,
-    candidates: Annotated[
-        str | None, _column("Or a JSON list of candidates, as /select takes it. It may be blank.")
-    ] = None,
-    features: Annotated[str | None, _column("The shown arm's features as JSON, for rows without candidates.")] = None,
-    delay: Annotated[str | None, _column("The long reward's delay: in rows, or seconds with --time.")] = None,
-    time: Annotated[str | None, _column("When the arm was shown.")] = None,
-    long_time: Annotated[str | None, _column("When the long reward came.")] = None,
-    slot: Annotated[str | None, _column("The position in a slate.")] = None,
-    context: Annotated[list[str] | None, _column("A feature of the visitor. Repeat it for each.")] = None,
-    category: Annotated[list[str] | None, _column("A feature whose numbers are only names, such as a store.")] = None,
-    signal: Annotated[list[str] | None, _by_signal("A further signal, such as cart=added. Repeat it for each.")] = None,
-    signal_time: Annotated[list[str] | None, _by_signal("When that signal, or short, came.")] = None,
-    signal_delay: Annotated[list[str] | None, _by_signal("Or its delay, as for --delay.")] = None,
+    arm: columns.Arm = None,
+    short: columns.Short = None,
+    long: columns.Long = None,
+    propensity: columns.Propensity = None,
+    eligible: columns.Eligible = None,
+    candidates: columns.Candidates = None,
+    features: columns.Features = None,
+    delay: columns.Delay = None,
+    time: columns.Time = None,
+    long_time: columns.LongTime = None,
+    slot: columns.Slot = None,
+    context: columns.Context = None,
+    category: columns.Category = None,
+    signal: columns.Signal = None,
+    signal_time: columns.SignalTime = None,
+    signal_delay: columns.SignalDelay = None,
     fixed_delay: Annotated[int | None, Option(metavar="ROWS", help="One delay for every long reward.")] = None,
     window: Annotated[float | None, Option(help="Later rewards are lost: in rows, or seconds with --time.")] = None,
     kappa: Annotated[float | None, Option(help="The short reward's weight.", show_default="0")] = None,
@@ -115,7 +94,7 @@ def replay(
     short_max: Annotated[float | None, Option(show_default="1")] = None,
     long_max: Annotated[float | None, Option(show_default="1")] = None,
     cap_rewards: Annotated[bool, Option("--cap-rewards", help="Count a larger long reward as --long-max.")] = False,
-    time_format: Annotated[str | None, Option(help="For ambiguous times: '%d/%m/%Y', days, seconds.")] = None,
+    time_format: columns.TimeFormat = None,
     seed: Seed = 0,
     as_json: AsJson = False,
     report: Report = None,
@@ -124,7 +103,7 @@ def replay(
     options = {name: value for name, value in locals().items() if name not in _NOT_OPTIONS_OF_REPLAY}
     from ..offline import replaying, summaries
 
-    options |= {name: _columns_by_signal(name, it) for name, it in options.items() if name.startswith("signal")}
+    options |= columns.named_in(options)
     require_outputs(report, inputs=[log])
     with progress_bar("Replaying") as progress:
         result = replaying.replay(log, policies or None, progress=progress, **options)

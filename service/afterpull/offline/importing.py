@@ -21,7 +21,8 @@ from ..schema.problems import InputError
 from ..store.experiment import Experiment, StoredDefinition
 from ..store.imports import NamedHistory, digest_of, encode_upload
 from . import signals
-from .reading import LogOptions, Reading, read_log
+from .options import LogOptions
+from .reading import Reading, read_log
 from .simulating import Progress
 
 _NAMED = 5

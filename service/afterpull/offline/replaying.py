@@ -18,10 +18,9 @@ from afterpull_policies.offline.replay import PolicyValue, replay_policy
 
 from .assumptions import assumptions_of, measure_of, scale_of
 from .doubts import FEW_ROWS, doubt_of_policy, doubt_of_propensities, doubt_of_rewards, doubts_of_log
-from .features import feature_roles
 from .findings import NO_CONTEXT
 from .reading import LogOptions, Reading, read_log
-from .signals import signal_roles
+from .roles import columns_by_role
 from .simulating import Progress, in_fractions, known_policies, require_slates
 from .slots import SlotValue, slot_values
 
@@ -103,19 +102,11 @@ def replay(
     With contexts, the result also has `thompson:no-context`, which is `thompson` without them.
     """
     chosen = None if policies is None else known_policies(policies)
-    named = {"arm": arm, "short": short, "long": long, "propensity": propensity, "eligible": eligible}
-    named |= {
-        "delay": delay,
-        "time": time,
-        "long_time": long_time,
-        "slot": slot,
-        "candidates": candidates,
-        "features": features,
-    }
-    named |= feature_roles(*([it] if isinstance(it, str) else it or () for it in (context, category)))
-    named |= signal_roles(signal or {}, signal_time or {}, signal_delay or {})
+    single = {"arm": arm, "short": short, "long": long, "propensity": propensity, "eligible": eligible, "slot": slot}
+    single |= {"delay": delay, "time": time, "long_time": long_time, "candidates": candidates, "features": features}
+    columns = columns_by_role(context, category, signal, signal_time, signal_delay, **single)
     options = LogOptions(kappa, unreported, short_max, long_max, window, fixed_delay, cap_rewards, time_format)
-    reading = read_log(log, {role: column for role, column in named.items() if column is not None}, options)
+    reading = read_log(log, columns, options)
 
     is_catalog, rows = reading.log.is_catalog, len(reading.log)
     names = known_policies(chosen, _OF_CATALOGS if is_catalog else None)

@@ -8,6 +8,7 @@ from .signals import signal_roles
 
 def columns_by_role(
     context: Sequence[str] | None = None,
+    category: Sequence[str] | None = None,
     signal: Mapping[str, str] | None = None,
     signal_time: Mapping[str, str] | None = None,
     signal_delay: Mapping[str, str] | None = None,
@@ -15,6 +16,6 @@ def columns_by_role(
 ) -> dict[str, str]:
     return (
         {role: column for role, column in single.items() if column is not None}
-        | feature_roles([context] if isinstance(context, str) else context or ())
+        | feature_roles(*([it] if isinstance(it, str) else it or () for it in (context, category)))
         | signal_roles(signal or {}, signal_time or {}, signal_delay or {})
     )
