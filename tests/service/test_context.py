@@ -143,7 +143,7 @@ async def test_a_fit_that_fails_leaves_the_last_model_serving(api, clock, monkey
     await api.define()
     await train(api, clock)
     with monkeypatch.context() as patched:
-        patched.setattr(process, "learn", lambda *_: 1 / 0)
+        patched.setattr(process, "fit_taught_contexts", lambda *_: 1 / 0)
         await train(api, clock, rounds=1)
         assert await personalises(api)
         assert [it["code"] for it in (await api.stats())["warnings"]] == ["fitting_failed"]

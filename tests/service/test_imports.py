@@ -148,14 +148,59 @@ async def test_a_log_teaches_contexts_until_it_is_removed(api):
     log = {"arm": np.where(is_a, "a", "b"), "sale": rng.random(8_000) < np.where(is_a == is_phone, 0.2, 0.05)}
     done = await give(api, log | {"device": np.where(is_phone, "phone", "desk")}, SALES | {"feature:device": "device"})
     await api.learn()
-    assert (await chances(api, context={"device": "phone"}))["a"] > 0.9
-    assert (await chances(api, context={"device": "desk"}))["b"] > 0.9
+    assert (await chances(api, context={"device": "phone"}))["a"] > 0.65
+    assert (await chances(api, context={"device": "desk"}))["b"] > 0.65
     await api.select_many(200, context={"device": "phone"})
     await api.learn()
-    assert (await chances(api, context={"device": "desk"}))["b"] > 0.9 and not (await api.stats())["warnings"]
+    assert (await chances(api, context={"device": "desk"}))["b"] > 0.65 and not (await api.stats())["warnings"]
     await api.delete(f"/experiments/ads/imports/{done.id}")
     await api.learn()
     assert (await chances(api, context={"device": "desk"}))["b"] == pytest.approx(0.5, abs=0.2)
+
+
+@one_store
+@pytest.mark.parametrize("still_holds", [True, False])
+async def test_its_own_rewards_soon_confirm_or_overrule_what_a_log_says_of_contexts(api, clock, tmp_path, still_holds):
+    await api.define()
+    rng = np.random.default_rng(6)
+    is_a, is_paid = rng.random((2, 12_000)) < 0.5
+    is_sold = rng.random(12_000) < np.where((is_a == is_paid) == still_holds, 0.15, 0.05)
+    rows = zip(np.where(is_a, "a", "b"), 1 * is_sold, is_paid, strict=True)
+    (file := tmp_path / "log.csv").write_text("arm,sale,paid\n" + "".join(f"{a},{b},{c}\n" for a, b, c in rows))
+    await give(api, file, SALES | {"feature:paid": "paid"})
+    await api.learn()
+    assert 0.6 < (await chances(api, context={"paid": True}))["a" if still_holds else "b"] < 0.85
+    for is_paid in (True, False) * 6:
+        rates = {"a": 0.15, "b": 0.05} if is_paid else {"a": 0.05, "b": 0.15}
+        await api.play(1, 250, lambda arm, it=rates: 1 if rng.random() < it[arm] else None, context={"paid": is_paid})
+        clock.advance(60)
+        await api.learn()
+    assert (
+        min((await chances(api, context={"paid": True}))["a"], (await chances(api, context={"paid": False}))["b"])
+        > 0.85
+    )
+
+
+@one_store
+@pytest.mark.parametrize("order", [1, -1])
+async def test_of_two_logs_that_disagree_the_later_is_believed(api, order):
+    await api.define()
+    logs = (1.6e9, {"a": 0.15, "b": 0.05}), (1.75e9, {"a": 0.05, "b": 0.15})
+    for start, rates in logs[::order]:
+        await give(api, sales(rates) | {"at": start + 1_000 * np.arange(6_000)}, SALES | {"time": "at"})
+    assert (await chances(api))["b"] > 0.65
+
+
+@one_store
+async def test_propensities_undo_what_the_old_system_knew_of_its_visitors(api):
+    await api.define()
+    rng = np.random.default_rng(0)
+    is_keen = rng.random(30_000) < 0.5
+    is_a = rng.random(30_000) < (chance := np.where(is_keen, 0.9, 0.1))
+    sale = rng.random(30_000) < np.where(is_keen, 0.2, 0.02) * np.where(is_a, 1, 1.5)
+    log = {"arm": np.where(is_a, "a", "b"), "sale": sale, "p": np.where(is_a, chance, 1 - chance)}
+    await give(api, log, SALES | {"propensity": "p"})
+    assert sale[is_a].mean() > 2 * sale[~is_a].mean() and (await chances(api))["b"] > 0.65
 
 
 @one_store
@@ -194,12 +239,12 @@ async def test_logs_teach_a_catalogue_its_features_and_its_arms(api):
     new, known = (
         [{"arm": arm, "features": {"kind": kind}} for arm, kind in zip(it, "ab", strict=True)] for it in ("xy", "01")
     )
-    assert (await chances(api, candidates=new))["y"] > 0.9 and (await chances(api, candidates=known))["0"] > 0.9
+    assert (await chances(api, candidates=new))["y"] > 0.7 and (await chances(api, candidates=known))["0"] > 0.7
     await api.select_many(150, candidates=known)
     await api.learn()
     stats = await api.stats()
     assert sum(it["pulls"] for it in stats["arms"].values()) == stats["pulls"] == 150 and stats["catalog"]["arms"] <= 2
-    assert stats["imported"] == 12_000 and not stats["warnings"] and (await chances(api, candidates=new))["y"] > 0.9
+    assert stats["imported"] == 12_000 and not stats["warnings"] and (await chances(api, candidates=new))["y"] > 0.7
     for it in ids:
         await api.delete(f"/experiments/ads/imports/{it}")
     await api.learn()

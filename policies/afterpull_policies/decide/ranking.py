@@ -110,6 +110,7 @@ class Ranker:
         for number, (_, offer, slots, count, pinned) in enumerate(requests):
             is_random = not self._learns or (self.model is None and not offer.is_boosted)
             alike.setdefault((len(offer.arms), slots, int(pinned is not None), count, is_random), []).append(number)
+        random_share = self._floor + (1 - self._floor) * (self.model.random_share if self.model else 0)
         starts = np.cumsum([0, *(len(offer.arms) for offer in offers)])
         for (size, slots, taken, _, is_random), numbers in alike.items():
             filled = min(slots or 1, size)
@@ -126,7 +127,7 @@ class Ranker:
                 positions = ranked(draws.mT, slot_scores, None)
                 yield (
                     part,
-                    Slates(positions, np.arange(size), np.array([[1.0 if is_random else self._floor]])),
+                    Slates(positions, np.arange(size), np.array([[1.0 if is_random else random_share]])),
                     codes[at],
                 )
 

@@ -23,7 +23,7 @@ class Evidence:
     loaded_table: Table | None = None
     audience: Audience | None = None  # from the context model, if there is one
     live_arms: int | None = None  # if any follow these, they have been removed: they are evidence, but cannot be chosen
-    histories: Sequence[History] = ()  # of imported logs. Only a `WarmStart` reads them
+    histories: Sequence[History] = ()  # of imported logs, oldest first. Only a `WarmStart` reads them
 
     @classmethod
     def empty(cls, rules: Rules, arms: int) -> "Evidence":

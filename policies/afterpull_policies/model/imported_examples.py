@@ -16,44 +16,51 @@ from ..evidence.examples import Examples
 from ..evidence.features import ARM_NAME, Feature, codes_of
 from ..evidence.history import time_of_history
 from ..evidence.signals import LONG, PULL
+from .context.model import ContextModel
 from .features.model import FeatureModel
 from .features.offsets import timeless_factors
-from .features.screening import SLOT, is_timeless
-from .features.terms import Rows, is_of_arms
-from .features.training import Training
+from .features.screening import SLOT
+from .imported_trust import trust_of
 from .posterior import Posterior
-from .warm_start import DRIFT, WarmStart, trust_from
+from .warm_start import DRIFT, WarmStart
 
 ROOM = 0.3  # for all logs' examples, as a share of that for the experiment's own
 _GONE_AT = 2.0  # times as many own rewards as the logs' sample has
-_FULL_TRUST, _LEAST_SHARE = 0.5, 0.02
-# The slope of the experiment's own log rates on those that a log predicts, as a mean and a deviation.
-_IF_IT_HOLDS, _IF_CHANGED = (1.0, 0.35), (0.0, 0.5)
+_FULL_TRUST, _LEAST_TRUST = 0.5, 0.01
 
 
 class ImportedSample(NamedTuple):
     examples: Examples
-    features: FeatureModel | None  # fitted to these alone, if they had candidates
+    model: FeatureModel | ContextModel | None  # fitted to these alone
+
+
+class Taught(NamedTuple):
+    """What to fit to."""
+
+    examples: Examples
+    posterior: Posterior
+    trust: float | None = None  # the least in any log that is among the examples; None if none is
 
 
 def with_imported(
     own: Examples, cold: Posterior, imported: Sequence[ImportedSample], previous: FeatureModel | None
-) -> tuple[Examples, Posterior]:
-    """What to fit to. `previous` is the model that `own.arms` was last rescaled by."""
-    if not imported:
-        return own, cold
-    warm, arms, parts = WarmStart(cold), cold.design.arms, []
-    for examples, features in imported:
-        trust = _trust_of_features(features, own, cold) if features else warm.trust.item()
-        if (share := min(trust / _FULL_TRUST, 1)) >= _LEAST_SHARE:
-            parts.append(_thinned(examples, share, arms))
-    if not parts or (share := _share_not_outnumbered(old := reduce(_merged, parts), cold)) < _LEAST_SHARE:
-        return own, cold
+) -> Taught:
+    """`previous` is the model that `own.arms` was last rescaled by."""
+    trusts = [trust_of(model, own, cold) if model else 1.0 for _, model in imported]
+    kept = [(it.examples, trust) for it, trust in zip(imported, trusts, strict=True) if trust >= _LEAST_TRUST]
+    if not kept:
+        return Taught(own, cold)
+    arms = cold.design.arms
+    old = reduce(_merged, (_thinned(examples, min(trust / _FULL_TRUST, 1), arms) for examples, trust in kept))
+    if not (share := _share_not_outnumbered(old, cold)):
+        return Taught(own, cold)
     old = _thinned(old, share, arms)
     old.rows["time"] = time = time_of_history(cold.evidence.rules)
     sums = own.arms.after(_as_sums_of(previous, old, time, len(cold.exposures)))
-    taught = replace(_joined(own, old), arms=sums, thresholds=own.thresholds_for(arms))
-    return replace(taught, imported_thresholds=old.thresholds), warm.posterior
+    both = replace(
+        _joined(own, old), arms=sums, thresholds=own.thresholds_for(arms), imported_thresholds=old.thresholds
+    )
+    return Taught(both, WarmStart(cold).posterior, min(trust for _, trust in kept))
 
 
 def _merged(first: Examples, second: Examples) -> Examples:
@@ -89,32 +96,6 @@ def _share_not_outnumbered(old: Examples, cold: Posterior) -> float:
         return 0.0
     moments = cold.exposures[signal].moments
     return float(np.clip(_GONE_AT - moments.amount.sum() / moments.typical.item() / hits[signal], 0, 1))
-
-
-def _trust_of_features(model: FeatureModel, own: Examples, cold: Posterior) -> float:
-    """As `WarmStart.trust`, by whether the candidates that the log favours have done better than the others."""
-    agreements = {signal: np.zeros((1, 1)) for signal in cold.exposures}
-    if not (own.arms.names and own.has_candidate(own.rows).any()):
-        return float(trust_from(agreements).item())
-    training = Training(own, cold)
-    rows = Rows(model.design.scales, len(training.rows), training.values_of)
-    of_arms, whole = (model.design.logs(model.weights, rows, it) for it in (is_of_arms, is_timeless))
-    effects = model.effects[:, np.r_[model.numbers(own.arms.names), -1][training.arm_in_sums]]
-    for signal, predicted, of_visitors in zip(cold.exposures, of_arms + effects, whole - of_arms, strict=False):
-        _, events, exposure = training.counts(signal, None)
-        due = exposure * np.exp(of_visitors)
-        due *= ratio(events.sum(), due.sum())
-        lever = predicted - ratio(due @ predicted, due.sum())
-        score, information = (events - due) @ lever, due @ lever**2
-        holds, changed = (_log_evidence(score, information, *it) for it in (_IF_IT_HOLDS, _IF_CHANGED))
-        agreements[signal] += holds - changed
-    return float(trust_from(agreements).item())
-
-
-def _log_evidence(score: float, information: float, mean: float, deviation: float) -> float:
-    """Of a slope with this normal prior, against a slope of 0."""
-    growth, surprise = 1 + information * deviation**2, score - information * mean
-    return float(mean * score - information * mean**2 / 2 + ((surprise * deviation) ** 2 / growth - np.log(growth)) / 2)
 
 
 def _as_sums_of(model: FeatureModel | None, old: Examples, time: float, signals: int) -> ArmSums:

@@ -119,7 +119,7 @@ def _after_histories(cold: Posterior) -> Evidence:
     cells = replace(table.cells, event_sums=table.cells.event_sums | own_pulls)
     table = replace(table, cells=cells, clusters=table.clusters | clusters)
     shares = {signal: _share_after_drift(evidence, signal) for signal in rules.names}
-    for history in evidence.histories:
+    for history in reversed(evidence.histories):
         dated = {signal: _dated(it, cold.exposures[signal], evidence) for signal, it in history.items()}
         table = _after_history(table, {it: _scaled(dated[it], shares[it]) for it in dated}, time_of_history(rules))
     unimported = frozenset(it for it in rules.names if not all(it in history for history in evidence.histories))

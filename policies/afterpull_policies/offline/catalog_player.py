@@ -11,7 +11,8 @@ from ..decide.registry import POLICIES
 from ..evidence.contexts import Request
 from ..evidence.rules import Rules
 from ..inference.arm_guardrails import Stops
-from ..inference.candidates import CandidateFit, fit_candidates, in_use
+from ..inference.candidates import CandidateFit, in_use
+from ..inference.taught import fit_taught_candidates
 from ..model.imported_examples import with_imported
 from ..model.posterior import Posterior
 from .history import Lesson
@@ -47,5 +48,5 @@ class CatalogPlayer:
             self.ranker.stopped = self._stops.arms
             if self._learns:
                 taught = with_imported(examples, posterior, self._waiting.imported, previous)
-                self.fit, examples.arms = fit_candidates(*taught, previous)
+                self.fit, examples.arms = fit_taught_candidates(taught, posterior, previous)
                 self.ranker.use(self.fit.model if self.fit else None)

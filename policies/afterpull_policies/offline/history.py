@@ -19,11 +19,13 @@ from ..evidence.history import History, SignalHistory
 from ..evidence.paths import Paths, without_signals
 from ..evidence.rules import STEP_SCALE_PER_ARM, Rules
 from ..evidence.signals import LONG, PULL, SHORT
-from ..inference.audiences import audience_in
 from ..inference.candidates import fit_candidates
+from ..inference.taught import fit_contexts_afresh
+from ..model.exposure import Exposure
 from ..model.features.offsets import add_examples
 from ..model.imported_examples import ROOM, ImportedSample, with_imported
 from ..model.posterior import Posterior
+from ..model.regression import Rates, regress
 from .environment import Rewards
 from .ledger import Batch, Ledger
 from .log import Log
@@ -52,6 +54,7 @@ def lesson_of(
     end: float,
     *,
     is_catalog: bool,
+    has_propensities: bool = False,
     progress: Callable[[float], None] | None = None,
 ) -> Lesson:
     """`rules` are the experiment's, and `end` is when the log was cut. Times are in the unit of its window.
@@ -69,6 +72,8 @@ def lesson_of(
         rows = np.arange(first, min(first + _ROWS_AT_ONCE, len(log)))
         requests = _requests(log, rows, is_catalog)
         batch = _batch(log, rows, columns, own, np.array([it.offer_number for it in requests]))
+        if has_propensities:
+            batch = batch._replace(propensities=log.propensity[rows, None])
         steps.append(ledger.record(batch := batch._replace(arms=batch.arms * (not is_catalog))))
         ledger.evidence(_LAST_TICK, batch.time[-1])
         if has_features:
@@ -79,21 +84,25 @@ def lesson_of(
             progress(len(rows) / len(log))
 
     posterior = Posterior(ledger.evidence(_LAST_TICK, end))
-    if has_audiences:
-        posterior = Posterior(replace(posterior.evidence, audience=audience_in(for_audiences.examples, posterior)))
+    if contexts := fit_contexts_afresh(for_audiences.examples, posterior) if has_audiences else None:
+        posterior = Posterior(replace(posterior.evidence, audience=contexts.audience))
     sums = ArmSums()
     if log.candidates or is_catalog:
         period = posterior.design.cells.period_at(np.concatenate(steps), (log.time // own.cohort_width).astype(int))
         sums = _arm_sums(log, columns, posterior, period, rules)
-    history = history_of(posterior, {signal: it.delay is not None for signal, it in columns.items()}, rules)
+    is_dated = {signal: it.delay is not None for signal, it in columns.items()}
+    history = history_of(
+        posterior, is_dated, rules, by_propensities=has_propensities and not (has_audiences or is_catalog)
+    )
     if not has_features:
         return Lesson(history, None)
-    sample = ImportedSample(replace(to_keep.examples, arms=sums), None)
+    sample = ImportedSample(replace(to_keep.examples, arms=sums), None if sums.names else contexts)
     if not sums.names:
         return Lesson(history, sample)
     unstarted = Posterior(replace(Evidence.empty(rules, arms), histories=[history]))
-    features, _ = fit_candidates(*with_imported(Examples(), unstarted, [sample], None), None)
-    return Lesson(history, sample._replace(features=features.model if features else None))
+    taught = with_imported(Examples(), unstarted, [sample], None)
+    features, _ = fit_candidates(taught.examples, taught.posterior, None)
+    return Lesson(history, sample._replace(model=features.model if features else None))
 
 
 class _Sampler:
@@ -120,13 +129,16 @@ class _Sampler:
         self.examples.limit(ROOM)
 
 
-def history_of(posterior: Posterior, is_dated: dict[int, bool], rules: Rules) -> History:
+def history_of(
+    posterior: Posterior, is_dated: dict[int, bool], rules: Rules, *, by_propensities: bool = False
+) -> History:
     """Of the signals in `is_dated`. `rules` are those of the experiment that will read it."""
     history, lacking = {}, rules.names.keys() - is_dated.keys()
     for signal, exposure in posterior.exposures.items():
         if signal not in is_dated or not exposure.has_events.any():
             continue
-        rates, moments, table = posterior.present.rates[signal], exposure.moments, posterior.evidence.table
+        rates = _weighted_rates(posterior, exposure) if by_propensities else posterior.present.rates[signal]
+        moments, table = exposure.moments, posterior.evidence.table
         mean, timing = np.minimum(rates.mean, 1), table.timing(signal)
         audience = posterior.evidence.audience
         variance = rates.level_variance + (audience.variance_of(signal) if audience else 0)
@@ -142,6 +154,23 @@ def history_of(posterior: Posterior, is_dated: dict[int, bool], rules: Rules) ->
         paths = paths and Paths(without_signals(paths.keys, lacking), paths.sums)
         history[signal] = SignalHistory(pulls, timing.bins, delay_sums, is_dated[signal], paths)
     return history
+
+
+def _weighted_rates(posterior: Posterior, exposure: Exposure) -> Rates:
+    """For a log whose policy knew something of the visitors that the log does not tell. Only its propensities show it.
+
+    Within a block, each pull counts in inverse proportion to its propensity, and all together as Kish's effective size.
+    """
+    design, counts = exposure.design, posterior.fits[exposure.signal].counts
+    pulls, weight, squares = map(design.by_block, design.cells.sums)
+    sums = design.cells.of(exposure.signal)
+    heard = ratio(weight, pulls)
+    if not posterior.evidence.rules.silence_is_zero:
+        heard = ratio(design.by_block(sums.weight), design.by_block(sums.pulls))
+    earned = ratio(design.by_block(sums.weighted_amount), design.by_block(sums.amount))
+    size = ratio(weight, squares) * (design.block_epoch >= posterior.present.accepted.epoch[..., None])
+    counts = counts._replace(events=counts.events * earned * size, exposure=counts.exposure * heard * size)
+    return regress(counts, design.level_priors(counts.traffic)).rates(design.arms)
 
 
 def _shares(by_delay: Floats) -> Floats:
@@ -181,7 +210,7 @@ def _batch(log: Log, rows: Ints, columns: dict[int, Column], rules: Rules, offer
     further = {terms.name: of(signal) for signal, terms in rules.further.items() if signal in columns}
     posted = Rewards(short, long, delay, short_delay, signals=further).as_posted(rules)
     time, slot = log.time[rows], log.slots[rows].astype(np.int64)
-    # The arms' rates need no propensities. These say only that the arms did not take turns.
+    # These propensities say only that the arms did not take turns.
     return Batch(log.arm[rows, None], 0 * delay + 0.5, posted, time[:, None] + delay, 0 * delay, time, offer, slot)
 
 

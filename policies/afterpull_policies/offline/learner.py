@@ -1,7 +1,6 @@
 """The offline counterpart of the service's learner: it gathers one run's examples, and refits when enough are new."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from ..evidence.evidence import Evidence
 from ..evidence.examples import EXAMPLE, Examples
 from ..evidence.rules import Rules
 from ..evidence.signals import LONG, PULL, REFUND
-from ..inference.audiences import audience_in
+from ..inference.taught import fit_taught_contexts
 from ..model.context.learning import examples_between_fits, learn
 from ..model.context.model import ContextModel
 from ..model.features.model import FeatureModel
@@ -79,10 +78,9 @@ class Learner(Waiting):
 
     def refit_if_due(self, tick: int, evidence: Evidence) -> bool:
         if is_due := self.add_if_enough(tick):
-            self.model = self._taught(evidence) if self.imported else learn(self.examples, evidence, self.model)
+            if self.imported:
+                taught = with_imported(self.examples, cold := Posterior(evidence), self.imported, None)
+                self.model = fit_taught_contexts(taught, self.examples, cold, self.model)
+            else:
+                self.model = learn(self.examples, evidence, self.model)
         return is_due
-
-    def _taught(self, evidence: Evidence) -> ContextModel:
-        examples, warm = with_imported(self.examples, cold := Posterior(evidence), self.imported, None)
-        model = learn(examples, warm.evidence, self.model)
-        return model if warm is cold else replace(model, audience=audience_in(self.examples, cold))

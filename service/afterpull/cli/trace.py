@@ -31,6 +31,7 @@ def trace(
         while page["next"]:
             page = client.search(experiment, unit=unit, after=page["next"])
             pulls += page["pulls"]
+    pulls.sort(key=lambda pull: pull["time"])
     if as_json:
         print(json.dumps({"pulls": pulls}))
     elif pulls:

@@ -53,4 +53,5 @@ def gathering() -> Iterator[list[Pull]]:
         error.pulls = pulls
         if isinstance(error, ApiError):
             error.detail = _ROW.sub(lambda found: f"requests.{len(pulls) + int(found[1])}", error.detail)
+            error.args = error.status, error.kind, error.detail
         raise

@@ -90,8 +90,10 @@ async def add(home: Transaction, name: str, new: NewImport, uploaded: Uploaded, 
     current = _require_room(home.experiment, name)
     _require_terms(current, uploaded)
     facts = {"rows": uploaded.rows, "time_ms": home.clock.now_ms(), "key": key, "has_examples": bool(uploaded.examples)}
-    stored = StoredImport.model_validate(new.model_dump() | facts)
-    change = _with_imports(home, current, [*current.imports, stored], key)
+    stored = StoredImport.model_validate(new.model_dump() | facts | {"until_ms": uploaded.until_ms})
+    change = _with_imports(
+        home, current, sorted([*current.imports, stored], key=lambda it: it.until_ms or it.time_ms), key
+    )
     change.put[HISTORIES][new.digest] = uploaded.history
     if uploaded.examples:
         change.put[IMPORTED_EXAMPLES][new.digest] = uploaded.examples

@@ -18,10 +18,9 @@ from threadpoolctl import threadpool_limits
 
 from afterpull_policies.decide.thompson import posterior_beliefs
 from afterpull_policies.evidence.examples import Examples
-from afterpull_policies.inference.audiences import audience_in
-from afterpull_policies.inference.candidates import fit_candidates, in_use
+from afterpull_policies.inference.candidates import in_use
 from afterpull_policies.inference.segments import explain
-from afterpull_policies.model.context.learning import learn
+from afterpull_policies.inference.taught import fit_taught_candidates, fit_taught_contexts
 from afterpull_policies.model.features.model import FeatureModel
 from afterpull_policies.model.features.offsets import add_examples, log_factors_within_arms
 from afterpull_policies.model.imported_examples import ImportedSample, with_imported
@@ -93,24 +92,22 @@ def _models(snapshot: Snapshot, examples: Examples, previous: FeatureModel | Non
         stops = decode_stops(stored.get(STOPS))
         examples.arms = in_use(examples.arms, posterior.evidence, stops.arms)
         yield STOPS, encode_stops(stops.renewed(examples.arms, posterior))
-    taught, warm = with_imported(examples, posterior, imported, previous)
-    features = None
-    if taught.arms.names:
-        features, examples.arms = fit_candidates(taught, warm, previous)
+    taught, features = with_imported(examples, posterior, imported, previous), None
+    if taught.examples.arms.names:
+        features, examples.arms = fit_taught_candidates(taught, posterior, previous)
     if features:
         yield FEATURE_MODEL, encode_features_fit(PublishedFeatures(features, snapshot.now_ms))
-    if experiment.definition.catalog or not len(taught.rows):
+    if experiment.definition.catalog or not len(taught.examples.rows):
         return
-    offsets = log_factors_within_arms(features.model, taught) if features else None
-    model = learn(taught, warm.evidence, decode_published(stored[MODEL]).model if MODEL in stored else None, offsets)
-    if (
-        taught is not examples
-    ):  # estimates and the verdict are adjusted for the audience, so no log may have a say in it
-        model = replace(model, audience=audience_in(examples, posterior))
+    offsets = log_factors_within_arms(features.model, taught.examples) if features else None
+    earlier = decode_published(stored[MODEL]).model if MODEL in stored else None
+    model = fit_taught_contexts(taught, examples, posterior, earlier, offsets)
     if not np.isfinite(model.draws).all():
         raise FloatingPointError("The fit did not converge.")
     of_arms = replace(snapshot.of_arms, audience=model.audience.of_arms(experiment.live_then_removed))
-    explanation = explain(model, taught.own, experiment.live, posterior_beliefs(of_arms, np.random.default_rng(0)))
+    explanation = explain(
+        model, taught.examples.own, experiment.live, posterior_beliefs(of_arms, np.random.default_rng(0))
+    )
     yield MODEL, encode_published(Published(model, explanation, snapshot.now_ms))
 
 

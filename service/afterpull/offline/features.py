@@ -62,9 +62,11 @@ def objects_in(frame: pl.DataFrame, table: Table, role: str) -> list[bytes]:
 
 
 def _typed(column: pl.Series, has_types: bool) -> tuple[pl.Series, str | None]:
-    """A column of text as numbers or as it is, and a note if it stays text though it looks like a quantity."""
+    """A column of text as numbers, booleans or itself, and a note if it stays text though it looks like a quantity."""
     filled = column.to_frame("cell").select(cells.text("cell")).to_series()
     values = filled.drop_nulls().unique(maintain_order=True)
+    if not has_types and len(values) and values.str.to_lowercase().is_in(["true", "false"]).all():
+        return filled.str.to_lowercase() == "true", None
     if not (cause := _why_no_quantity(values, has_types)):
         numbers = _numbers(filled)
         return numbers.set(numbers.is_infinite(), None), None

@@ -26,6 +26,7 @@ from .reading import Reading, read_log
 from .simulating import Progress
 
 _NAMED = 5
+_YEAR_2000 = 946_684_800  # earlier times are taken to be mere counts
 _SHARE_OF_FITTING = 0.9  # of the progress
 
 
@@ -57,7 +58,7 @@ def import_log(
     with threadpool_limits(1):
         lesson, notes = lesson_for(definition, reading, lambda it: progress(it * _SHARE_OF_FITTING))
     named = NamedHistory(definition.live_columns if definition.catalog else list(reading.log.arm_names), lesson.history)
-    upload = encode_upload(definition, len(reading.log), named, lesson.sample)
+    upload = encode_upload(definition, len(reading.log), _until_ms(reading), named, lesson.sample)
     digest, known_ids = digest_of(upload), {it["id"] for it in listed["imports"]}
     sent = unfinished["parts"] if (unfinished := listed["upload"]) and unfinished["digest"] == digest else 0
     for number, start in enumerate(starts := range(0, len(upload), limits.IMPORT_PART_BYTES)):
@@ -86,7 +87,12 @@ def lesson_for(
     end = reading.end
     if "time" not in reading.columns:
         log, end = replace(log, time=log.time * rules.window / len(log)), rules.window
-    return lesson_of(log, columns, rules, end, is_catalog=definition.catalog, progress=progress), notes
+    kinds = {"is_catalog": definition.catalog, "has_propensities": "propensity" in reading.columns}
+    return lesson_of(log, columns, rules, end, progress=progress, **kinds), notes
+
+
+def _until_ms(reading: Reading) -> int | None:
+    return round((reading.start + reading.log.time[-1]) * 1000) if reading.start > _YEAR_2000 else None
 
 
 def _id_of(path: Path) -> str:

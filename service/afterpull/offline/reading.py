@@ -20,8 +20,7 @@ from .arms import UNIT_SEPARATOR, arms_of
 from .cells import UNREADABLE
 from .columns import MissingColumnError
 from .features import contexts_of
-from .options import LogOptions as LogOptions
-from .options import require_coherent
+from .options import LogOptions, require_coherent
 from .source import JSON_ROLES, OVERFLOW, ROW, Table, is_feature, opened
 from .times import seconds
 from .unusable import unusable_contexts
@@ -55,6 +54,7 @@ class Reading:
     dated_by_day: int  # that have the day of their pull, and no clock
     is_quantity: Mapping[str, bool] = field(default_factory=dict)  # by column of the context; the rest are categories
     slot_names: Sequence[str] = ()  # as the log has them, in order
+    start: float = 0.0  # the first row's time
 
 
 def read_log(source: Any, columns: Mapping[str, str], options: LogOptions) -> Reading:
@@ -252,6 +252,7 @@ def _reading(frame: pl.DataFrame, table: Table, options: LogOptions, end: float 
     )
     return Reading(
         log,
+        start=start,
         short_max=short_max if "short" in frame.columns else None,
         long_max=long_max if has_long else None,
         end=last if end is None else end - start,

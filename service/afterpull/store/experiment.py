@@ -89,6 +89,7 @@ class StoredImport(Stored):
     source: str
     rows: int
     time_ms: int
+    until_ms: int | None  # of its last row, if it has dates
     key: str | None
     has_examples: bool
 
@@ -134,7 +135,7 @@ class Experiment(Stored):
     indexed_since_ms: int | None = None  # without a break
     started: bool = False  # a shard may have pulls. While there is only one shard, its totals tell instead
     old_layouts: list[tuple[Layout, int]] = []  # each with the time at which it ended, oldest first
-    imports: list[StoredImport] = []
+    imports: list[StoredImport] = []  # in the order of their logs
 
     @classmethod
     def new(cls, name: str, definition: Mapping[str, Any], now_ms: int, salt: str, generation: str) -> "Experiment":

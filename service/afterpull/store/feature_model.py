@@ -34,6 +34,7 @@ def encode_features_fit(published: PublishedFeatures) -> bytes:
         "flaws": list(map(tuple, model.flaws)),
         "importance": [(*it[:-1], list(map(tuple, it.effects))) for it in importance],
         "as_of_ms": as_of_ms,
+        "random_share": model.random_share,
     }
     arrays = {name: getattr(model, name) for name in _ARRAYS}
     arrays |= _prefixed("doubt", model.doubt._asdict()) | _prefixed("residual", model.residual._asdict())
@@ -55,6 +56,7 @@ def decode_features_fit(stored: bytes) -> PublishedFeatures:
         doubt=Doubt(*(arrays[f"doubt.{field}"] for field in Doubt._fields)),
         flaws=[Flaw(*flaw) for flaw in words["flaws"]],
         residual=Residual(*(arrays[f"residual.{field}"] for field in Residual._fields)),
+        random_share=words.get("random_share", 0.0),
         **{name: arrays[name] for name in _ARRAYS},
     )
     importance = [

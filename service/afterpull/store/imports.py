@@ -11,12 +11,16 @@ from afterpull_policies.arrays import Ints
 from afterpull_policies.evidence.history import History, SignalHistory
 from afterpull_policies.evidence.paths import Paths
 from afterpull_policies.inference.candidates import CandidateFit
+from afterpull_policies.inference.segments import Explanation
+from afterpull_policies.model.context.model import ContextModel
+from afterpull_policies.model.features.model import FeatureModel
 from afterpull_policies.model.imported_examples import ImportedSample
 
 from .archive import pack, unpack, unpacked_size
 from .examples import decode_arm_sums, decode_examples, encode_arm_sums, encode_examples
 from .experiment import Experiment, StoredDefinition
 from .feature_model import PublishedFeatures, decode_features_fit, encode_features_fit
+from .model import Published, decode_published, encode_published
 
 _FORMAT = 1
 _MOST_UNPACKED_BYTES = 128 * 1_048_576
@@ -39,6 +43,7 @@ class NamedHistory(NamedTuple):
 class Uploaded(NamedTuple):
     terms: list[Any]
     rows: int
+    until_ms: int | None  # of the last row, if the log has dates
     history: bytes
     examples: bytes  # empty if the log has no features
 
@@ -53,13 +58,18 @@ def digest_of(upload: bytes) -> str:
     return hashlib.sha256(upload).hexdigest()[:16]
 
 
-def encode_upload(definition: StoredDefinition, rows: int, named: NamedHistory, sample: ImportedSample | None) -> bytes:
+def encode_upload(
+    definition: StoredDefinition, rows: int, until_ms: int | None, named: NamedHistory, sample: ImportedSample | None
+) -> bytes:
     parts = {"history": _encode_history(named)}
     if sample:
         parts |= {"examples": encode_examples(sample.examples), "sums": encode_arm_sums(sample.examples.arms)}
-    if sample and sample.features:
-        parts["features"] = encode_features_fit(PublishedFeatures(CandidateFit(sample.features, []), 0))
-    return pack({"terms": terms_of(definition), "rows": rows}, _as_arrays(parts))
+    if sample and isinstance(sample.model, FeatureModel):
+        parts["features"] = encode_features_fit(PublishedFeatures(CandidateFit(sample.model, []), 0))
+    if sample and isinstance(sample.model, ContextModel):
+        without_draws = replace(sample.model, draws=sample.model.draws[..., :0])
+        parts["contexts"] = encode_published(Published(without_draws, Explanation({}, [], 0, (0, 0, 0)), 0))
+    return pack({"terms": terms_of(definition), "rows": rows, "until_ms": until_ms}, _as_arrays(parts))
 
 
 def decode_upload(upload: bytes) -> Uploaded:
@@ -68,7 +78,13 @@ def decode_upload(upload: bytes) -> Uploaded:
     for part in arrays.values():
         _require_small(part.tobytes())
     history = arrays.pop("history").tobytes()
-    return Uploaded(words["terms"], int(words["rows"]), history, pack(None, arrays) if arrays else b"")
+    return Uploaded(
+        words["terms"],
+        int(words["rows"]),
+        words["until_ms"] and int(words["until_ms"]),
+        history,
+        pack(None, arrays) if arrays else b"",
+    )
 
 
 def decode_history(stored: bytes) -> NamedHistory:
@@ -90,9 +106,14 @@ def decode_imported_examples(stored: bytes, named: NamedHistory, experiment: Exp
     rows = examples.rows[column[examples.rows["arm"]] >= 0]
     rows["arm"] = column[rows["arm"]]
     thresholds = np.where(positions >= 0, examples.thresholds_for(len(named.arms))[:, positions], 1)
-    features = decode_features_fit(arrays["features"].tobytes()).fit.model if "features" in arrays else None
+    model: FeatureModel | ContextModel | None = None
+    if "features" in arrays:
+        model = decode_features_fit(arrays["features"].tobytes()).fit.model
+    elif "contexts" in arrays:
+        model = decode_published(arrays["contexts"].tobytes()).model
+        model = replace(model, weights=np.where(positions >= 0, model.weights[..., positions], 0))
     sums = decode_arm_sums(arrays["sums"].tobytes())
-    return ImportedSample(replace(examples, rows=rows, thresholds=thresholds, arms=sums), features)
+    return ImportedSample(replace(examples, rows=rows, thresholds=thresholds, arms=sums), model)
 
 
 def _encode_history(named: NamedHistory) -> bytes:

@@ -33,6 +33,7 @@ def encode_published(published: Published) -> bytes:
         "flaws": [tuple(flaw) for flaw in model.flaws],
         "explanation": explanation._asdict() | {"segments": [tuple(segment) for segment in explanation.segments]},
         "as_of_ms": as_of_ms,
+        "untaught": model.untaught,
     }
     shared, own = zip(*model.variances, strict=True)
     arrays = {"draws": model.draws, "level": model.level, "weights": model.weights, "shared": shared, "own": own}
@@ -63,6 +64,7 @@ def decode_published(stored: bytes) -> Published:
         weights=arrays["weights"],
         variances=list(map(Variances, arrays["shared"], arrays["own"])),
         offer_weights=[OfferWeights(*it) for it in offer_weights],
+        untaught=words.get("untaught", 0),
     )
     explanation = Explanation(*(words["explanation"][field] for field in Explanation._fields))
     return Published(

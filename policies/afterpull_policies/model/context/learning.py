@@ -37,7 +37,7 @@ def learn(
     """
     arms, table = evidence.totals.pulls.shape[1], examples.table.of_side("visitor")
     posterior = Posterior(replace(evidence, audience=previous.audience.of_arms(np.arange(arms)) if previous else None))
-    kinds = [_pairs(examples, posterior, signal) for signal in evidence.rules.names]
+    kinds = [pairs_of(examples, posterior, signal) for signal in evidence.rules.names]
     if offsets is not None:
         kinds = [pairs.times(offset[pairs.context]) for pairs, offset in zip(kinds, offsets, strict=True)]
     pulls, visitors, offered = examples.rows[examples.rows["kind"] == PULL], examples.visitors(), table.offered(arms)
@@ -95,7 +95,7 @@ def _of_objective(posterior: Posterior, surfaces: dict[int, Surface]) -> tuple[S
     return gains, costs if (sizes < 0).any() else None
 
 
-def _pairs(examples: Examples, posterior: Posterior, signal: int) -> Pairs:
+def pairs_of(examples: Examples, posterior: Posterior, signal: int) -> Pairs:
     """Events, and the exposure that the posterior gives each pull for its time, its slot and its age."""
     rules, rows = posterior.evidence.rules, examples.rows
     rows = rows[(rows["kind"] == signal) | ((rows["kind"] == PULL) & rules.silence_is_zero)]
@@ -142,10 +142,7 @@ def _warm_start(
         if (old := known.get((term.shape, *(table.features[at] for at in term.features)))) is not None:
             for now, before in zip(variances, previous.variances, strict=False):
                 now.shared[new], now.own[: len(before.own), new] = before.shared[old], before.own[:, old]
-    padded = np.column_stack([table.values, np.full(len(table.values), np.nan)])
-    columns = previous.design.of(
-        padded[:, [table.features.index(it) if it in table.features else -1 for it in previous.features]]
-    )
+    columns = previous.design_in(table)
     weights = np.pad(previous.weights, [(0, 0), (0, 0), (0, arms - previous.weights.shape[-1])], mode="mean")
     weights = np.pad(weights, [(0, len(kinds) - len(weights)), (0, 0), (0, 0)])
     return [at_pairs(columns, *pair) for pair in zip(weights, kinds, strict=True)], variances

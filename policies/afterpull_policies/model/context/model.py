@@ -9,7 +9,7 @@ import orjson
 
 from ...arrays import Floats, Ints
 from ...evidence.audience import Audience
-from ...evidence.contexts import Context
+from ...evidence.contexts import Context, ContextTable
 from ...evidence.features import Feature, table_of
 from ..link import LINES
 from .offers import OfferWeights
@@ -40,6 +40,13 @@ class ContextModel:
     weights: Floats  # (signals, columns, arms): for the whole log rate
     variances: list[Variances]
     offer_weights: list[OfferWeights]
+    untaught: int = 0  # so many of the first draws are of a model that no imported log has taught
+
+    def design_in(self, table: ContextTable) -> Floats:
+        padded = np.column_stack([table.values, np.full(len(table.values), np.nan)])
+        return self.design.of(
+            padded[:, [table.features.index(it) if it in table.features else -1 for it in self.features]]
+        )
 
     def design_of(self, contexts: Sequence[Context]) -> Floats:
         return self.design.of(table_of({"visitor": list(map(orjson.loads, contexts))}, self.features))
@@ -61,5 +68,6 @@ class ContextModel:
 
     @cached_property
     def _tempered_draws(self) -> Floats:
-        mean = self.draws.mean(axis=-1, keepdims=True, dtype=np.float32)
-        return np.asarray(mean + _TEMPERING * (self.draws - mean)).reshape(len(self.draws), -1)
+        parts = [it.astype(np.float32) for it in np.split(self.draws, [self.untaught], axis=-1) if it.shape[-1]]
+        tempered = [_TEMPERING * it + (1 - _TEMPERING) * it.mean(axis=-1, keepdims=True) for it in parts]
+        return np.concatenate(tempered, axis=-1).reshape(len(self.draws), -1)

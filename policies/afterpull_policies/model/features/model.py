@@ -59,6 +59,7 @@ class FeatureModel:
     slots: Floats  # (2, slots): the logarithm of each one's factor, and its variance. Entry 0 is `NO_SLOT`
     flaws: list[Flaw]
     residual: Residual
+    random_share: float = 0.0  # of the pulls, while what an imported log has taught it is in doubt
 
     def numbers(self, arms: Sequence[str]) -> Ints:
         return np.fromiter(map(self._number.get, arms, repeat(-1)), np.intp)
