@@ -30,7 +30,7 @@ class Verdict(NamedTuple):
     """Arrays with an entry per run."""
 
     leader: Ints
-    rival: Ints  # the arm that the leader is furthest from beating
+    unbeaten: Bools  # (runs, live arms): those in the contest that the leader has yet to beat
     decided: Bools
     since: Ints  # the first epoch that was looked at; above 0 if an arm has changed
 
@@ -56,7 +56,7 @@ def judge(posterior: Posterior, is_stopped: Bools | None = None) -> Verdict:
     margin[runs, leader] = np.inf
     is_fair = ~(has_lost_visitors(posterior.kept)[live] & ~is_out).any(axis=-1)
     decided = (margin.min(axis=-1) > 0) & ((~is_out).sum(axis=-1) > 1) & is_fair
-    return Verdict(leader, margin.argmin(axis=-1), decided, (since[live] * ~is_out).max(axis=-1))
+    return Verdict(leader, ~(margin > 0), decided, (since[live] * ~is_out).max(axis=-1))
 
 
 class _Contest:

@@ -2,7 +2,6 @@
 
 import base64
 import heapq
-import math
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -18,10 +17,11 @@ from .catalog_arms import CatalogArms
 from .listed_arms import listed_arms
 
 Sort: TypeAlias = Literal["pulls", "name", "estimate", "lower", "short", "long"]
+Place: TypeAlias = tuple[int, float, str]  # arms ascend by how well they match the search, their value, and their name
 
 _BUSIEST = 100
 _LAST = 1e300  # the place of an arm of which nothing is known
-_CURSOR = TypeAdapter(tuple[Sort, float, str])
+_CURSOR = TypeAdapter(tuple[Sort, Place])
 
 
 class ListedArms:
@@ -48,36 +48,43 @@ def arms_of(analysis: Analysis) -> Arms:
 
 def busiest(arms: Arms) -> dict[str, ArmStats]:
     found = heapq.nsmallest(_BUSIEST, _places(arms, "", "pulls"))
-    return dict(zip((name for _, name, _ in found), arms.stats(np.array([at for *_, at in found], int)), strict=True))
+    return _by_name(arms, found)
 
 
 def page_of(analysis: Analysis, search: str, sort: Sort, limit: int, after: str | None) -> ArmPage:
-    last, arms = _place_in(after, sort) if after else (-math.inf, ""), arms_of(analysis)
+    last, arms = _place_in(after, sort) if after else None, arms_of(analysis)
     places = _places(arms, search, sort)
-    following = [place for place in places if place[:2] > last]
+    following = [(place, at) for place, at in places if last is None or place > last]
     page = heapq.nsmallest(limit, following)
-    stats = arms.stats(np.array([at for *_, at in page], int))
-    cursor = base64.urlsafe_b64encode(orjson.dumps((sort, *page[-1][:2]))) if len(following) > limit else None
+    cursor = base64.urlsafe_b64encode(orjson.dumps((sort, page[-1][0]))) if len(following) > limit else None
     return {
-        "arms": [{"arm": name, **its} for (_, name, _), its in zip(page, stats, strict=True)],
+        "arms": [{"arm": name, **its} for name, its in _by_name(arms, page).items()],
         "total": len(places),
         "next": cursor.decode() if cursor else None,
     }
 
 
-def _places(arms: Arms, search: str, sort: Sort) -> list[tuple[float, str, int]]:
-    """For each arm that is found: what it is sorted by, its name and its number. The highest values come first."""
+def _by_name(arms: Arms, found: list[tuple[Place, int]]) -> dict[str, ArmStats]:
+    numbers = [at for _, at in found]
+    return dict(zip((arms.names[at] for at in numbers), arms.stats(np.array(numbers, int)), strict=True))
+
+
+def _places(arms: Arms, search: str, sort: Sort) -> list[tuple[Place, int]]:
+    """Of each arm that is found, with its number. The exact name is first, then that name in another case."""
     wanted = search.casefold()
     found = [at for at, name in enumerate(arms.names) if wanted in name.casefold()]
     values = np.zeros(len(found)) if sort == "name" else -arms.values(sort, np.array(found, int))
-    return list(zip(np.nan_to_num(values, nan=_LAST).tolist(), (arms.names[at] for at in found), found, strict=True))
+    names = [arms.names[at] for at in found]
+    mismatches = ((name != search) + (name.casefold() != wanted) for name in names)
+    places = zip(mismatches, np.nan_to_num(values, nan=_LAST).tolist(), names, strict=True)
+    return list(zip(places, found, strict=True))
 
 
-def _place_in(cursor: str, sort: Sort) -> tuple[float, str]:
+def _place_in(cursor: str, sort: Sort) -> Place:
     try:
-        its_sort, value, name = _CURSOR.validate_json(base64.urlsafe_b64decode(cursor))
+        its_sort, place = _CURSOR.validate_json(base64.urlsafe_b64decode(cursor))
     except ValueError:
         raise invalid_field("after", "this is not the `next` of a page of arms.") from None
     if its_sort != sort:
         raise invalid_field("after", f"this cursor is from a page with sort={its_sort}.")
-    return value, name
+    return place

@@ -1,11 +1,15 @@
 """The verdict, in words."""
 
+import numpy as np
+
+from afterpull_policies.arrays import Bools
 from afterpull_policies.inference import diagnosis
 from afterpull_policies.inference.verdict import judge
 
 from ..schema.stats import Verdict
 from .analysis import Analysis
 from .display import quoted
+from .intervals import has_evidence
 
 
 def verdict_of(analysis: Analysis) -> Verdict:
@@ -32,7 +36,8 @@ def verdict_of(analysis: Analysis) -> Verdict:
             "so the visitors that remain cannot be compared."
         )
     judged = judge(posterior, ~is_sound)
-    leader, rival = arms[judged.leader[0]], quoted(arms[judged.rival[0]])
+    leader = arms[judged.leader[0]]
+    rival = _strongest(analysis, is_sound & (np.arange(len(arms)) != judged.leader[0]))
     if judged.decided[0] and not diagnosis.zeros_may_be_missing(evidence):
         when = f" since an arm changed, at about {analysis.start_of_epoch(judged.since[0])}" if judged.since[0] else ""
         sound = "" if is_sound.all() else " that keeps the guardrails"
@@ -45,10 +50,22 @@ def verdict_of(analysis: Analysis) -> Verdict:
     if judged.decided[0]:
         return _undecided("Every long reward so far is above 0, and the many unanswered pulls may have earned nothing.")
     if evidence.final_long()[0].any():
+        if (unbeaten := _strongest(analysis, judged.unbeaten[0])) != rival:
+            return _undecided(
+                f"{quoted(leader)} has beaten its closest rival, {rival}, "
+                f"but has not been compared enough with {unbeaten} under like conditions."
+            )
         return _undecided(f"{quoted(leader)} is not yet clearly better than {rival} under like conditions.")
     if evidence.rules.silence_is_zero:
         return _undecided("No pull has reached the end of its window yet, so no result is final.")
     return _undecided("No long reward has been posted yet.")
+
+
+def _strongest(analysis: Analysis, among: Bools) -> str:
+    """The quoted name of the live arm with the best estimate. The test's margins would name the least known one."""
+    estimates = np.where(has_evidence(analysis.evidence), analysis.summary.current.objective.value[0], -np.inf)
+    arms = np.flatnonzero(among)
+    return quoted(analysis.names[arms[estimates[arms].argmax()]])
 
 
 def _undecided(reason: str) -> Verdict:
