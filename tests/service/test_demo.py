@@ -8,17 +8,19 @@ from afterpull.server import shoppers
 from tests.harness import one_store
 
 pytestmark = [pytest.mark.anyio, one_store]
+PRODUCT_BEATS = 200  # the carousel and the catalogue need no more than these
 
 
 @pytest.mark.slow
-async def test_the_demo_shows_context_slots_and_a_change_of_leader(api, clock):
+async def test_the_demo_shows_context_slots_a_funnel_a_catalogue_and_a_change_of_leader(api, clock):
     client = AsyncClient("http://localhost", timeout=60, transport=httpx.ASGITransport(api.app))
     await shoppers.define(client)
     shop, beats = shoppers.Shoppers(client, seed=0), itertools.count()
 
     async def stats_at(seconds):
         while (beat := next(beats)) * shoppers.BEAT_SECONDS < seconds:
-            await shop.beat(beat * shoppers.BEAT_SECONDS)
+            show = shop.beat if beat < PRODUCT_BEATS else shop.show_ads
+            await show(beat * shoppers.BEAT_SECONDS)
             clock.advance(shoppers.BEAT_SECONDS)
             if beat % 30 == 0:
                 await api.learn()
@@ -35,3 +37,12 @@ async def test_the_demo_shows_context_slots_and_a_change_of_leader(api, clock):
     assert sold_out["current"]["long"]["estimate"] < leader["current"]["long"]["estimate"] / 2
     assert before["holdout"]["lift"]["lower"] > 0 and "arm_changed" in [it["code"] for it in after["warnings"]]
     assert (await api.stats(shoppers.CAROUSEL))["slots"][-1]["upper"] < 0.6
+
+    bait = before["arms"]["You won't believe this"]
+    assert bait["short_mean"] > leader["short_mean"] and bait["pulls"] < leader["pulls"] / 10
+    assert bait["signals"]["cart"]["estimate"] < leader["signals"]["cart"]["estimate"] / 2
+    assert [name for name, arm in after["arms"].items() if arm["stopped_by"]] == ["Full-screen pop-up"]
+    catalog = await api.stats(shoppers.CATALOG)
+    matters = {it["name"]: it["matters"] for it in catalog["candidates"]["features"] if not it["visitor_feature"]}
+    assert matters["category"] and not matters["new"]
+    assert catalog["catalog"]["arms"] > 100 and catalog["holdout"]["gain"]["long"]["total"]["lower"] > 0
