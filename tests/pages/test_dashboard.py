@@ -7,30 +7,7 @@ from playwright.sync_api import expect
 
 from afterpull.client import Client, Feedback
 from loadtest import servers
-
-MARKUP = "</script><img src=x onerror=alert(1)>\u3000"
-KEY = "a-key-of-enough-length"
-SHOP = {"long_max": 500, "short_label": "clicks", "long_label": "revenue", "window_seconds": 3600}
-
-
-def visit(page, site, name, more=""):
-    page.goto(f"{site.url}/dashboard#experiment={name}{more}")
-    expect(page.locator("#verdict")).to_be_visible()
-
-
-def sell(site, name, revenue, count=1000, **asked):
-    """Every other pull of an arm gets a click and that arm's revenue."""
-    pulls = [pull for pull in site.select_batch(name, count, **asked)[::2] if revenue.get(pull.arm)]
-    site.feedback_batch(Feedback("short", pull.pull_id, 1) for pull in pulls)
-    site.feedback_batch(Feedback("long", pull.pull_id, revenue[pull.arm]) for pull in pulls)
-
-
-def card(page, title):
-    return page.locator("section").filter(has=page.get_by_role("heading", name=title))
-
-
-def next_refresh(page):
-    expect(page.locator("#updated")).not_to_have_text(page.locator("#updated").inner_text())
+from tests.pages.steps import KEY, MARKUP, SHOP, card, next_refresh, numbers, personalise, sell, visit
 
 
 @pytest.mark.slow
@@ -40,9 +17,9 @@ def test_from_login_to_outage(page, tmp_path):
         Client(service.url, key=KEY, timeout=30) as client,
     ):
         page.goto(service.url)
-        for key, shown in (("wrong", "Check that all of it was pasted"), (KEY, "No experiments yet")):
+        for key, shown in (("wrong", "Check that all of it was pasted"), (KEY, "No experiments for this key")):
             page.get_by_label("Reader key").fill(key)
-            page.get_by_role("button").click()
+            page.get_by_role("button", name="Show").click()
             expect(page.get_by_text(shown)).to_be_visible()
 
         name, holdout = "<b>ads #1?", {"arm": "plain", "share": 0.1}
@@ -54,7 +31,7 @@ def test_from_login_to_outage(page, tmp_path):
         client.feedback_batch(Feedback("long", pull.pull_id, pull.arm == MARKUP) for pull in pulls)
         client.select_batch(name, 10)
 
-        expect(page.get_by_role("row", name="plain")).to_contain_text("holdouteliminated")
+        expect(page.get_by_role("row", name="plain")).to_contain_text("controleliminated")
         assert f"'{MARKUP}' has beaten" in page.locator("#verdict").text_content()
         expect(page.get_by_text("Do not judge by short reward")).to_be_visible()
         expect(page.locator("h1")).to_have_text(name)
@@ -64,29 +41,29 @@ def test_from_login_to_outage(page, tmp_path):
         expect(page.get_by_role("alert")).to_contain_text(re.compile("cannot be reached.*figures below are from"))
 
 
-def test_a_catalogue_shows_its_busiest_arms_and_its_lift_over_the_order_sent(page, site, clock):
+def test_a_catalogue_shows_its_arms_and_its_gain_over_the_order_sent(page, site, clock):
     site.put_experiment("ads", catalog=True, holdout={"share": 0.5}, pinned="new", **SHOP)
     sell(site, "ads", {"old": 100, "new": 200}, candidates=["old", "new"])
     clock.advance(7200)
     visit(page, site, "ads")
-    expect(card(page, "The busiest of 2 arms").get_by_role("row", name="new")).to_contain_text("pinned")
-    expect(page.get_by_text("Lift over the order sent")).to_be_visible()
+    expect(card(page, "The catalogue's 2 arms").get_by_role("row", name="new")).to_contain_text("pinned")
+    expect(page.locator("#gain")).to_contain_text("would have with the order sent")
     expect(page.get_by_text(re.compile("null|Chance best|none yet"))).to_have_count(0)
 
 
-def test_lift_and_score_are_in_the_user_s_units(page, site, clock):
+def test_a_score_and_its_lift_are_in_the_user_s_units(page, site, clock):
     site.put_experiment("ads", ["old", "new"], holdout={"arm": "old", "share": 0.5}, pinned="new", **SHOP)
     sell(site, "ads", {"old": 100, "new": 200})
     clock.advance(7200)
-    sides = site.stats("ads")["holdout"]
-    lift, share = 500 * sides["lift"]["estimate"], sides["lift"]["estimate"] / sides["control"]["estimate"]
-    page.goto(f"{site.url}/dashboard")
-    expect(page.get_by_role("row", name="ads")).to_contain_text(re.compile(r"pinnednew\+[\d.]+% revenue"))
-    page.get_by_role("link", name="ads").click()
-    shown = page.locator(".tiles .card", has_text="Lift over old").locator("strong").inner_text()
-    assert list(map(float, re.findall(r"[\d.]+", shown))) == pytest.approx([lift, 100 * share], rel=0.01)
     site.patch_experiment("ads", kappa=0.1)
+    sides = site.stats("ads")["holdout"]
+    lift, control, treated = (500 * sides[it]["estimate"] for it in ("lift", "control", "treated"))
+    page.goto(f"{site.url}/dashboard")
+    expect(page.get_by_role("row", name="ads")).to_contain_text(re.compile(r"pinnednew\+[\d,]+ revenue"))
+    page.get_by_role("link", name="ads").click()
     expect(page.get_by_text("The score is revenue + 50 × clicks")).to_be_visible()
+    shown = numbers(" ".join(page.locator(".tiles strong").all_inner_texts()[2:]))
+    assert shown == pytest.approx([control, treated, 100 * lift / control, lift], rel=0.01)
     expect(card(page, "Changes to the settings")).to_contain_text("kappa: from 0 to 0.1")
 
 
@@ -98,7 +75,7 @@ def test_nothing_is_projected_before_a_sale_and_a_likely_leader_is_explained(pag
     revenue = page.locator("td[data-label='Revenue per pull']")
     expect(revenue).to_have_text(["none yet"] * 2)
     site.feedback_batch(Feedback("long", pull_id, 90) for pull_id in pulls[:100])
-    expect(page.locator("#verdict")).to_contain_text(re.compile("No winner yet.*'b' is best .over 99%. steers"))
+    expect(page.locator("#verdict")).to_contain_text(re.compile("No winner yet.*'b' is best .over 99%. leans"))
     expect(revenue.last).to_contain_text("none yetat most")
 
 
@@ -117,8 +94,7 @@ def test_a_late_winner_among_many_arms_is_found_and_the_view_survives(page, site
     page.get_by_label("Search arms").press_sequentially("m 11")
     next_refresh(page)
     expect(page.get_by_label("Search arms")).to_be_focused()
-    page.mouse.wheel(0, 300)
-    servers.wait_until(lambda: page.evaluate("scrollY") == 300, "the scroll")
+    page.evaluate("scrollTo(0, 300)")
     page.reload()
     expect(names).to_have_count(11)
     next_refresh(page)
@@ -166,16 +142,14 @@ def test_weeks_of_history_on_a_phone_and_in_print(page, site, clock):
 
 @pytest.mark.slow
 def test_visitors_and_slots(page, site, clock):
-    site.put_experiment("ads", ["a", "b"], **SHOP)
-    for device, liked in [("phone", "a"), ("desk", "b")] * 6:
-        sell(site, "ads", {liked: 100}, count=200, context={"device": device})
+    personalise(site, clock)
     rng = np.random.default_rng(0)
     slates = [pull for _ in range(60) for pull in site.select_slate("ads", 2)]
     site.feedback_batch(Feedback("short", it.pull_id, 1) for it in slates if rng.random() < (0.6, 0.2)[it.slot])
     clock.advance(120)
     visit(page, site, "ads")
     expect(page.get_by_role("row", name="device is desk").locator("td").nth(2)).to_have_text("b")
-    expect(card(page, "Which features matter")).to_contain_text(re.compile(r"deviceabout [\d,]+%"))
+    expect(card(page, "Which features of visitors matter")).to_contain_text(re.compile(r"deviceabout [\d,]+%"))
     expect(page.get_by_role("row", name="Position 2")).to_contain_text("%")
 
 
@@ -185,6 +159,10 @@ def test_the_demo_shows_traffic_at_once(page, tmp_path):
         page.goto(f"{demo.url}/dashboard")
         page.get_by_role("link", name="spring-ads").click()
         expect(page.get_by_role("img", name="Clicks per pull over time")).to_be_visible()
+        expect(card(page, "The funnel of each arm")).to_contain_text("per 100 clicks")
+        page.get_by_role("link", name="All experiments").click()
+        page.get_by_role("link", name="recommendations").click()
+        expect(card(page, "The catalogue's")).to_contain_text("Kitchen")
 
 
 @pytest.mark.slow
@@ -194,5 +172,5 @@ def test_a_signals_value_is_in_the_score_and_a_stopped_arm_says_why(page, site):
     sell(site, "mail", {"a": 40, "b": 20})
     site.feedback_batch(Feedback("stop", pull.pull_id, 1) for pull in site.select_batch("mail", 200, eligible=["a"]))
     visit(page, site, "mail")
-    expect(card(page, "How each arm")).to_contain_text("a stopped by stop")
+    expect(card(page, "How each arm")).to_contain_text("a stopped by unsubscribes")
     expect(card(page, "How each arm")).to_contain_text(re.compile(r"revenue − 30(\.0)? × unsubscribes"))

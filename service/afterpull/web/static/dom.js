@@ -12,6 +12,8 @@ const Dom = (() => {
   const card = (title, ...content) => html("section", { class: "card" }, html("h2", {}, title), content);
   const faint = (...text) => html("span", { class: "faint" }, text);
   const caption = (...text) => html("p", { class: "faint" }, text);
+  const note = (tone, title, text, id) =>
+    html("p", { id, class: `note ${tone}` }, html("strong", {}, title), " ", text);
   const badge = (text, tone = "") => html("span", { class: `badge ${tone}` }, text);
 
   // A head is its text, or {text, content, sort}. On a phone each row becomes a block, with a label on each cell.
@@ -45,5 +47,5 @@ const Dom = (() => {
     update(old, [...next.childNodes]);
   }
 
-  return { badge, caption, card, faint, html, svg, table, update };
+  return { badge, caption, card, faint, html, note, svg, table, update };
 })();

@@ -7,6 +7,11 @@ const Format = (() => {
     [1, "s"],
     [0.001, "ms"],
   ];
+  const WHOLE_UNITS = [
+    [86400, "day"],
+    [3600, "hour"],
+    [60, "minute"],
+  ];
   const SERVICE_TIME = /(?<=about )\d{4}-\d\d-\d\dT[\d:.]+Z/g;
 
   const count = (value) => value.toLocaleString("en");
@@ -16,6 +21,10 @@ const Format = (() => {
   const signed = (value) => (value > 0 ? "+" : "") + figure(value);
   const span = ({ lower, upper }, format = figure) => `${format(lower)} to ${format(upper)}`;
   const percent = (share) => `${count(Math.round(100 * share))}%`;
+  // A setting is given as it was set, and not rounded.
+  const exact = (value) => value.toLocaleString("en", { maximumSignificantDigits: 12 });
+  const exactPercent = (share) => `${exact(100 * share)}%`;
+  const counted = (value, noun) => `${exact(value)} ${noun}${value === 1 ? "" : "s"}`;
   const signedPercent = (share) => `${signed(Number((100 * share).toFixed(1)))}%`;
   // A model is never certain, whatever rounding says.
   const chance = (share) => (share > 0.99 ? "over 99%" : share < 0.01 ? "under 1%" : percent(share));
@@ -29,13 +38,22 @@ const Format = (() => {
     return `${figure(Number((seconds / size).toPrecision(2)))} ${unit}`;
   }
 
+  function exactDuration(seconds) {
+    const [size, unit] = WHOLE_UNITS.find(([size]) => seconds % size === 0) ?? [1, "second"];
+    return counted(seconds / size, unit);
+  }
+
   return {
     byName,
     capital,
     chance,
     compact,
     count,
+    counted,
     duration,
+    exact,
+    exactDuration,
+    exactPercent,
     figure,
     moment,
     percent,

@@ -2,19 +2,30 @@
 const Overview = (() => {
   const { badge, faint, html } = Dom;
 
+  // The command names the key by a variable, since the page's own key may be no admin's and must not be on show.
   function nothingYet() {
-    const url = new URL("experiments/ads", location).href;
+    const hasKeys = Service.hasKey();
+    const command = [
+      `curl -X PUT '${new URL("experiments/ads", location).href}'`,
+      hasKeys && '-H "authorization: Bearer $KEY"',
+      "-H 'content-type: application/json'",
+      `-d '{"arms": ["a", "b"]}'`,
+    ];
     return Dom.card(
-      "No experiments yet",
-      "An experiment appears here once it is created. To watch simulated traffic, run ",
+      hasKeys ? "No experiments for this key" : "No experiments yet",
+      `An experiment appears here once it is created${hasKeys ? ", if your key may read it" : ""}. `,
+      "To watch simulated traffic, run ",
       html("code", {}, "afterpull demo"),
-      ". To create one:",
-      html("pre", {}, `curl -X PUT ${url} -H 'content-type: application/json' -d '{"arms": ["a", "b"]}'`),
+      hasKeys ? ". To create one, set KEY to an admin key and run:" : ". To create one:",
+      html("pre", {}, command.filter(Boolean).join(" ")),
     );
   }
 
   function standing(definition, stats, terms) {
-    const pinned = definition.pinned !== null && html("div", {}, badge("pinned"), definition.pinned);
+    const pinned =
+      definition.holdout?.share === 1
+        ? html("div", {}, badge("paused"))
+        : definition.pinned !== null && html("div", {}, badge("pinned"), definition.pinned);
     if (stats.verdict.winner !== null) return [badge("winner", "good"), stats.verdict.winner, pinned];
     if (stats.catalog) return [faint(`A catalogue of ${Format.count(stats.catalog.arms)} arms`), pinned];
     return [
@@ -25,13 +36,10 @@ const Overview = (() => {
     ];
   }
 
-  function lift(stats, terms) {
-    if (!terms.hasLift) return faint(stats.holdout ? "Too early to say" : "No holdout");
-    const size =
-      terms.relativeLift === null
-        ? Format.signed(terms.inUnits(stats.holdout.lift).estimate)
-        : Format.signedPercent(terms.relativeLift);
-    return [`${size} ${terms.objective}`, !terms.isLiftClear && html("div", {}, faint("could be chance"))];
+  function gain(stats, terms) {
+    const { brief, total, label } = Gain.leading(stats, terms);
+    if (brief) return faint(brief);
+    return [`${Format.signed(total.estimate)} ${label}`, html("div", {}, faint(Gain.range(total)))];
   }
 
   // `stats` is undefined while it loads, and null if it could not be loaded.
@@ -45,14 +53,11 @@ const Overview = (() => {
     const terms = termsOf(definition, stats);
     const titles = new Set(stats.warnings.map((warning) => Summary.titleOf(warning, terms)));
     const health = titles.size ? [...titles].map((title) => html("div", {}, badge(title, "warn"))) : faint("None");
-    return [name, standing(definition, stats, terms), lift(stats, terms), Format.count(stats.pulls), health];
+    return [name, standing(definition, stats, terms), gain(stats, terms), Format.count(stats.pulls), health];
   }
 
   const page = (definitions) =>
-    View.paged(
-      [...definitions].sort((a, b) => Format.byName(a.name, b.name)),
-      "experiments",
-    );
+    View.paged(View.matching(definitions.toSorted((a, b) => Format.byName(a.name, b.name))), "experiments");
 
   function of({ definitions, stats }) {
     if (!definitions.length) return [nothingYet()];
@@ -65,15 +70,31 @@ const Overview = (() => {
         html(
           "div",
           { class: "wordy" },
-          Dom.table(["Experiment", "Standing", "Lift over the holdout", "Pulls", "Warnings"], rows),
+          Dom.table(["Experiment", "Standing", "Gain over the holdout", "Pulls", "Warnings"], rows),
         ),
         pager,
         Dom.caption(
-          "A pull is one showing of an arm, such as an ad. A holdout is a group of visitors who always get the same arm, for comparison.",
+          "A pull is one showing of an arm, such as an ad. A holdout is a group of visitors who are kept out of the",
+          " experiment, for comparison. The gain is the total so far, uncapped, with its 95% interval.",
         ),
       ),
     ];
   }
 
-  return { of, page };
+  // The rows are loaded one at a time, so that the page cannot swamp the service. `onRow` says whether to go on.
+  async function load(stats, onRow) {
+    const { experiments: definitions } = await Service.get("experiments");
+    for (const { name } of page(definitions).shown) {
+      if (!onRow({ definitions, stats })) break;
+      try {
+        stats.set(name, await Service.get(`${Service.pathOf(name)}/stats`));
+      } catch {
+        await Service.get("experiments"); // if this fails too, the fault is not that of one experiment
+        stats.set(name, null);
+      }
+    }
+    return { definitions, stats };
+  }
+
+  return { load, of };
 })();

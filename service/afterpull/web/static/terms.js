@@ -1,11 +1,18 @@
 // An experiment in its owner's words and units. The service gives the objective on a scale where long_max is 1.
 function termsOf(definition, stats) {
+  const { holdout, pinned, policy, signals } = definition;
   const [short, long] = [definition.short_label ?? "short reward", definition.long_label ?? "long reward"];
+  const label = (signal) => (signal === "short" ? short : signal === "long" ? long : (signals[signal].label ?? signal));
+  // The definition and the stats are read apart, so one of them may know of a new signal before the other does.
+  const further = Object.keys(signals).filter((signal) => Object.hasOwn(stats.signals, signal));
   const arms = Object.entries(stats.arms).map(([name, arm]) => ({ ...arm, name }));
-  const posted = (kind) => Charts.sum(arms.map((arm) => arm[`${kind}_count`]));
+  const armNamed = (name) => (Object.hasOwn(stats.arms, name) ? stats.arms[name] : undefined);
+  const posted = (signal) =>
+    further.includes(signal) ? stats.signals[signal].count : Charts.sum(arms.map((arm) => arm[`${signal}_count`]));
+  const warns = (code) => stats.warnings.some((warning) => warning.code === code);
   const parts = [
     [(definition.kappa * definition.long_max) / definition.short_max, short],
-    ...Object.entries(definition.signals).map(([name, signal]) => [signal.value, signal.label ?? name]),
+    ...further.map((signal) => [signals[signal].value, label(signal)]),
   ]
     .filter(([weight]) => weight)
     .map(([weight, name]) => `${weight < 0 ? "−" : "+"} ${Format.figure(Math.abs(weight))} × ${name}`);
@@ -17,24 +24,46 @@ function termsOf(definition, stats) {
       ]),
     );
   // Before the first long reward, whatever the model says of it is only its prior.
-  const isMeasured = posted("long") > 0;
-  const { lift, control } = stats.holdout ?? {};
-  const hasLift = isMeasured && lift !== undefined && lift.estimate !== null;
+  const isMeasured = posted("long") > 0 || stats.delay.rewards > 0;
+  // A catalogue does not count what it caps.
+  const isCapped = stats.catalog
+    ? definition.cap_rewards || warns("many_capped")
+    : arms.some((arm) => arm.long_capped > 0);
+  const hasSlates = stats.slots.length > 0;
+  const controlOf = (arm) =>
+    arm === null ? "the order sent" : hasSlates ? `'${arm}' first, then the order sent` : `'${arm}'`;
+  // Why the model is not what chooses the arms, if it is not.
+  const override = [
+    [holdout?.share === 1, "every visitor is in the holdout"],
+    [pinned !== null, `'${pinned}' is pinned`],
+    [policy !== "thompson", `the policy is ${policy}`],
+    [definition.explore_floor === 1, "explore_floor is 1"],
+  ].find(([applies]) => applies);
+  const contenders = arms.filter((arm) => !arm.removed);
+  const leader =
+    isMeasured && !stats.catalog && contenders.length > 1
+      ? contenders.reduce((best, arm) => (arm.probability_best > best.probability_best ? arm : best))
+      : null;
   return {
     arms,
+    armNamed,
+    isServed: (name) => Boolean(armNamed(name)?.active),
     short,
     long,
+    label,
+    further,
     posted,
+    warns,
     inUnits,
     isMeasured,
-    hasLift,
+    isCapped,
+    hasSlates,
+    controlOf,
+    override: override?.[1] ?? null,
+    cap: isCapped ? ` (${parts.length ? `${long} ` : ""}capped at ${Format.exact(definition.long_max)})` : "",
     objective: parts.length ? "score" : long,
     formula: parts.length ? [long, ...parts].join(" ") : null,
-    relativeLift: hasLift && control.lower > 0 ? lift.estimate / control.estimate : null,
-    isLiftClear: hasLift && (lift.lower > 0 || lift.upper < 0),
-    leader:
-      isMeasured && !stats.catalog && arms.length > 1
-        ? arms.reduce((best, arm) => (arm.probability_best > best.probability_best ? arm : best))
-        : null,
+    leader,
+    favourite: stats.verdict.winner ?? leader?.name,
   };
 }

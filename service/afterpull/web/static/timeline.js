@@ -25,7 +25,8 @@ const Timeline = (() => {
   }
 
   function rates(kind, edges, history, stats, terms, colours) {
-    const [title, width] = [`${Format.capital(terms[kind])} per pull over time`, Charts.widthOf(2)];
+    const cap = kind === "long" ? terms.cap : "";
+    const [title, width] = [`${Format.capital(terms[kind])} per pull over time${cap}`, Charts.widthOf(2)];
     const isIdle = edges.slice(1).map((_, period) => !Object.values(history.pulls).some((pulls) => pulls[period]));
     const least = (REWARDS_PER_POINT * stats.pulls) / terms.posted(kind);
     const series = [...colours]
@@ -77,12 +78,13 @@ const Timeline = (() => {
         width,
       ),
       caption(
-        `Of what has been seen so far, half came within ${Format.duration(quantiles.p50)}, and 90% within ${Format.duration(quantiles.p90)}.`,
+        `Of what has been seen so far, half came within ${Format.duration(quantiles.p50)},`,
+        ` and 90% within ${Format.duration(quantiles.p90)}.`,
       ),
     );
   }
 
-  function of(history, stats, terms, colours) {
+  function of({ history, stats, terms }, colours) {
     if (!stats.pulls)
       return card("No pulls yet", caption("Charts appear here once your site starts asking this experiment for arms."));
     const edges = history.times.map(Date.parse);
