@@ -29,7 +29,7 @@ def test_the_funnel_exposes_clickbait_and_a_guardrail_names_its_stopped_arm(page
     expect(funnel.locator("th")).to_have_text(["Arm", *(f"{it} per pull" for it in order)])
     carts = (funnel.get_by_role("row", name=arm).locator("[data-label='Carts per pull']") for arm in ("bait", "good"))
     assert [numbers(it.inner_text())[-2] for it in carts] == pytest.approx([2, 80], rel=0.1)
-    expect(card(page, "Guardrails")).to_contain_text(f"complaintsat most 0.05bait (on 200 of {len(bait)} pulls)")
+    expect(card(page, "Guardrails")).to_contain_text(f"at most 0.05bait (posted for 200 of {len(bait)} pulls)")
     expect(card(page, "Can we ship")).to_contain_text("A guardrail is broken")
     expect(card(page, "Changes to")).to_contain_text("guardrails: stopped bait")
     expect(card(page, "Changes to")).to_contain_text("signals: cart.value: from 0 to 2; added share")

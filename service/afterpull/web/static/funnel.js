@@ -3,6 +3,7 @@ const Funnel = (() => {
   const { caption, card, faint, html } = Dom;
   const { capital, count, exact, figure } = Format;
   const MOST_NAMES = 10;
+  const LEAST_SHARE = 0.05; // of the long reward; with less after it, a signal is not said to lead there
 
   // A column for each signal, in the order in which they come. Those that are unwanted are no steps, and stand last.
   function steps({ definition: { signals }, stats, terms }, arms, colours) {
@@ -28,9 +29,10 @@ const Funnel = (() => {
   }
 
   function worth(signal, { stats, terms }) {
-    const { long_per_unit: amount, delay } = stats.signals[signal];
+    const { long_per_unit: amount, long_share: share, delay } = stats.signals[signal];
     if (!delay.quantiles) return "";
-    const follows = amount ? `, and each is followed by about ${figure(amount)} more ${terms.long}${terms.cap}` : "";
+    const follows =
+      share >= LEAST_SHARE ? `, and each is followed by about ${figure(amount)} more ${terms.long}${terms.cap}` : "";
     return ` Half of the ${terms.label(signal)} came within ${Format.duration(delay.quantiles.p50)}${follows}.`;
   }
 
@@ -66,7 +68,7 @@ const Funnel = (() => {
     const stopped = guarded.map((signal) => stoppedBy(signal, experiment));
     const unnamed = stats.catalog ? stats.catalog.stopped - stopped.flat().length : 0;
     const evidence = (arm, signal) =>
-      arm && faint(` (on ${count(arm.signals[signal].count)} of ${count(arm.pulls)} pulls)`);
+      arm && faint(` (posted for ${count(arm.signals[signal].count)} of ${count(arm.pulls)} pulls)`);
     const names = (arms, signal) => [
       arms.slice(0, MOST_NAMES).map((arm) => html("div", {}, arm, evidence(terms.armNamed(arm), signal))),
       arms.length > MOST_NAMES && faint(`and ${count(arms.length - MOST_NAMES)} more`),

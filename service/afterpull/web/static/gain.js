@@ -4,7 +4,8 @@ const Gain = (() => {
   const { count, moment, signed, span } = Format;
   const FEWEST_IN_CONTROL = 10; // rewards; a percentage of fewer says little
 
-  const range = (it) => span(it, signed) + (it.lower > 0 || it.upper < 0 ? "" : ", so it could be chance");
+  const isClear = ({ lower, upper }) => lower > 0 || upper < 0;
+  const range = (interval) => span(interval, signed) + (isClear(interval) ? "" : ", so it could be chance");
   const withInterval = (interval) => `${signed(interval.estimate)} (${span(interval, signed)})`;
 
   // The signals of which any has come. The first is the one to lead with.
@@ -62,7 +63,7 @@ const Gain = (() => {
 
   function figures(gain, { definition, stats, terms }) {
     const [{ total, per_pull: perPull, label }, { holdout }] = [gain, stats];
-    const relative = gain.signal === "short" ? relativeShort(gain, definition, stats) : null;
+    const relative = gain.signal === "short" && isClear(total) ? relativeShort(gain, definition, stats) : null;
     const others = signalsOf(terms)
       .filter((signal) => signal !== gain.signal && (holdout.gain[signal]?.total.estimate ?? null) !== null)
       .map((signal) => `${terms.label(signal)} ${withInterval(holdout.gain[signal].total)}`);
@@ -78,6 +79,7 @@ const Gain = (() => {
         ` with ${terms.controlOf(holdout.arm)}.`,
         perPull.estimate !== null && ` The lift is ${withInterval(perPull)} per pull.`,
         relative !== null && ` Against the holdout, that is ${Format.signedPercent(relative)}.`,
+        definition.unreported === "ignore" && " The total covers only the pulls that have been answered.",
         gain.signal === "long" && terms.isCapped && " These amounts are not capped.",
         gain.signal !== "long" && ` It is in ${label}, since nothing has been posted for ${terms.long}.`,
       ),
@@ -97,5 +99,5 @@ const Gain = (() => {
     return section;
   }
 
-  return { leading, of, range, signalsOf };
+  return { isClear, leading, of, range, signalsOf };
 })();

@@ -102,7 +102,9 @@ const Summary = (() => {
     const [control, treated, lift] = [holdout.control, holdout.treated, holdout.lift].map(terms.inUnits);
     const unit = `${terms.objective} per pull${terms.cap}`;
     const since = holdout.gain.long.pulls > holdout.treated.pulls ? " since the holdout changed" : "";
-    const relative = control.lower > 0 ? ` (${Format.signedPercent(lift.estimate / control.estimate)})` : "";
+    // A percentage has no interval beside it, so it is given only where its sign is clear.
+    const isClear = control.lower > 0 && Gain.isClear(lift) && Gain.isClear(holdout.gain.long.total);
+    const relative = isClear ? ` (${Format.signedPercent(lift.estimate / control.estimate)})` : "";
     const from = (side) => `${unit}, from ${count(side.pulls)} pulls${since}`;
     return [
       tile(`Holdout: ${terms.controlOf(holdout.arm)}`, figure(control.estimate), from(holdout.control)),
