@@ -246,3 +246,14 @@ async def test_an_export_replays_with_its_contexts(api, clock, tmp_path, ending)
     (path := tmp_path / f"log.{ending}").write_bytes(answer.content)
     found = replay(path, ["thompson"]).policies
     assert found["thompson"].value > found["thompson:no-context"].value + 0.05
+
+
+@one_store
+async def test_no_segment_is_said_to_do_best_with_an_arm_that_is_stopped(api, clock):
+    await api.define("abc", signals={"complaint": {"at_most": 0.01}})
+    pulls = await train(api, clock)
+    await api.reward_all([it for it in pulls if it["arm"] == "a"][:1_000], lambda arm: 1, "complaint")
+    assert (await api.stats())["arms"]["a"]["stopped_by"] == "complaint"
+    await api.learn()
+    context = (await api.stats())["context"]
+    assert "a" not in {context["best_single_arm"], *(it["best_arm"] for it in context["segments"])}

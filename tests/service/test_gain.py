@@ -73,3 +73,14 @@ async def test_a_side_whose_rewards_are_only_slower_is_no_gain_or_loss(api, cloc
     found = await gain(api)
     known = [it["per_pull"] for it in (found, *found["periods"]) if it["per_pull"]["estimate"] is not None]
     assert len(known) > 4 and all(abs(it["estimate"]) < 0.15 for it in known)
+
+
+@one_store
+async def test_there_is_no_gain_and_no_lift_while_zeros_are_missing(api, clock):
+    await api.define(unreported="ignore", holdout={"arm": "a", "share": 0.5}, window_seconds=60)
+    pulls = await api.select_many(1_000)
+    await api.reward_all(pulls[::5], {"a": 0.2, "b": 0.9}.get)
+    clock.advance(600)
+    stats = await api.stats()
+    assert "zeros_missing" in str(stats["warnings"])
+    assert stats["holdout"]["lift"]["estimate"] is stats["holdout"]["gain"]["long"]["total"]["estimate"] is None

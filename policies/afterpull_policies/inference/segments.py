@@ -11,6 +11,7 @@ from ..evidence.contexts import ContextTable
 from ..evidence.examples import Examples
 from ..model.beliefs import Beliefs
 from ..model.context.model import DRAWS, ContextModel
+from ..model.context.surface import LARGEST_LOG
 from ..model.context.terms import UNKNOWN
 
 MATTERS = 0.05  # the importance from which a feature is said to
@@ -42,10 +43,12 @@ def explain(model: ContextModel, examples: Examples, arms: Ints, beliefs: Belief
     count = min(_MOST_VISITORS, _VISITOR_ARMS // len(arms))
     values = table.values[visitors.cumsum().searchsorted((np.arange(count) + 0.5) / count * visitors.sum())]
     design = model.design.of(values)
-    draws = np.exp(np.tensordot(design, model.draws.astype(np.float32), 1)) * beliefs.own_draws[0, :, :DRAWS]
+    # Where an arm has never sold, its weights are known only to be far below 0. As in the fit, they count up to a limit.
+    log_effects = np.tensordot(design, model.draws.astype(np.float32), 1).clip(-LARGEST_LOG, LARGEST_LOG)
+    draws = np.exp(log_effects) * beliefs.own_draws[0, :, :DRAWS]
     if beliefs.costs is not None and (factors := model.cost_factors(design)) is not None:
         draws -= factors[..., None] * beliefs.costs[0, :, :DRAWS]
-    draws *= np.exp(design @ model.level)[:, None, None]
+    draws *= np.exp((design @ model.level).clip(-LARGEST_LOG, LARGEST_LOG))[:, None, None]
     expected = draws.mean(axis=-1)
     best, single = expected.argmax(axis=1), int(expected.mean(axis=0).argmax())
     gains = (draws[np.arange(count), best] - draws[:, single]).mean(axis=0)

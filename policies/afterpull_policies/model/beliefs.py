@@ -33,6 +33,11 @@ class Beliefs:
     def probability_best(self) -> Floats:
         return share_of_wins(self.draws)
 
+    def of_arms(self, arms: Bools) -> "Beliefs":
+        errors, costs = (None if it is None else it[:, arms] for it in (self.audience_errors, self.costs))
+        own_draws, observed = self.own_draws[:, arms], self.observed[:, arms]
+        return replace(self, own_draws=own_draws, observed=observed, audience_errors=errors, costs=costs)
+
     def for_visitors(self, log_effects: Floats, cost_factors: Floats | None) -> "Beliefs":
         """One run's beliefs, with visitors in the place of runs. `log_effects`, those of their contexts, is used up."""
         if self.own_draws.shape[-1] == 1:

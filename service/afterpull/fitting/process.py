@@ -105,9 +105,9 @@ def _models(snapshot: Snapshot, examples: Examples, previous: FeatureModel | Non
     if not np.isfinite(model.draws).all():
         raise FloatingPointError("The fit did not converge.")
     of_arms = replace(snapshot.of_arms, audience=model.audience.of_arms(experiment.live_then_removed))
-    explanation = explain(
-        model, taught.examples.own, experiment.live, posterior_beliefs(of_arms, np.random.default_rng(0))
-    )
+    is_served = ~experiment.is_stopped[0] | experiment.is_stopped.all()
+    beliefs = posterior_beliefs(of_arms, np.random.default_rng(0)).of_arms(is_served)
+    explanation = explain(model, taught.examples.own, experiment.live[is_served], beliefs)
     yield MODEL, encode_published(Published(model, explanation, snapshot.now_ms))
 
 

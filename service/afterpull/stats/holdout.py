@@ -3,7 +3,7 @@
 import numpy as np
 
 from afterpull_policies.arrays import Bools
-from afterpull_policies.inference.diagnosis import has_lost_visitors
+from afterpull_policies.inference.diagnosis import has_lost_visitors, zeros_are_missing
 from afterpull_policies.inference.gain import Gains, spans_of
 from afterpull_policies.model.design import Design
 from afterpull_policies.model.split import kept_share
@@ -18,20 +18,22 @@ def holdout_of(analysis: Analysis) -> HoldoutStats | None:
     if not (holdout and sides and lift):
         return None
     known, pulls = has_evidence(sides), sides.totals.pulls[0]
+    has_zeros = not zeros_are_missing(analysis.posterior)
+    is_comparable = has_zeros and bool(known.all() and not has_lost_visitors(lift.kept).any())
     return {
         "arm": holdout.arm,
         "share": holdout.share,
         "control": {"pulls": round(pulls[0]), **interval(lift.sides, 0, known[0])},
         "treated": {"pulls": round(pulls[1]), **interval(lift.sides, 1, known[1])},
-        "lift": interval(lift.difference, 0, bool(known.all() and not has_lost_visitors(lift.kept).any())),
-        "gain": _gains(analysis),
+        "lift": interval(lift.difference, 0, is_comparable),
+        "gain": _gains(analysis, has_zeros=has_zeros),
     }
 
 
-def _gains(analysis: Analysis) -> dict[str, GainStats]:
+def _gains(analysis: Analysis, *, has_zeros: bool) -> dict[str, GainStats]:
     evidence = analysis.snapshot.evidence(np.ravel(analysis.experiment.stages))
     design, rules = Design(evidence), evidence.rules
-    is_fair, spans = not has_lost_visitors(kept_share(evidence, design)).any(), list(spans_of(design))
+    is_fair, spans = has_zeros and not has_lost_visitors(kept_share(evidence, design)).any(), list(spans_of(design))
 
     def of_signal(signal: int) -> GainStats:
         gains, scale = Gains(evidence, design, signal), rules.maxima[signal]
