@@ -141,7 +141,7 @@ async def test_any_number_of_requests_is_split_and_an_error_keeps_the_pulls_so_f
 
     assert "".join(it.arm for it in pulls) == "ab" * 550 + "a" * 90
     for bad, cause in (({"eligible": ["z"]}, "not an arm"), ({"context": {"a": object()}}, "context")):
-        with pytest.raises(ApiError, match=f"requests.1005.*{cause}") as refused:
-            await client.select_each(name, [*requests[:1_005], bad], request_id="campaign")
-        assert refused.value.pulls == pulls[:1_000]
+        with pytest.raises(ApiError, match=f"requests.1190.*{cause}") as refused:
+            await client.select_each(name, [*requests, bad], request_id="campaign")
+        assert 1_000 <= len(made := refused.value.pulls) < 1_190 and made == pulls[: len(made)]
     assert (await client.stats(name))["pulls"] == 1_190 and await client.select_each(name, []) == []

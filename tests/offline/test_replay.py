@@ -105,9 +105,9 @@ def test_features_are_read_from_a_file_as_numbers_or_as_categories(tmp_path):
     (path := tmp_path / "log.csv").write_text("\n".join(rows))
     columns = {"arm": "ad", "long": "sale"} | feature_roles(["age", "zip", "member"])
     assert [json.loads(it) for it in read_log(path, columns, LogOptions()).log.contexts] == [
-        {"age": 31.5, "zip": "01000", "member": "true"},
-        {"zip": "75000", "member": "false"},
-        {"age": 40, "member": "true"},
+        {"age": 31.5, "zip": "01000", "member": True},
+        {"zip": "75000", "member": False},
+        {"age": 40, "member": True},
     ]
 
 

@@ -251,8 +251,8 @@ async def test_an_export_replays_with_its_contexts(api, clock, tmp_path, ending)
 @one_store
 async def test_no_segment_is_said_to_do_best_with_an_arm_that_is_stopped(api, clock):
     await api.define("abc", signals={"complaint": {"at_most": 0.01}})
-    pulls = await train(api, clock)
-    await api.reward_all([it for it in pulls if it["arm"] == "a"][:1_000], lambda arm: 1, "complaint")
+    await train(api, clock)
+    await api.reward_all(await api.select_many(1_000, eligible=["a"]), lambda arm: 1, "complaint")
     assert (await api.stats())["arms"]["a"]["stopped_by"] == "complaint"
     await api.learn()
     context = (await api.stats())["context"]

@@ -75,7 +75,6 @@ async def test_a_side_whose_rewards_are_only_slower_is_no_gain_or_loss(api, cloc
     assert len(known) > 4 and all(abs(it["estimate"]) < 0.15 for it in known)
 
 
-@one_store
 async def test_there_is_no_gain_and_no_lift_while_zeros_are_missing(api, clock):
     await api.define(unreported="ignore", holdout={"arm": "a", "share": 0.5}, window_seconds=60)
     pulls = await api.select_many(1_000)

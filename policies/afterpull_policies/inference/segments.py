@@ -43,7 +43,7 @@ def explain(model: ContextModel, examples: Examples, arms: Ints, beliefs: Belief
     count = min(_MOST_VISITORS, _VISITOR_ARMS // len(arms))
     values = table.values[visitors.cumsum().searchsorted((np.arange(count) + 0.5) / count * visitors.sum())]
     design = model.design.of(values)
-    # Where an arm has never sold, its weights are known only to be far below 0. As in the fit, they count up to a limit.
+    # Where an arm has never sold, its weights are known only to be far below 0. As in the fit, they have a limit.
     log_effects = np.tensordot(design, model.draws.astype(np.float32), 1).clip(-LARGEST_LOG, LARGEST_LOG)
     draws = np.exp(log_effects) * beliefs.own_draws[0, :, :DRAWS]
     if beliefs.costs is not None and (factors := model.cost_factors(design)) is not None:

@@ -119,6 +119,8 @@ class _Learning:
         if is_fitted := bool(counts.events.any() and counts.exposure.any()):
             counts = counts._replace(exposure=counts.exposure * np.exp(guide + level))
             fit = fit_signal(fit, self._terms, training.values_of, counts, guide, self._rng)
+        else:  # any events that the last fit had have been voided, or were an import's
+            fit = fit._replace(weights=0 * fit.weights, slope=0.0)
         self._fits[signal], self._design, growth = fit, fit.design, 1 + fit.slope
         weights = fit.weights + self._stacked([index.weights * np.where(of_arms, growth, 1)])[0]
         ranking, timeless = self._logs(
