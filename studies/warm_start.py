@@ -53,10 +53,11 @@ def nothing_early() -> dict[str, Any]:
 
 
 def worlds() -> Iterator[tuple[str, dict[str, Any]]]:
-    files = [*SCENARIOS.values(), *(_DATA / f"{it}.json" for it in ("funnels/cart-shows-bait", "segments"))]
+    files = [*SCENARIOS.values(), _DATA / "funnels/cart-shows-bait.json"]
     yield from ((path.stem, json.loads(path.read_text("utf-8"))) for path in files)
     yield "subscriptions", subscriptions()
     yield "nothing early", nothing_early()
+    yield "segments", json.loads((_DATA / "segments.json").read_text("utf-8"))
     yield "a catalogue", catalog(np.random.default_rng(0), arms=1_000, life=None, rounds=80_000)
 
 
@@ -125,7 +126,7 @@ def regrets(scenario: dict[str, Any], runs: int = RUNS) -> np.ndarray:
 
 if __name__ == "__main__":
     chosen = {name: world for name, world in worlds() if any(it in name for it in sys.argv[1:] or [""])}
-    results = np.array(in_parallel(regrets, chosen.values()))
+    results = np.array(in_parallel(regrets, [*chosen.values()][::-1])[::-1])  # the slowest are last
     ratios = results[:, 1:] / results[:, :1]
     table = [
         [name, f"{it[0]:,.0f}", *(f"{one:.2f}" for one in it[1:] / it[0])]

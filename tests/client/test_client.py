@@ -140,8 +140,10 @@ async def test_any_number_of_requests_is_split_and_an_error_keeps_the_pulls_so_f
     pulls = await client.select_each(name, iter(requests), request_id="campaign")
 
     assert "".join(it.arm for it in pulls) == "ab" * 550 + "a" * 90
+    assert await client.select_each(name, requests, request_id="campaign") == pulls
+    made = len(pulls)
     for bad, cause in (({"eligible": ["z"]}, "not an arm"), ({"context": {"a": object()}}, "context")):
-        with pytest.raises(ApiError, match=f"requests.1190.*{cause}") as refused:
-            await client.select_each(name, [*requests, bad], request_id="campaign")
-        assert 1_000 <= len(made := refused.value.pulls) < 1_190 and made == pulls[: len(made)]
-    assert (await client.stats(name))["pulls"] == 1_190 and await client.select_each(name, []) == []
+        with pytest.raises(ApiError, match=f"requests.1005.*{cause}") as refused:
+            await client.select_each(name, [*requests[:1_005], bad])
+        made += len(refused.value.pulls)
+    assert (await client.stats(name))["pulls"] == made == 3_190 and await client.select_each(name, []) == []

@@ -38,6 +38,7 @@ async def test_a_batch_is_safe_to_repeat_by_its_own_id_or_by_those_of_its_rows(a
     assert await other.select(**rows[3]) == first[3]
     whole = ok(await send(api, [{}, {}, {"unit": "u"}], request_id="whole"))
     assert ok(await send(other, [{}, {}, {"unit": "u"}], request_id="whole")) == whole
+    refusal(await send(other, [{}, {}, {"unit": "v"}], request_id="whole"), 409)
     assert (await api.stats())["pulls"] == 34
 
 
@@ -52,7 +53,8 @@ async def test_a_batch_is_safe_to_repeat_by_its_own_id_or_by_those_of_its_rows(a
 )
 async def test_a_bad_row_is_named_and_no_pull_is_made(api, shards, bad, cause):
     await api.define(shards=shards)
-    assert cause in refusal(await send(api, [*({"request_id": str(it)} for it in range(20)), bad]), 422)
+    for good in ([{}] * 20, [{"request_id": str(it)} for it in range(20)]):
+        assert cause in refusal(await send(api, [*good, bad], request_id="r"), 422)
     assert (await api.stats())["pulls"] == 0
 
 

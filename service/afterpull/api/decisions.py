@@ -107,8 +107,8 @@ async def select(body: Select, worker: TheWorker, key: TheKey) -> Pull:
 async def select_batch(body: SelectBatch, worker: TheWorker, key: TheKey) -> Pulls:
     """Make `count` pulls that are alike, or one for each of the `requests`, in their order."""
     await require_experiment(key, worker, body.experiment)
-    worker.metrics.batch_size.labels("/select/batch").observe(body.count or len(body.requests or ()))
-    return {"pulls": await (worker.select(body) if body.count else worker.select_each(body.experiment, body.rows()))}
+    worker.metrics.batch_size.labels("/select/batch").observe(body.count)
+    return {"pulls": await (worker.select_each(body) if body.requests else worker.select(body))}
 
 
 @_post("/select/slate", {"pulls": [_PULL | {"slot": 0}]}, *_SELECT_PROBLEMS)

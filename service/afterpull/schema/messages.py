@@ -70,6 +70,7 @@ class _Visitor(Preview):
 class Row(_Visitor):
     """One select of a batch."""
 
+    requests: ClassVar[None] = None
     count: ClassVar[int] = 1
     slots: ClassVar[None] = None
 
@@ -80,6 +81,7 @@ class _Select(_Visitor):
 
 class Select(_Select):
     model_config = _example(experiment="ads", unit="u17")
+    requests: ClassVar[None] = None
     count: ClassVar[int] = 1
     slots: ClassVar[None] = None
 
@@ -100,10 +102,15 @@ class SelectBatch(_Select):
             raise ValueError("with requests, send unit, context, eligible and candidates in each of them")
         if self.requests and len(set(ids := [it.request_id for it in self.requests if it.request_id])) < len(ids):
             raise ValueError("two of the requests have the same request_id. Give each its own")
+        self.count = self.count or len(self.requests or ())
         return self
 
-    def rows(self) -> list[Row]:
-        """One that has no `request_id` gets the batch's, with its number."""
+    @property
+    def has_features(self) -> bool:
+        return any(it.has_features for it in self.requests) if self.requests else super().has_features
+
+    def apart(self) -> list[Row]:
+        """As requests of their own. One that has no `request_id` gets the batch's, with its number."""
         for number, row in enumerate(self.requests or ()):
             if self.request_id and not row.request_id:
                 row.__dict__["request_id"] = f"{self.request_id}\0{number}"  # pydantic's setter is ten times slower
@@ -112,6 +119,7 @@ class SelectBatch(_Select):
 
 class SelectSlate(_Select):
     model_config = _example(experiment="ads", slots=2)
+    requests: ClassVar[None] = None
     count: ClassVar[int] = 1
     slots: int = Field(ge=1, le=limits.SLOTS)
 

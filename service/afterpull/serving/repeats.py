@@ -147,11 +147,14 @@ def _pull(row: list[Any], expires_at: str) -> Pull:
 
 
 def _digest(request: Selection, salt: str) -> str:
+    body = b"\n".join(map(_body, request.requests)) + b"\n" if request.requests else _body(request)
+    return hashlib.blake2b(body, key=salt.encode(), digest_size=8).hexdigest()
+
+
+def _body(request: Selection) -> bytes:
     body = orjson.dumps((request.count, request.unit, sorted(set(request.eligible)) if request.eligible else ()))
     body += request.context + (b"%d" % request.slots if request.slots else b"")
-    if candidates := request.candidates:
-        body += candidates.encoded
-    return hashlib.blake2b(body, key=salt.encode(), digest_size=8).hexdigest()
+    return body + request.candidates.encoded if request.candidates else body
 
 
 def _reused() -> Problem:

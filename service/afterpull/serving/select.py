@@ -61,10 +61,13 @@ class Selector:
         return self.decider.preview(request)
 
     def _visits(self, request: Selection) -> list[Visit] | Problem:
+        visits: list[Visit] = []
         try:
-            return self.decider.visits(request)
+            for row in request.requests or (request,):
+                visits += self.decider.visits(row)
         except Problem as problem:
-            return problem
+            return problem.in_row(len(visits)) if request.requests else problem
+        return visits
 
     def _file(self, group: Group, records: list[Record], now_ms: int) -> list[Address]:
         space = group.transaction.space

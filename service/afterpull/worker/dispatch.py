@@ -12,7 +12,7 @@ from ..commit.shards import Shards
 from ..experiments import define
 from ..experiments.eligibility import offer_problem
 from ..feedback.applying import Posted
-from ..schema.messages import Addressed, Pull, Receipt, Row, Selection, Void, most_pulls
+from ..schema.messages import Addressed, Pull, Receipt, Row, SelectBatch, Selection, Void, most_pulls
 from ..schema.problems import Problem, unavailable
 from ..serving.repeats import Answer
 from ..store.experiment import Experiment
@@ -56,17 +56,27 @@ class Dispatcher:
             await self._catch_up(experiment)
         raise _keeps_changing()
 
-    async def select_each(self, name: str, rows: Sequence[Row]) -> list[Pull]:
+    async def select_each(self, batch: SelectBatch) -> list[Pull]:
+        """A batch is one request, unless its rows are to be found again by their own ids or by their units."""
+        rows = batch.requests or []
+        await self._shards.home.refresh()
         for row in rows:
             if (arms := row.arms) and (seen := self._shards.experiment) and not seen.contextual:
                 await self._note_offer(seen, arms)
+        if ((seen := self._shards.experiment) and seen.indexes_units) or any(it.request_id for it in rows):
+            return await self._select_apart(batch.experiment, batch.apart())
+        if isinstance(answer := await self.select(batch), Problem):
+            raise answer.again()
+        return answer
+
+    async def _select_apart(self, name: str, rows: Sequence[Row]) -> list[Pull]:
         answers: list[Any] = [MISROUTED] * len(rows)
         for _ in range(_MOST_ROUTINGS):
             experiment, left = self._shards.experiment, [at for at, it in enumerate(answers) if it is MISROUTED]
             requests = [rows[at] for at in left]
             if experiment and experiment.definition.shards > 1:
-                if len(left) == len(rows) and (experiment.definition.catalog or any(it.arms for it in rows)):
-                    await self._check_offers(rows)
+                if len(left) == len(rows):
+                    _check_offers(experiment, rows)
                 replies = await self._select_in_shards(experiment, requests)
             else:
                 replies = await self._submit(0, Selecting(None, name, requests))
@@ -108,13 +118,6 @@ class Dispatcher:
         if len(self._offers) > offers_per_step(len(experiment.column_of)):
             await self._mark(experiment, contextual=True)
             self._offers.clear()
-
-    async def _check_offers(self, rows: Sequence[Row]) -> None:
-        """Against the present definition, since no shard knows whether another refuses its part of a batch."""
-        await self._shards.home.refresh()
-        for number, row in enumerate(rows):
-            if (experiment := self._shards.experiment) and (problem := offer_problem(experiment, row)):
-                raise problem.in_row(number)
 
     async def _select_in_shards(self, experiment: Experiment, requests: Sequence[Selection]) -> list[Any]:
         has_features = not experiment.contextual and any(it.has_features for it in requests)
@@ -193,6 +196,13 @@ async def each_alone(calls: Sequence[Awaitable[Any]]) -> Sequence[Any]:
         if len(errors) == len(replies) or not isinstance(error, Problem):
             raise error
     return replies
+
+
+def _check_offers(experiment: Experiment, rows: Sequence[Row]) -> None:
+    """Beforehand, since no shard knows whether another refuses its part of a batch."""
+    for number, row in enumerate(rows):
+        if problem := offer_problem(experiment, row):
+            raise problem.in_row(number)
 
 
 def _keeps_changing() -> Problem:

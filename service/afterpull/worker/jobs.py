@@ -49,7 +49,7 @@ def edition_of(experiment: Experiment | None) -> Edition:
 def extra_cost(job: Job) -> int:
     """So that large requests that come together do not miss the deadline together."""
     if isinstance(job, Selecting):
-        return sum([len(it.candidates.arms) for it in job.requests if it.candidates])
+        return sum([len(row.candidates.arms) for it in job.requests for row in it.requests or (it,) if row.candidates])
     return _SEARCH_COST * sum(address is None for _, address in job.items) if isinstance(job, Posting) else 0
 
 

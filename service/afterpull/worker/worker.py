@@ -22,7 +22,17 @@ from ..feedback.applying import Posted
 from ..fitting.process import Fitter
 from ..schema.definition import Definition
 from ..schema.imports import NewImport, Part, Upload
-from ..schema.messages import Addressed, BulkVoid, Feedback, Preview, Pull, Receipt, Row, Search, most_pulls
+from ..schema.messages import (
+    Addressed,
+    BulkVoid,
+    Feedback,
+    Preview,
+    Pull,
+    Receipt,
+    Search,
+    SelectBatch,
+    most_pulls,
+)
 from ..schema.problems import Problem, unavailable, unknown_experiment, unknown_pull
 from ..serving.backlog import Backlog
 from ..store import format2
@@ -117,15 +127,16 @@ class Worker:
             self._count_examples(runtime, size)
         return answer
 
-    async def select_each(self, name: str, requests: Sequence[Row]) -> list[Pull]:
-        """One pull for each. If one of them is refused, none is made."""
+    async def select_each(self, batch: SelectBatch) -> list[Pull]:
+        """One pull for each of its `requests`. If one of them is refused, none is made."""
+        name, requests = batch.experiment, batch.requests or []
         runtime = self._runtime(home := space_of(name))
         for request in requests:
             if request.unit:
                 runtime.busy_units.count(request.unit)
         self._backlog.admit(home, len(requests))
         try:
-            pulls = await runtime.dispatcher.select_each(name, requests)
+            pulls = await runtime.dispatcher.select_each(batch)
         except Problem as problem:
             raise self._unless_configured(problem, name) from None
         finally:
