@@ -108,7 +108,7 @@ def test_dates_that_could_be_read_two_ways_are_not_guessed(tmp_path):
         "2026-01-01 05:00 -0500",
         "20260101T120000+02",
         "January 1, 2026 10:00 AM",
-        "1.1.26 10:00",
+        "1.1.2026 10:00",
     ],
 )
 def test_a_time_is_read_with_its_zone(spelt):
@@ -264,3 +264,57 @@ CONVERSIONS = {
 @pytest.mark.parametrize("conversion", CONVERSIONS)
 def test_a_pandas_frame_with(tmp_path, conversion):
     assert arms_in(CONVERSIONS[conversion](as_pandas(tmp_path))) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ("a;20\nb;1.250\na;0", "Row 3, column 'y': '1.250' may have a point for its thousands"),
+        ("a;20\nb;0\nTotal;20", "Row 4.*row of totals"),
+        ("a;1;;5\nb;0", "more cells than its header"),
+    ],
+)
+def test_a_cell_or_a_row_that_would_be_misread_is_refused(tmp_path, rows, cause):
+    with pytest.raises(InputError, match=cause):
+        read_log(saved(tmp_path, "arm;y\n" + rows), {"arm": "arm", "long": "y"}, LogOptions(long_max=2_000))
+
+
+@pytest.mark.parametrize("cells", [("1.250", "20.000"), ("1.250", "0.5", "20"), ("1.125", "0")])
+def test_three_decimals_are_read_where_the_column_shows_what_they_are(tmp_path, cells):
+    file = saved(tmp_path, "arm,y\n" + "".join(f"a,{it}\n" for it in cells))
+    assert read_log(file, {"arm": "arm", "long": "y"}, LogOptions(long_max=100)).log.long * 100 == pytest.approx(
+        list(map(float, cells))
+    )
+
+
+@pytest.mark.parametrize(
+    ("times", "time_format", "apart"),
+    [
+        ("24.01.05 24.01.06", "%y.%m.%d", 86_400),
+        ("24-Jan-05 24-Jan-06", "%y-%B-%d", 86_400),
+        ("2024010523 2024010600", "%Y%m%d%H", 3_600),
+    ],
+)
+def test_a_date_that_may_begin_with_its_year_is_not_guessed(tmp_path, times, time_format, apart):
+    file, columns = (
+        saved(tmp_path, "arm,y,t\n" + "".join(f"a,1,{it}\n" for it in times.split())),
+        {"arm": "arm", "long": "y", "time": "t"},
+    )
+    with pytest.raises(InputError, match=time_format):
+        read_log(file, columns, LogOptions())
+    assert read_log(file, columns, LogOptions(time_format=time_format)).log.time.tolist() == [0, apart]
+
+
+@pytest.mark.parametrize("cells", [("1,250", "-2,300", "900"), ("1.234", "2,5")])
+def test_a_context_whose_separators_are_unclear_stays_text(tmp_path, cells):
+    file = saved(tmp_path, "arm;y;c\n" + "".join(f"a;1;{it}\n" for it in cells))
+    contexts = read_log(file, {"arm": "arm", "long": "y", "feature:c": "c"}, LogOptions()).log.contexts
+    assert contexts == [b'{"c":"%s"}' % it.encode() for it in cells]
+
+
+def test_capped_amounts_and_blanks_that_may_be_zeros_are_not_given_as_plain_money():
+    log = {"arm": ["a", "b"] * 300, "y": [20, 0, 0, 1_250, 20, 0] * 100}
+    capped = replay(log, ["uniform"], arm="arm", long="y", long_max=30, cap_rewards=True)
+    assert capped.measure == "y (capped at 30)" and any("cap cuts off 95% of all y" in it for it in capped.warnings)
+    blank = replay(log | {"y": [it or None for it in log["y"]]}, ["uniform"], arm="arm", long="y", long_max=1_250)
+    assert blank.doubtful_policies == ["uniform"] and blank.doubtful_arms == ["a", "b"]

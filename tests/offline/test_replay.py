@@ -124,7 +124,7 @@ def test_the_answer_is_in_the_log_s_units_and_states_its_assumptions():
     terms = {"long_max": 500, "cap_rewards": True, "fixed_delay": 50, "kappa": 0.01}
     result = replay(log, ["thompson"], arm="ad", short="click", long="revenue", **terms)
     findings, gain = findings_of(result), 500 * result.policies["thompson"].gain.value
-    assert f"more than the log did: +{gain:.1f} in revenue + 5 × click per row" in findings.answers[0]
+    assert f"more than the log did: +{gain:.1f} in revenue (capped at 500) + 5 × click per row" in findings.answers[0]
     for stated in ("are guessed", "delay is invented", f"There are {np.count_nonzero(log['revenue'])}", "κ = 0.01"):
         assert any(stated in premise for premise in findings.premises)
 

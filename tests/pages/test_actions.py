@@ -193,3 +193,30 @@ def test_a_download_has_every_arm_of_a_large_catalogue(page, site):
     shown = [pull.arm for offer in offers for pull in site.select_slate("ads", 50, candidates=offer)]
     visit(page, site, "ads")
     assert [it["arm"] for it in csv.DictReader(download(page, "The arms, as CSV").splitlines())] == sorted(shown)
+
+
+def test_with_only_clicks_the_page_names_no_false_leader_and_offers_the_likeliest_arm(page, site, clock):
+    site.put_experiment("ads", ["old", "new"], policy="uniform", holdout={"arm": "old", "share": 0}, **SHOP)
+    pulls = site.select_batch("ads", 1_000)
+    site.feedback_batch(
+        Feedback("short", it.pull_id, 1) for at, it in enumerate(pulls) if at % (3 if it.arm == "new" else 12) == 0
+    )
+    clock.advance(7200)
+    visit(page, site, "ads")
+    expect(page.locator("#verdict")).to_contain_text("set kappa above 0")
+    expect(page.locator("#gain")).to_contain_text("Without a holdout")
+    expect(begin(page, "Ship").get_by_label("Arm")).to_have_value("new")
+
+
+def test_a_slate_is_paused_whole_and_resuming_keeps_the_present_control(page, site):
+    site.put_experiment("ads", ["a", "b", "c"], holdout={"arm": "a", "share": 0.1}, **SHOP)
+    site.select_slate("ads", 2)
+    visit(page, site, "ads")
+    begin(page, "Pause")
+    confirm(page, "Pause")
+    assert site.get_experiment("ads")["holdout"] == {"arm": "a", "share": 1}
+    site.patch_experiment("ads", holdout={"arm": "b", "share": 1})
+    page.reload()
+    begin(page, "Resume")
+    confirm(page, "Resume")
+    assert site.get_experiment("ads")["holdout"] == {"arm": "b", "share": 0.1}

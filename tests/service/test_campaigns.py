@@ -43,6 +43,18 @@ async def test_a_batch_is_safe_to_repeat_by_its_own_id_or_by_those_of_its_rows(a
 
 
 @one_store
+async def test_a_batch_is_not_served_again_when_the_experiment_starts_or_stops_indexing_its_units(api):
+    await api.define()
+    rows = [{"unit": f"u{it}"} for it in range(20)]
+    ok(await send(api, rows, request_id="before"))
+    await api.change(attribution="last_pull")
+    refusal(await send(api, rows, request_id="before"), 409)
+    during = ok(await send(api, rows, request_id="during"))
+    await api.change(attribution=None)
+    assert ok(await send(api, rows, request_id="during")) == during and (await api.stats())["pulls"] == 40
+
+
+@one_store
 @any_shards
 @pytest.mark.parametrize(
     ("bad", "cause"),

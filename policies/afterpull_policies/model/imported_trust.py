@@ -51,7 +51,8 @@ def _of_contexts(model: ContextModel, own: Examples, cold: Posterior) -> dict[in
     for signal in list(cold.exposures)[: len(model.weights)]:
         pairs, weights = pairs_of(own, cold, signal), model.weights[row_of(signal)]
         is_known = pairs.arm < weights.shape[-1]
-        context, arm, events, exposure = pairs = pairs._make(it[is_known] for it in pairs)
+        pairs = pairs._make(it[is_known] for it in pairs)
+        context, arm, events, exposure = pairs
         due = exposure * ratio(sums_by(arm, events), sums_by(arm, exposure))[arm]
         both = np.column_stack([at_pairs(columns, weights, pairs), columns[context]])
         both = both - np.array([ratio(sums_by(arm, due * it), sums_by(arm, due))[arm] for it in both.T]).T

@@ -27,7 +27,7 @@ at once, such as a click, and a *long* one later, such as a purchase.
 
 Create the experiment `ads`, select an arm, post its two rewards, and read the stats. The examples work as they are, in
 that order, except for the `pull_id`: replace it with one that `/select` gave you. On the `/docs` page, that is done
-for you. The [dashboard](dashboard) shows the result.
+for you. An import's id comes from `afterpull import`. The [dashboard](dashboard) shows the result.
 
 If the service has keys, press **Authorize** and paste one. Each route says which it needs.
 

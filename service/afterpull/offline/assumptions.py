@@ -28,7 +28,9 @@ def measure_of(reading: Reading) -> str:
 
 
 def _of_rewards(reading: Reading) -> str:
-    columns = reading.columns
+    columns = dict(reading.columns)
+    if reading.capped:
+        columns["long"] += f" (capped at {reading.long_max:,.10g})"
     if not (reading.log.kappa and reading.short_max):
         return columns["long"]
     weight = reading.log.kappa * scale_of(reading) / reading.short_max

@@ -19,6 +19,7 @@ _LEAST_EFFECTIVE_SHARE = 0.002
 _LEAST_WEIGHT, _MOST_WEIGHT = 0.8, 1.25
 _NOTABLY_YOUNG = 0.02
 _NOTABLY_LATE = 0.5
+_NOTABLY_CAPPED, _NOTABLY_BLANK = 0.1, 0.2
 _NAMED = 5
 _WAIT_FOR_THE_WINDOW = ("wait", "ucb", "se", "pse")  # where a blank reward is 0
 
@@ -29,6 +30,9 @@ def doubt_of_rewards(reading: Reading, earning_rows: int) -> str | None:
         return f"No row has a reward that counts. Check {remedy}."
     if earning_rows < _FEW_REWARDS:
         return f"Only {earning_rows} of the rows earned anything, which is too few to tell policies apart."
+    unknown = np.isnan(reading.log.long)
+    if unknown.mean() > _NOTABLY_BLANK and (reading.log.long[~unknown] > 0).all():
+        return "Every long reward that is not blank is above 0. If a blank means 0, pass --unreported zero."
     return None
 
 
@@ -81,9 +85,12 @@ def doubts_of_log(reading: Reading, thin_arms: Sequence[str], policies: Collecti
         yield f"The last pulls are too young: about {missing:.0%} of the long rewards had not yet come, {effect}."
     elif reading.end < log.window and silence_is_zero(log.unreported):
         yield "The pulls are too young: none has reached the end of its window, so values may be too low."
-    unknown = np.isnan(log.long)
-    if unknown.mean() > 0.2 and (log.long[~unknown] > 0).all():
-        yield "Every long reward that is not blank is above 0. If a blank means 0, pass --unreported zero."
+    whole = reading.cut_off + np.nansum(log.long) * (reading.long_max or 0)
+    if reading.cut_off > _NOTABLY_CAPPED * whole:
+        yield (
+            f"The cap cuts off {reading.cut_off / whole:.0%} of all {reading.columns['long']}, so without it other "
+            "arms and policies may be the best. Raise --long-max."
+        )
     if thin_arms:
         yield f"The log has too little data to judge {_listed(thin_arms)} alone: under {FEW_ROWS} effective rows."
     for alike in look_alikes(log.arm_names)[:_NAMED]:

@@ -86,6 +86,7 @@ def _why_no_quantity(values: pl.Series, has_types: bool) -> str | None:
         "starts with a zero, as a code does": values.str.contains(_LEADING_ZERO),
         "is also written in another way": numbers.is_duplicated() & (numbers != 0),  # rounding leaves 0.0 and -0.0
         "ends in a zero, as a version does": pointed.str.contains(_TRAILING_ZERO) & (decimals.n_unique() > 1),
+        "has a point beside decimal commas": values.str.contains(".", literal=True) & (values != pointed).any(),
         "may be in thousands or have a decimal comma": in_thousands & (in_thousands == (values != pointed)).all(),
     }
     return next((f"{values.filter(holds)[0]!r} {cause}" for cause, holds in causes.items() if holds.any()), None)

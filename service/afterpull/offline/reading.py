@@ -36,6 +36,7 @@ _LATER_EXPORTS = (
     signals.EXPORTED,
     candidates.EXPORTED,
 )  # the columns that each release has added
+_TOTALS = ("total", "totals", "grand total", "sum")
 _DAY_SECONDS = 86_400
 _REMEDY_FOR_COSTS = ". A reward is 0 or more, and higher is better: if these are costs, change their sign"
 
@@ -51,6 +52,7 @@ class Reading:
     notes: list[str]  # what a reader should be told of the file itself
     outside_window: int  # rewards above 0, as are those below
     capped: int
+    cut_off: float  # by the cap, in all
     dated_by_day: int  # that have the day of their pull, and no clock
     is_quantity: Mapping[str, bool] = field(default_factory=dict)  # by column of the context; the rest are categories
     slot_names: Sequence[str] = ()  # as the log has them, in order
@@ -187,6 +189,11 @@ def _require_valid(frame: pl.DataFrame, table: Table, options: LogOptions) -> No
     for role, broken, cause in checks:
         if role in frame.columns and (row := frame.select(pl.col(ROW).filter(broken).first()).item()) is not None:
             raise table.fault(row, role, cause)
+    for role in () if table.has_types else (it for it in ("long", *amounts) if it in table.names):
+        if ((frame[role].max() or 0) > 1) and (row := cells.row_in_doubt_of_thousands(table, role)):  # type: ignore[operator]
+            raise table.fault(row, role, "may have a point for its thousands. Write 1250, or else 1.25 or 1.2500")
+    if len(frame) > 1 and str(last := frame["arm"][-1]).casefold() in _TOTALS and (frame["arm"] == last).sum() == 1:
+        raise table.fault(frame[ROW][-1], "arm", "looks like a row of totals. Remove it")
 
 
 def _reading(frame: pl.DataFrame, table: Table, options: LogOptions, end: float | None, notes: list[str]) -> Reading:
@@ -261,6 +268,7 @@ def _reading(frame: pl.DataFrame, table: Table, options: LogOptions, end: float 
         notes=[*notes, *contexts.notes, *unusable_contexts(log, contexts.is_quantity)],
         outside_window=outside_window,
         capped=int((frame["long"] > long_max).sum()) if has_long else 0,
+        cut_off=float((frame["long"] - long_max).clip(0).sum()) if has_long else 0.0,
         dated_by_day=int(frame["same_day"].sum()) if "same_day" in frame.columns else 0,
         is_quantity=contexts.is_quantity,
         slot_names=[] if slot is None else [f"{it:.0f}" for it in frame["slot"].drop_nulls().unique().sort()],

@@ -78,6 +78,10 @@ def opened(log: Any, names: Mapping[str, str]) -> Iterator[Table]:
     except (pl.exceptions.PolarsError, csv.Error) as error:
         if path and is_json_lines:
             deque(_json_objects(path), maxlen=0)  # raises at the line that is not JSON
+        if "extra_columns" in str(error):
+            raise InputError(
+                f"A row of {path} has more cells than its header. Quote those that hold a separator."
+            ) from None
         raise InputError(f"Cannot read {path or 'the log'}: {str(error).splitlines()[0]}") from None
 
 

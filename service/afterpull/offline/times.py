@@ -12,6 +12,7 @@ _DAYS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d %B %Y", "%d-%B-%Y", "%B %d %Y"),
     *("%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
     *("%d.%m.%y", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d", "%d %B %y", "%d-%B-%y"),
+    *("%y.%m.%d", "%m.%d.%y", "%y-%B-%d", "%y %B %d"),
 )
 _CLOCKS = (" %H:%M:%S%.f%#z", " %H:%M:%S%.f", " %H:%M%#z", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
 _CLOCKS_WITHOUT_COLONS = (" %H%M%S%.f%#z", " %H%M%S%.f")  # ISO 8601's basic format, whose day is %Y%m%d
@@ -21,6 +22,7 @@ _FIRST_YEAR = 1900  # %Y also reads a two-digit year, as one in antiquity
 _LOOKALIKES = {
     "days": (36_526, 73_051),
     "%Y%m%d": (2e7, 2.1e7),
+    "%Y%m%d%H": (2e9, 2.1e9),
     "%Y%m%d%H%M": (2e11, 2.1e11),
     "%Y%m%d%H%M%S": (2e13, 2.1e13),
 }
@@ -37,6 +39,8 @@ def seconds(table: Table, roles: Sequence[str], time_format: str | None, decimal
         return typed | {role: number(table, role, decimal_comma) for role in written}
     if time_format == "days":  # rounded, since an hour is an endless fraction of a day
         return typed | {role: (number(table, role, decimal_comma) * 86_400).round(3) for role in written}
+    if time_format == "%Y%m%d%H":  # polars reads no hour without its minutes
+        return typed | {role: _dated(text(role) + "00", [time_format + "%M"]) for role in written}
     if time_format and time_format not in _DAYS:
         return typed | {role: _dated(text(role), [time_format]) for role in written}
     source = pl.coalesce(pl.when(text(role).is_not_null()).then(pl.lit(role)) for role in written)

@@ -100,8 +100,10 @@ class SelectBatch(_Select):
             raise ValueError("send one of count and requests")
         if self.requests and (self.unit or self.context or self.arms):
             raise ValueError("with requests, send unit, context, eligible and candidates in each of them")
-        if self.requests and len(set(ids := [it.request_id for it in self.requests if it.request_id])) < len(ids):
-            raise ValueError("two of the requests have the same request_id. Give each its own")
+        if self.requests and len(set(ids := [it.request_id for it in (self, *self.requests) if it.request_id])) < len(
+            ids
+        ):
+            raise ValueError("the same request_id is there twice. Give each its own")
         self.count = self.count or len(self.requests or ())
         return self
 
@@ -109,12 +111,13 @@ class SelectBatch(_Select):
     def has_features(self) -> bool:
         return any(it.has_features for it in self.requests) if self.requests else super().has_features
 
-    def apart(self) -> list[Row]:
-        """As requests of their own. One that has no `request_id` gets the batch's, with its number."""
-        for number, row in enumerate(self.requests or ()):
-            if self.request_id and not row.request_id:
-                row.__dict__["request_id"] = f"{self.request_id}\0{number}"  # pydantic's setter is ten times slower
-        return self.requests or []
+    def give_rows_ids(self) -> None:
+        """For serving them apart. The first that has none takes the batch's own, so that one of the two ways of
+        serving a batch finds out if the other has been taken before.
+        """
+        unnamed = [row for row in self.requests or () if self.request_id and not row.request_id]
+        for number, row in enumerate(unnamed):  # pydantic's setter would be ten times slower
+            row.__dict__["request_id"] = f"{self.request_id}\0{number}" if number else self.request_id
 
 
 class SelectSlate(_Select):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from afterpull_policies.arrays import Bools
+from afterpull_policies.evidence.signals import SHORT
 from afterpull_policies.inference import diagnosis
 from afterpull_policies.inference.verdict import judge
 
@@ -35,9 +36,14 @@ def verdict_of(analysis: Analysis) -> Verdict:
             f"More pulls of {quoted(arms[has_lost.argmax()])} are voided than of the other arms, "
             "so the visitors that remain cannot be compared."
         )
+    if evidence.totals.short_sum.any() and not (evidence.totals.long_count.any() or evidence.rules.weights):
+        return _undecided(
+            "No long reward has been posted, and only that decides the winner. "
+            f"To judge the arms by {analysis.label(SHORT)}, set kappa above 0."
+        )
     judged = judge(posterior, ~is_sound)
     leader = arms[judged.leader[0]]
-    rival = _strongest(analysis, is_sound & (np.arange(len(arms)) != judged.leader[0]))
+    rival = quoted(arms[closest := _strongest(analysis, is_sound & (np.arange(len(arms)) != judged.leader[0]))])
     if judged.decided[0] and not diagnosis.zeros_may_be_missing(evidence):
         when = f" since an arm changed, at about {analysis.start_of_epoch(judged.since[0])}" if judged.since[0] else ""
         sound = "" if is_sound.all() else " that keeps the guardrails"
@@ -50,10 +56,10 @@ def verdict_of(analysis: Analysis) -> Verdict:
     if judged.decided[0]:
         return _undecided("Every long reward so far is above 0, and the many unanswered pulls may have earned nothing.")
     if evidence.final_long()[0].any():
-        if (unbeaten := _strongest(analysis, judged.unbeaten[0])) != rival:
+        if (unbeaten := _strongest(analysis, judged.unbeaten[0])) != closest:
             return _undecided(
                 f"{quoted(leader)} has beaten its closest rival, {rival}, "
-                f"but has not been compared enough with {unbeaten} under like conditions."
+                f"but has not been compared enough with {quoted(arms[unbeaten])} under like conditions."
             )
         return _undecided(f"{quoted(leader)} is not yet clearly better than {rival} under like conditions.")
     if evidence.rules.silence_is_zero:
@@ -61,11 +67,11 @@ def verdict_of(analysis: Analysis) -> Verdict:
     return _undecided("No long reward has been posted yet.")
 
 
-def _strongest(analysis: Analysis, among: Bools) -> str:
-    """The quoted name of the live arm with the best estimate. The test's margins would name the least known one."""
+def _strongest(analysis: Analysis, among: Bools) -> int:
+    """The live arm with the best estimate. The test's margins would name the least known one."""
     estimates = np.where(has_evidence(analysis.evidence), analysis.summary.current.objective.value[0], -np.inf)
     arms = np.flatnonzero(among)
-    return quoted(analysis.names[arms[estimates[arms].argmax()]])
+    return int(arms[estimates[arms].argmax()])
 
 
 def _undecided(reason: str) -> Verdict:

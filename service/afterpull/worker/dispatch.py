@@ -63,8 +63,9 @@ class Dispatcher:
         for row in rows:
             if (arms := row.arms) and (seen := self._shards.experiment) and not seen.contextual:
                 await self._note_offer(seen, arms)
-        if ((seen := self._shards.experiment) and seen.indexes_units) or any(it.request_id for it in rows):
-            return await self._select_apart(batch.experiment, batch.apart())
+        if ((seen := self._shards.experiment) and seen.has_indexed_units) or any(it.request_id for it in rows):
+            batch.give_rows_ids()
+            return await self._select_apart(batch.experiment, rows)
         if isinstance(answer := await self.select(batch), Problem):
             raise answer.again()
         return answer

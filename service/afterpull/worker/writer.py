@@ -176,6 +176,8 @@ class ShardWriter:
         if wanted:
             await group.draft.load(wanted)
         if len(selections) > len(selecting) and (refused := _refused_batches(experiment, repeats, selecting)):
+            if repeats.is_assuming:
+                raise StaleError  # they may have had answers before
             others = await self._answer(group, [job for job in jobs if id(job) not in refused])
             return _in_order(jobs, refused, iter(others))
         answers: list[Answer] = []
@@ -246,7 +248,5 @@ def _refused_batches(experiment: Experiment, repeats: Repeats, jobs: list[Select
     for job in (it for it in jobs if len(it.requests) > 1):
         answers = [repeats.recall(it) or offer_problem(experiment, it) for it in job.requests]
         if any(isinstance(it, Problem) for it in answers):
-            if repeats.is_assuming:
-                raise StaleError  # it may have had an answer before
             refused[id(job)] = answers
     return refused

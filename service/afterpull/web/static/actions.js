@@ -27,6 +27,8 @@ const Actions = (() => {
   }
 
   const isAllHeldOut = ({ definition }) => definition.holdout?.share === 1;
+  // A pin would hold only in the few requests of a catalogue that offer its arm, and only in a slate's first slot.
+  const pausesByHoldout = ({ definition, terms }) => definition.catalog || terms.hasSlates;
   // What the holdout was before it took in everyone: null for none, and undefined if the change log does not say.
   const earlierHoldout = ({ changes }) =>
     changes.findLast(({ fields }) => fields.holdout && fields.holdout[0]?.share !== 1)?.fields.holdout[0];
@@ -50,6 +52,7 @@ const Actions = (() => {
     title: "Pause",
     applies: (experiment) => {
       const { arms, holdout, pinned } = experiment.definition;
+      if (pausesByHoldout(experiment)) return false;
       return arms.length > 1 && !isAllHeldOut(experiment) && (pinned === null || pinned !== (holdout?.arm ?? arms[0]));
     },
     fields: (experiment) => [armField("Arm to show meanwhile", experiment, experiment.definition.holdout?.arm)],
@@ -61,16 +64,15 @@ const Actions = (() => {
     }),
   };
 
-  // A pin would hold only in the few requests that offer its arm.
-  const pauseCatalog = {
+  const pauseAll = {
     title: "Pause",
-    applies: (experiment) => experiment.definition.catalog && !isAllHeldOut(experiment),
+    applies: (experiment) => pausesByHoldout(experiment) && !isAllHeldOut(experiment),
     plan({ definition, terms }) {
       const arm = definition.holdout?.arm ?? null;
       return {
         effects: [
           `The holdout becomes 100%, so everyone gets ${terms.controlOf(arm)}.`,
-          arm !== null && `Requests in which '${arm}' is no candidate are served as before.`,
+          arm !== null && `Requests in which '${arm}' is not offered are served as before.`,
           "Rewards still count, but new pulls add nothing to the gain. Resume undoes it.",
         ],
         confirm: "Pause",
@@ -95,7 +97,7 @@ const Actions = (() => {
           pinned === null ? chooses : `'${pinned}' stays pinned.`,
         ],
         confirm: "Resume",
-        patch: { holdout },
+        patch: { holdout: holdout && { share: holdout.share } },
       };
     },
   };
@@ -181,7 +183,7 @@ const Actions = (() => {
     }),
   };
 
-  const ALL = { ship, pause, pauseCatalog, resume, remove, holdout, download };
+  const ALL = { ship, pause, pauseAll, resume, remove, holdout, download };
 
   function buttons(experiment) {
     const { winner } = experiment.stats.verdict;

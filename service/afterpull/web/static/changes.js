@@ -32,6 +32,8 @@ const Changes = (() => {
     switch (field) {
       case "arms":
         return `arms: ${membership(before, after, "added", "removed") || "reordered"}`;
+      case "imports":
+        return `imports: ${membership(before, after, "added", "removed") || `now ${count(after.length)}`}`;
       case "stopped":
         return `guardrails: ${membership(...[before, after].map(Object.keys), "stopped", "released") || "judged anew"}`;
       case "signals":

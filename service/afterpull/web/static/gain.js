@@ -15,7 +15,8 @@ const Gain = (() => {
   // The gain to lead with, and its `signal` and `label`. Or else the `reason` why there is none, and that in `brief`.
   function leading({ holdout }, terms) {
     const none = (brief, reason) => ({ brief, reason });
-    if (!holdout) return none("No holdout", "Without a holdout, there is nothing to compare with.");
+    if (!holdout || !(holdout.share || holdout.gain.long.pulls))
+      return none("No holdout", "Without a holdout, there is nothing to compare with.");
     if (terms.warns("zeros_missing")) return none("Withheld", "It cannot be measured while zeros are not reported.");
     const [signal] = signalsOf(terms);
     if (signal && holdout.gain[signal].total.estimate !== null)
@@ -77,6 +78,8 @@ const Gain = (() => {
         {},
         `That is what ${count(gain.pulls)} pulls ${coverage(gain)} have earned so far, beyond what they would have`,
         ` with ${terms.controlOf(holdout.arm)}.`,
+        gain.pulls + holdout.control.pulls < stats.pulls &&
+          ` Of all ${count(stats.pulls)} pulls, it covers only those that had this control beside them.`,
         perPull.estimate !== null && ` The lift is ${withInterval(perPull)} per pull.`,
         relative !== null && ` Against the holdout, that is ${Format.signedPercent(relative)}.`,
         definition.unreported === "ignore" && " The total covers only the pulls that have been answered.",

@@ -2,6 +2,7 @@
 const Learned = (() => {
   const { caption, card, faint, html, table } = Dom;
   const { count, figure, percent } = Format;
+  const CLEAR_MAJORITY = 2 / 3; // of a segment's visitors; below it, the segment's best arm is near a tie
   const MOST_FEATURES = 8;
 
   function condition([feature, value]) {
@@ -17,9 +18,10 @@ const Learned = (() => {
   const rest = (all) =>
     all.length > MOST_FEATURES && caption(`Not shown: ${count(all.length - MOST_FEATURES)} that matter less.`);
 
+  const clearSegments = ({ context }) => (context?.segments ?? []).filter((it) => it.arm_share >= CLEAR_MAJORITY);
+  const suitsOthers = (stats) => new Set(clearSegments(stats).map((segment) => segment.best_arm)).size > 1;
   // Whether the policy, left to itself, gives different visitors different arms.
-  const personalises = ({ policy }, { context }) =>
-    policy === "thompson" && new Set(context?.segments.map((segment) => segment.best_arm)).size > 1;
+  const personalises = ({ policy }, stats) => policy === "thompson" && suitsOthers(stats);
 
   function visitors({ stats: { context }, terms }, colours) {
     // The model may favour an arm that has been stopped or removed, and its gain then counts on that arm.
@@ -112,5 +114,5 @@ const Learned = (() => {
     );
   }
 
-  return { describe, of, personalises };
+  return { clearSegments, suitsOthers, describe, of, personalises };
 })();

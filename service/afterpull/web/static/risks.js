@@ -1,12 +1,9 @@
 // What is given up or put at risk by serving an arm to everyone, or to no one. A risk that does not apply is falsy.
 const Risks = (() => {
   const MOST_SEGMENTS = 3;
-  const CLEAR_MAJORITY = 2 / 3; // of a segment's visitors; below it, the segment's best arm is near a tie
 
   function bestArms({ stats, terms }, isAtStake) {
-    const segments = (stats.context?.segments ?? []).filter(
-      (it) => it.arm_share >= CLEAR_MAJORITY && terms.isServed(it.best_arm) && isAtStake(it.best_arm),
-    );
+    const segments = Learned.clearSegments(stats).filter((it) => terms.isServed(it.best_arm) && isAtStake(it.best_arm));
     const named = segments.slice(0, MOST_SEGMENTS).map((it) => `'${it.best_arm}' where ${Learned.describe(it)}`);
     const more = segments.length > named.length ? ", among others" : "";
     return named.length > 0 && `The best arm is ${named.join(", and ")}${more}.`;
@@ -19,7 +16,10 @@ const Risks = (() => {
 
   // The model's gain is over the best single arm, so it is the least that any one arm gives up.
   function personalising(arm, { definition, stats, terms }) {
-    if (definition.policy !== "thompson" || !stats.context?.segments.length) return null;
+    if (!stats.context?.segments.length) return null;
+    const others = bestArms({ stats, terms }, (best) => best !== arm);
+    if (definition.policy !== "thompson")
+      return Learned.suitsOthers(stats) && others && `${others} The policy thompson would choose for each visitor.`;
     const [gain, single] = [terms.inUnits(stats.context.gain), stats.context.best_single_arm];
     if (!Learned.personalises(definition, stats) && !(gain.lower > 0)) return null;
     const amount =
@@ -28,7 +28,6 @@ const Risks = (() => {
       `By the model's estimate, choosing for each visitor earns ${Format.figure(gain.estimate)}` +
         ` (${Format.span(gain)}) more ${terms.objective} per pull${terms.cap} than showing '${single}' to all.` +
         (single === arm ? "" : ` That is the best single arm, so '${arm}' gives up more.`);
-    const others = bestArms({ stats, terms }, (best) => best !== arm);
     return ["This gives up personalising.", others, amount].filter(Boolean).join(" ");
   }
 

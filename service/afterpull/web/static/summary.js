@@ -32,16 +32,18 @@ const Summary = (() => {
     if (winner !== null) {
       const advice =
         winner === definition.pinned
-          ? " It has been shipped."
-          : Learned.personalises(definition, stats)
-            ? " Some visitors do better with other arms, so shipping it to all may earn less than carrying on."
-            : stats.warnings.length
-              ? " Read the warnings below before you ship it."
-              : " You can ship it.";
-      return note("good", `Winner: ${winner}.`, [Format.withLocalTimes(reason), advice], "verdict");
+          ? [definition.holdout?.share === 1 ? " It is pinned, but the experiment is paused." : " It has been shipped."]
+          : [
+              Learned.personalises(definition, stats) &&
+                " Some visitors do better with other arms, so shipping it to all may earn less than carrying on.",
+              stats.warnings.length > 0 && " Read the warnings below before you ship it.",
+            ].filter(Boolean);
+      const words = [Format.withLocalTimes(reason), advice.join("") || " You can ship it."];
+      return note("good", `Winner: ${winner}.`, words, "verdict");
     }
     const why =
       leader?.probability_best >= LIKELY &&
+      terms.arms.filter((arm) => arm.active).length > 1 &&
       ` The model's chance that '${leader.name}' is best (${Format.chance(leader.probability_best)})` +
         `${terms.override ? "" : " steers the traffic, and"} leans on forecasts.` +
         " A winner is named only on rewards that have really come, by a stricter test.";

@@ -40,10 +40,8 @@ function termsOf(definition, stats) {
     [definition.explore_floor === 1, "explore_floor is 1"],
   ].find(([applies]) => applies);
   const contenders = arms.filter((arm) => !arm.removed);
-  const leader =
-    isMeasured && !stats.catalog && contenders.length > 1
-      ? contenders.reduce((best, arm) => (arm.probability_best > best.probability_best ? arm : best))
-      : null;
+  const likeliest = contenders.toSorted((one, other) => other.probability_best - one.probability_best)[0];
+  const leader = isMeasured && !stats.catalog && contenders.length > 1 ? likeliest : null;
   return {
     arms,
     armNamed,
@@ -64,6 +62,6 @@ function termsOf(definition, stats) {
     objective: parts.length ? "score" : long,
     formula: parts.length ? [long, ...parts].join(" ") : null,
     leader,
-    favourite: stats.verdict.winner ?? leader?.name,
+    favourite: stats.verdict.winner ?? likeliest?.name,
   };
 }
