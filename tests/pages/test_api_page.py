@@ -1,5 +1,7 @@
+import json
 from urllib.parse import urlsplit
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
@@ -11,14 +13,19 @@ def test_every_example_works_as_it_is_from_top_to_bottom(page, site):
     page.goto(f"{site.url}/docs")
     routes = page.locator(".opblock")
     expect(routes.first).to_contain_text("PUT/experiments")
-    statuses, bodies = {}, []
+    paths, statuses, bodies = httpx.get(f"{site.url}/openapi.json").json()["paths"], {}, []
+    named = {
+        path: paths[path]["post"]["requestBody"]["content"]["application/json"]["examples"]
+        for path in ("/select/batch", "/feedback/long")
+    }
     for route in routes.all():
         route.locator(".opblock-summary-control").click()
         expect(execute := route.get_by_role("button", name="Execute")).to_be_visible()
-        choice = route.locator(".opblock-section-request-body .examples-select select")
-        for title in choice.locator("option").all_inner_texts() or [None]:
+        examples = named.get(route.locator(".opblock-summary-path").get_attribute("data-path"), {None: None})
+        for title, example in examples.items():
             if title:
-                choice.select_option(label=title)
+                route.locator(".opblock-section-request-body .examples-select select").select_option(label=title)
+                expect(route.locator("textarea")).to_have_value(json.dumps(example["value"], indent=2))
             with page.expect_response(lambda it: it.request.resource_type == "fetch") as answered:
                 execute.click()
             request, answer = answered.value.request, answered.value

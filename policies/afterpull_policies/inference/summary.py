@@ -74,15 +74,19 @@ class Summary:
         present, design = self.posterior.present, self.posterior.design
         of_short, has_short = present.levels[SHORT].present(design), self.posterior.exposures[SHORT].has_events
         probability, mean, deviation = present.suspected
-        of_change = (probability * (mean**2 + deviation**2)).sum(axis=-1)
+        # A score test understates a large change, so the estimate moves by its mean and keeps all of it as doubt.
+        shift, of_change = ((probability * it).sum(axis=-1) for it in (mean, mean**2 + deviation**2))
         bands = {}
         for signal, rates in present.rates.items():
             level = of_short
             if signal != SHORT:
                 beyond = present.levels[signal].present(design, baseline=present.levels[SHORT].factors)
                 level = Level(of_short.factor * beyond.factor, of_short.variance * has_short + beyond.variance)
-            variance = level.variance + (of_change * self.posterior.moved(signal)[..., None] ** 2).sum(axis=1)
-            bands[signal] = self.as_seen(signal, rates).times(level.factor, variance)
+            moved = self.posterior.moved(signal)[..., None]
+            factor = level.factor * np.exp((shift * moved).sum(axis=1))
+            bands[signal] = self.as_seen(signal, rates).times(
+                factor, level.variance + (of_change * moved**2).sum(axis=1)
+            )
         return self.estimates(bands)
 
     def long_per(self, signal: int) -> float | None:
