@@ -1,5 +1,7 @@
 """The model of candidates' features, and the ranker that decides by it."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -171,3 +173,13 @@ def test_useless_features_cost_little():
     world = catalog(np.random.default_rng(1), arms=200, life=None, features=0, own=0.4, rounds=40_000)
     told, blind = (simulate(it, "thompson", runs=2)["thompson"].regret for it in (world, without_features(world)))
     assert told < 1.2 * blind
+
+
+def test_encoded_features_hold_no_more_memory_than_their_length_needs():
+    tracemalloc.start()
+    try:
+        kept = [encode_features({"age": age, "device": "phone"}) for age in range(1_000)]
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held / len(kept) < 200

@@ -33,7 +33,8 @@ def encode_features(features: Mapping[str, Value | None]) -> bytes:
         for name, value in features.items()
         if value is not None and value == value
     }
-    return orjson.dumps(known, option=orjson.OPT_SORT_KEYS | orjson.OPT_SERIALIZE_NUMPY)
+    # These are kept by the million, and orjson's own result holds on to a buffer of 4 KB, so it is copied.
+    return bytes(memoryview(orjson.dumps(known, option=orjson.OPT_SORT_KEYS | orjson.OPT_SERIALIZE_NUMPY)))
 
 
 def code_of(level: str | bool) -> int:
