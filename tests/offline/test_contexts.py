@@ -8,7 +8,8 @@ import pytest
 
 from afterpull.offline import InputError, replay
 from afterpull.offline.features import feature_roles
-from afterpull.offline.reading import LogOptions, read_log
+from afterpull.offline.options import LogOptions
+from afterpull.offline.reading import read_log
 
 ROWS = 600
 RNG = np.random.default_rng(0)

@@ -10,7 +10,8 @@ import polars as pl
 import pytest
 
 from afterpull.offline import InputError, replay
-from afterpull.offline.reading import LogOptions, read_log
+from afterpull.offline.options import LogOptions
+from afterpull.offline.reading import read_log
 
 CLEAN = """shown at,ad,click,revenue,bought at
 2026-03-01 09:00:00,Café,1,0.5,2026-03-14 10:00:00

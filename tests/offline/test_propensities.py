@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from afterpull.offline import replay
+from afterpull.offline.options import LogOptions
 from afterpull.offline.propensities import sample_ratio_mismatch
-from afterpull.offline.reading import LogOptions, read_log
+from afterpull.offline.reading import read_log
 from afterpull.offline.report import findings_of
 from afterpull.offline.simulating import environment_of
 from afterpull.offline.writing import write_log

@@ -7,7 +7,8 @@ import pytest
 
 from afterpull.offline import Estimate, InputError, replay
 from afterpull.offline.features import feature_roles
-from afterpull.offline.reading import LogOptions, read_log
+from afterpull.offline.options import LogOptions
+from afterpull.offline.reading import read_log
 from afterpull.offline.report import findings_of
 from studies.replay_coverage import (
     COLUMNS,

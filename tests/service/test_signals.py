@@ -5,7 +5,8 @@ import pytest
 
 from afterpull.experiments import backup
 from afterpull.offline import replay
-from afterpull.offline.reading import LogOptions, read_log
+from afterpull.offline.options import LogOptions
+from afterpull.offline.reading import read_log
 from afterpull.store.urls import store_at
 from tests.harness import assert_table_matches_totals, ok, one_store, order_item, pull_item, refusal
 

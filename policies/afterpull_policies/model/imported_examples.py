@@ -111,7 +111,7 @@ def _as_sums_of(model: FeatureModel | None, old: Examples, time: float, signals:
 
         codes, arm = np.unique(np.r_[codes_of(sums.names), values(ARM_NAME)], return_inverse=True)
         of_sums, of_pulls = arm[: len(sums.names)], arm[len(sums.names) :]
-        count = np.bincount(of_pulls, minlength=len(codes))[of_sums]
+        count = np.bincount(of_pulls, minlength=len(codes))[of_sums].astype(float)
         for row, its in zip(factors, timeless_factors(model, len(pulls), values), strict=False):
             row[:] = np.where(count > 0, ratio(sums_by(of_pulls, its, len(codes))[of_sums], count), its.mean())
     sums = _weighed(sums, 1 / (1 + DRIFT**2 * ratio(sums.amount**2, sums.square)))

@@ -10,6 +10,7 @@ from ..evidence.audience import row_of
 from ..evidence.examples import Examples
 from .context.learning import pairs_of
 from .context.model import ContextModel
+from .context.screening import Pairs
 from .context.surface import at_pairs
 from .features.model import FeatureModel
 from .features.screening import is_timeless
@@ -51,7 +52,7 @@ def _of_contexts(model: ContextModel, own: Examples, cold: Posterior) -> dict[in
     for signal in list(cold.exposures)[: len(model.weights)]:
         pairs, weights = pairs_of(own, cold, signal), model.weights[row_of(signal)]
         is_known = pairs.arm < weights.shape[-1]
-        pairs = pairs._make(it[is_known] for it in pairs)
+        pairs = Pairs(*(it[is_known] for it in pairs))
         context, arm, events, exposure = pairs
         due = exposure * ratio(sums_by(arm, events), sums_by(arm, exposure))[arm]
         both = np.column_stack([at_pairs(columns, weights, pairs), columns[context]])

@@ -171,6 +171,6 @@ def _with_delays(own: Timing, history: SignalHistory) -> Timing:
     """How events are posted is known only of the experiment's own, so the uploads keep their share."""
     timing = replace(own, delay_sums=own.delay_sums.copy())
     position = timing.locate(history.bins)
-    np.add.at(timing.delay_sums, (slice(None), position), history.delay_sums)
+    np.add.at(timing.delay_sums.swapaxes(0, 1), position, history.delay_sums.swapaxes(0, 1))
     timing.uploads = own.uploads * ratio(*(it.delays.pulls.sum(axis=(0, 2)) for it in (timing, own)))[:, None]
     return timing

@@ -182,7 +182,7 @@ def _requests(log: Log, rows: Ints, is_catalog: bool) -> list[Request]:
     offers: dict[int | None, tuple[bytes, int]] = {None: (b"", ALL_ARMS)}
     subsets = [None] * len(rows) if log.subset is None or is_catalog else log.subset[rows].tolist()
     for row, arm, subset in zip(rows.tolist(), log.arm[rows].tolist(), subsets, strict=True):
-        if subset not in offers:
+        if subset is not None and subset not in offers:
             offers[subset] = _offer(log.subsets[subset] or ())
         name, offer, shown = log.arm_names[arm], offers[subset], NOT_SHOWN
         if log.candidates and (logged := log.candidates.offer(row)):

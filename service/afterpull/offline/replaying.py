@@ -19,7 +19,8 @@ from afterpull_policies.offline.replay import PolicyValue, replay_policy
 from .assumptions import assumptions_of, measure_of, scale_of
 from .doubts import FEW_ROWS, doubt_of_policy, doubt_of_propensities, doubt_of_rewards, doubts_of_log
 from .findings import NO_CONTEXT
-from .reading import LogOptions, Reading, read_log
+from .options import LogOptions
+from .reading import Reading, read_log
 from .roles import columns_by_role
 from .simulating import Progress, in_fractions, known_policies, require_slates
 from .slots import SlotValue, slot_values

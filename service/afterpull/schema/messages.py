@@ -100,9 +100,8 @@ class SelectBatch(_Select):
             raise ValueError("send one of count and requests")
         if self.requests and (self.unit or self.context or self.arms):
             raise ValueError("with requests, send unit, context, eligible and candidates in each of them")
-        if self.requests and len(set(ids := [it.request_id for it in (self, *self.requests) if it.request_id])) < len(
-            ids
-        ):
+        ids = list(filter(None, [self.request_id, *(row.request_id for row in self.requests or ())]))
+        if len(set(ids)) < len(ids):
             raise ValueError("the same request_id is there twice. Give each its own")
         self.count = self.count or len(self.requests or ())
         return self

@@ -52,7 +52,7 @@ class Dispatcher:
                     Selecting(None, request.experiment, (request,)), most_pulls(request)
                 )
                 if reply is not MISROUTED:
-                    return reply if isinstance(reply, Problem) else reply[0]  # type: ignore[no-any-return]
+                    return reply if isinstance(reply, Problem) else reply[0]
             await self._catch_up(experiment)
         raise _keeps_changing()
 
@@ -75,6 +75,7 @@ class Dispatcher:
         for _ in range(_MOST_ROUTINGS):
             experiment, left = self._shards.experiment, [at for at, it in enumerate(answers) if it is MISROUTED]
             requests = [rows[at] for at in left]
+            replies: Sequence[Any]
             if experiment and experiment.definition.shards > 1:
                 if len(left) == len(rows):
                     _check_offers(experiment, rows)
@@ -149,7 +150,7 @@ class Dispatcher:
     async def _submit(self, shard: int, job: Selecting) -> Sequence[Any]:
         """An answer for each of its requests."""
         reply = await self._writer(shard).submit(job, sum(map(most_pulls, job.requests)))
-        return [reply] * len(job.requests) if reply is MISROUTED or isinstance(reply, Problem) else reply  # type: ignore[no-any-return]
+        return [reply] * len(job.requests) if reply is MISROUTED or isinstance(reply, Problem) else reply
 
     def _any_shard(self, pulls: int) -> int:
         """The same one for a page of pulls, so that they share commits, and none that is away."""
