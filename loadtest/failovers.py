@@ -68,8 +68,9 @@ class Failovers(ABC):
         wait_until(self._is_ready, "the servers to be ready for a failover", _PATIENCE_SECONDS)
         master = random.choice(self.masters())
         [replica] = (it for it in self.nodes if it.client.info("replication").get("master_port") == master.port)
-        # After a resync, a replica calls its link up a second before it gets any write. Until then the master is alone.
-        wait_until(lambda: master.client.info("replication").get("slave0", {}).get("offset"), "the replica to join")
+        # A replica may acknowledge its resync a second before it gets any write. Until then the master is alone.
+        written = master.client.info("replication")["master_repl_offset"]
+        wait_until(lambda: _acknowledged(master) > written, "the replica to join", _PATIENCE_SECONDS)
         time.sleep(_NOTICE_SECONDS)
         return master, replica
 
@@ -150,6 +151,11 @@ class ByCluster(Failovers):
 
     def _restart(self, old: Redis, new: Redis) -> None:
         old.start()
+
+
+def _acknowledged(master: Redis) -> int:
+    """Its replica's offset."""
+    return int(master.client.info("replication").get("slave0", {}).get("offset", 0))
 
 
 def cut_replication(master: Redis, replica: Redis, is_cut: bool) -> None:
