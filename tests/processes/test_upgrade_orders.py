@@ -39,7 +39,8 @@ def fill(client):
 
 
 def rows_of(client):
-    added = dict.fromkeys(("signals", "signal_terms", "features", "candidates")) | {"catalog": False}  # since format 2
+    added = dict.fromkeys(("signals", "signal_terms", "features", "candidates"))  # since format 2
+    added |= {"catalog": False, "reason": "policy"}
     return [added | row | {"exported_at": None} for row in client.pulls("ads", limit=10_000)["pulls"]]
 
 

@@ -3,7 +3,6 @@
 import asyncio
 
 import pytest
-from redis.asyncio.connection import AbstractConnection
 
 from afterpull.commit.metrics import Metrics
 from afterpull.commit.queue import GroupQueue
@@ -27,18 +26,18 @@ async def test_many_requests_go_in_two_halves_and_few_in_one_group(requests, siz
 
 
 async def test_redis_has_the_next_group_before_the_last_is_answered(redis_server, monkeypatch):
-    store, events, send = store_at(redis_server.url, timeout=30), [], AbstractConnection._send_packed_command
+    store, events, write = store_at(redis_server.url, timeout=30), [], asyncio.StreamWriter.writelines
 
     async def handle(group):
         await store.read("space", {"bucket": None})
         return group
 
-    async def noted(connection, command):
+    def noted(writer, commands):
         events.append("sent")
-        await send(connection, command)
+        write(writer, commands)
 
     await handle([])  # connects, and loads the script
-    monkeypatch.setattr(AbstractConnection, "_send_packed_command", noted)
+    monkeypatch.setattr(asyncio.StreamWriter, "writelines", noted)
     queue = GroupQueue(handle, 30, Metrics())
     answers = [queue.submit(request, 1) for request in range(64)]
     answers[0].add_done_callback(lambda _: events.append("answered"))
