@@ -18,6 +18,7 @@ def small_world(**fields):
     return catalog(np.random.default_rng(1), arms=60, life=1_000, candidates=5, features=2, rounds=1_500) | fields
 
 
+@pytest.mark.slow
 def test_a_catalogue_is_simulated_and_its_log_is_replayed_from_the_command_line(tmp_path):
     (tmp_path / "world.json").write_text(
         json.dumps(small_world(score={"signal": "long", "noise": 0.1}, slots=[1, 0.5]))

@@ -38,6 +38,7 @@ def _is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+@pytest.mark.slow
 def test_redirects_and_docs_keep_the_scheme_and_the_prefix(browser, proxied):
     with browser.new_context(ignore_https_errors=True) as context:
         page = context.new_page()

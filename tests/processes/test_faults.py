@@ -65,6 +65,7 @@ def test_sigterm_answers_the_requests_in_flight(redis_server, tmp_path):
         assert service.process.wait(30) == 0
 
 
+@pytest.mark.slow
 def test_metrics_add_up_over_two_workers(redis_server, tmp_path):
     with servers.Service(tmp_path, redis_server.url, "--workers", 2, "--deadline", 20) as service:
         servers.wait_until(lambda: service.log.read_text().count("startup complete") == 2, "both workers")

@@ -494,6 +494,7 @@ async def test_large_candidates_are_kept_within_bounds(api):
 
 @one_store
 @pytest.mark.parametrize("listed", [False, True])
+@pytest.mark.slow
 async def test_an_export_is_replayed_alike_in_every_format(api, clock, tmp_path, listed):
     odd = {"arm": 'hats-"é\\', "features": {"kind": 'a "b"\\\n\t,é', "new": True, "none": None}}
     names = [item(it)["arm"] for it in range(40)] + [odd["arm"]]
