@@ -25,7 +25,7 @@ from studies.markdown import print_table
 from .bench import Bench, arm_names
 from .load import CONNECTIONS, KEY, request_of
 
-_MOST_SIMULATED = 200
+_MOST_SIMULATED, _LONG_RUN = 200, 10_000
 
 
 class Round(NamedTuple):
@@ -59,7 +59,7 @@ CASES: dict[str, tuple[dict[str, Any], int, int]] = {
     "one experiment at a time, 5,000 pulls": (ten_arms(5_000), 40, 1),
     "100 experiments, 1,500 pulls each": (ten_arms(1_500), 100, 100),
     "990 experiments, 100 pulls each": (ten_arms(100), 990, 990),
-    "a context, 40,000 pulls": (ten_arms(40_000, tastes=5), 4, 1),
+    "a context, 40,000 pulls": (ten_arms(40_000, tastes=5), 16, 1),
     "a catalogue, 60,000 pulls": (catalog(np.random.default_rng(0), arms=1_000, life=None, rounds=60_000), 2, 1),
 }
 
@@ -145,7 +145,9 @@ def row(bench: Bench, world: dict[str, Any], count: int, at_once: int) -> list[s
             for run in runs:
                 regrets.append(run.regret)
                 client.delete_experiment(run.name)
-    simulated = simulate(world, "thompson", runs=min(count if count < 10 else 5 * count, _MOST_SIMULATED))
+    simulated = simulate(
+        world, "thompson", runs=min(count if world["rounds"] > _LONG_RUN else 5 * count, _MOST_SIMULATED)
+    )
     found = np.array(regrets), simulated["thompson"].regret_by_run
     shown = (f"{it.mean():,.1f} ± {it.std(ddof=1) / len(it) ** 0.5:.1f}" for it in found)
     return [str(count), f"{count * world['rounds'] / seconds:,.0f}", *shown, f"{found[0].mean() / found[1].mean():.2f}"]
