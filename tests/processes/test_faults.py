@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -100,6 +101,18 @@ def test_a_new_worker_takes_over_a_dead_one_s_metrics(redis_server, tmp_path):
             os.kill(min(faults.workers_of(service)), signal.SIGKILL)
         assert len(list(tmp_path.glob("afterpull-*/counter_*.db"))) == 2
     assert 'afterpull_request_seconds_count{code="404",route="other"} 30.0' in counted
+
+
+@linux
+@pytest.mark.slow
+def test_a_worker_that_dies_during_a_health_check_is_replaced_without_waiting_for_its_answer(tmp_path):
+    with servers.Service(tmp_path, f"sqlite:///{tmp_path}/a.db", "--workers", 2) as service:
+        servers.wait_until(lambda: service.log.read_text().count("startup complete") == 2, "both workers")
+        os.kill(worker := faults.workers_of(service)[0], signal.SIGSTOP)
+        time.sleep(2)  # it is checked twice a second
+        os.kill(worker, signal.SIGKILL)
+        servers.wait_until(lambda: service.log.read_text().count("startup complete") == 3, "a new worker", 30)
+        assert len(workers := faults.workers_of(service)) == 2 and worker not in workers
 
 
 @pytest.mark.slow

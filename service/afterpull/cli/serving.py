@@ -49,6 +49,7 @@ def serve(
     from ..server.logs import log_config
     from ..server.protocol import LimitedProtocol
     from ..server.settings import PREFIX, Settings
+    from ..server.supervision import replace_dead_workers_at_once
 
     # Workers are processes of their own, and read their settings from the environment.
     given = {name: value for name, value in flags.items() if value is not None and value is not False}
@@ -63,6 +64,7 @@ def serve(
     asyncio.run(_refuse_unusable(settings.new_store(), settings.deadline))
 
     _exit_cleanly_on_sigterm()
+    replace_dead_workers_at_once()
     with TemporaryDirectory(prefix="afterpull-") as shared:
         if settings.workers > 1:
             os.environ[SHARED_FOLDER] = shared
