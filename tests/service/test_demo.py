@@ -40,7 +40,7 @@ async def test_the_demo_shows_context_slots_a_funnel_a_catalogue_and_a_change_of
     assert now["estimate"] < 0.7 * was["estimate"] and now["lower"] < 0.25 * was["estimate"]
     assert before["holdout"]["lift"]["lower"] > 0
     last_slot = (await api.stats(shoppers.CAROUSEL))["slots"][-1]
-    assert 0.2 < last_slot["estimate"] < 0.6 and last_slot["upper"] < 1  # 0.35, within 3.6 standard errors
+    assert 0.2 < last_slot["estimate"] < 0.6 and last_slot["upper"] < 1  # 0.35, within three standard errors
 
     bait = before["arms"]["You won't believe this"]
     assert bait["short_mean"] > leader["short_mean"] and bait["pulls"] < leader["pulls"] / 10
