@@ -19,6 +19,10 @@ from tests.harness import refusal
 linux = pytest.mark.skipif(sys.platform != "linux", reason="the chaos run finds workers in /proc")
 
 
+def wait_for_starts(service, count, seconds=60):
+    servers.wait_until(lambda: service.log.read_text().count("startup complete") == count, f"{count} starts", seconds)
+
+
 @linux
 @pytest.mark.slow
 @pytest.mark.parametrize("store", faults.SETTINGS)
@@ -69,7 +73,7 @@ def test_sigterm_answers_the_requests_in_flight(redis_server, tmp_path):
 @pytest.mark.slow
 def test_metrics_add_up_over_two_workers(redis_server, tmp_path):
     with servers.Service(tmp_path, redis_server.url, "--workers", 2, "--deadline", 20) as service:
-        servers.wait_until(lambda: service.log.read_text().count("startup complete") == 2, "both workers")
+        wait_for_starts(service, 2)
         with Client(service.url, timeout=30, limits=httpx.Limits(max_keepalive_connections=0)) as client:
             client.put_experiment("ads", ["a"])
             with ThreadPoolExecutor(8) as pool:
@@ -94,7 +98,7 @@ def test_metrics_add_up_over_two_workers(redis_server, tmp_path):
 def test_a_new_worker_takes_over_a_dead_one_s_metrics(redis_server, tmp_path):
     with servers.Service(tmp_path, redis_server.url, "--workers", 2, "--deadline", 20) as service:
         for started in (2, 3, 4):
-            servers.wait_until(lambda n=started: service.log.read_text().count("startup complete") == n, "a worker")
+            wait_for_starts(service, started)
             for _ in range(10):
                 httpx.get(f"{service.url}/made-up")
             counted = httpx.get(f"{service.url}/metrics").text
@@ -107,11 +111,11 @@ def test_a_new_worker_takes_over_a_dead_one_s_metrics(redis_server, tmp_path):
 @pytest.mark.slow
 def test_a_worker_that_dies_during_a_health_check_is_replaced_without_waiting_for_its_answer(tmp_path):
     with servers.Service(tmp_path, f"sqlite:///{tmp_path}/a.db", "--workers", 2) as service:
-        servers.wait_until(lambda: service.log.read_text().count("startup complete") == 2, "both workers")
+        wait_for_starts(service, 2)
         os.kill(worker := faults.workers_of(service)[0], signal.SIGSTOP)
         time.sleep(2)  # it is checked twice a second
         os.kill(worker, signal.SIGKILL)
-        servers.wait_until(lambda: service.log.read_text().count("startup complete") == 3, "a new worker", 30)
+        wait_for_starts(service, 3, seconds=30)
         assert len(workers := faults.workers_of(service)) == 2 and worker not in workers
 
 
