@@ -51,6 +51,7 @@ MUTANTS = {
     "the server is expected": ("commit/transaction.py", "change.server = self.head.server", "pass"),
     "a commit fetches the totals": ("commit/transaction.py", "TOTALS if cache.wants_totals else None", "None"),
     "an old cache is checked by the commit": ("commit/transaction.py", "= cache.is_presumed", "= False"),
+    "a pause is read again": ("commit/transaction.py", "not self.head.is_paused(self.clock.now_ms()) and ", ""),
     "the cache grows old": (
         "commit/cache.py",
         "return time.monotonic() - self._exact_at <= MAX_LAG + self._refresh_interval",

@@ -165,13 +165,15 @@ async def test_an_idle_worker_looks_again_before_it_decides(api, start_worker, m
     assert {pull["arm"] for pull in await api.select_many(10)} == {"b"}
 
 
-async def test_nothing_is_written_while_an_experiment_is_paused(api, start_worker):
+async def test_a_pause_refuses_writes_while_it_lasts_and_no_longer(api, start_worker, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_LAG", 3600)
     await api.define()
     transaction = (await start_worker()).worker._runtime(next(iter(await api.worker.store.spaces()))).transaction
     await attempt(transaction, transaction.refresh)
     async with paused(transaction):
         assert "paused" in refusal(await api.post("/select", json={"experiment": "ads"}), 503)
         assert TOTALS not in await api.buckets()
+        await api.worker.tick()  # leaves the pause in the worker's cache
     await api.select()
 
 

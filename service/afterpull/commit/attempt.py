@@ -17,7 +17,7 @@ async def attempt(transaction: Transaction, work: Work[Result], *, fresh: bool =
     """
     while True:
         try:
-            if fresh or not (transaction.cache.is_usable or transaction.cache.presume()):
+            if fresh or not transaction.may_start_from_cache():
                 await transaction.refresh()
             return await work()
         except StaleError:

@@ -9,7 +9,7 @@ from afterpull_policies.decide.registry import POLICIES
 
 from ..store.head import Head
 from ..store.interface import Cells, Change, Committed
-from ..store.keys import PAUSE, TOTALS
+from ..store.keys import TOTALS
 from ..store.sums import NO_COUNTS, TotalsTable
 
 MAX_LAG = 0.1  # seconds by which a decision may miss other workers' writes
@@ -75,7 +75,6 @@ class Cache:
             and time.monotonic() - self._met_other_at > _ALONE_AFTER
             and experiment is not None
             and not POLICIES[experiment.definition.policy].sweeps
-            and PAUSE not in self.head.cells
         )
         return self.is_presumed
 

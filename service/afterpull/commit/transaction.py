@@ -43,6 +43,10 @@ class Transaction:
     def experiment(self) -> Experiment | None:
         return self.cache.head.experiment
 
+    def may_start_from_cache(self) -> bool:
+        """A pause is never taken from memory: it may be over, and a refusal has no commit that would find that out."""
+        return not self.head.is_paused(self.clock.now_ms()) and (self.cache.is_usable or self.cache.presume())
+
     async def refresh(self) -> None:
         """Bring the cache up to now. A lone worker is spared fetching totals that it already knows."""
         cache, started = self.cache, time.monotonic()
