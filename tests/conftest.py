@@ -1,4 +1,7 @@
+import itertools
 import os
+import random
+import secrets
 import shutil
 import subprocess
 from contextlib import AsyncExitStack
@@ -8,6 +11,7 @@ import fakeredis
 import pytest
 from hypothesis import HealthCheck, settings
 
+from afterpull.serving.backlog import Backlog
 from afterpull.store.redis.servers import Address, Servers
 from afterpull.store.redis.store import RedisStore
 from afterpull.store.redis.topology import OneAddress
@@ -101,10 +105,20 @@ def clock():
 
 
 @pytest.fixture
-async def start_worker(connect, clock):
+def repeatable(monkeypatch):
+    """Seeds the salts and the names that order the journals. No worker becomes busy, since that goes by real time."""
+    rng = random.Random(0)
+    monkeypatch.setattr(os, "urandom", rng.randbytes)
+    monkeypatch.setattr(secrets, "token_hex", lambda size: rng.randbytes(size).hex())
+    monkeypatch.setattr(Backlog, "is_busy", False)
+
+
+@pytest.fixture
+async def start_worker(connect, clock, repeatable):
+    seeds = itertools.count(1)
     async with AsyncExitStack() as stack:
         yield lambda store=None, **options: stack.enter_async_context(
-            running_worker(store or connect(), **{"clock": clock, **options})
+            running_worker(store or connect(), **{"clock": clock, "seed": next(seeds), **options})
         )
 
 

@@ -32,6 +32,17 @@ def counted(monkeypatch, owner, name):
     return calls
 
 
+def test_a_worker_is_busy_once_many_requests_wait_at_once(connect, monkeypatch):
+    monkeypatch.setattr(backlog, "_BUSY_SECONDS", 3600)
+    waiting = backlog.Backlog(100_000)
+    for _ in range(7):
+        waiting.admit("ads", 1000)
+    assert not waiting.is_busy
+    waiting.admit("mail", 1)
+    waiting.release("mail", 1)
+    assert waiting.is_busy
+
+
 async def test_a_busy_worker_refits_when_the_pulls_have_grown_by_a_quarter(api, monkeypatch, no_time_to_refit):
     await api.define()
     refits = counted(monkeypatch, Decider, "_refit")

@@ -21,7 +21,6 @@ def arms_of(slate):
 async def show(api, rounds, rates=RATES, wait=lambda: None, **fields):
     rng, slates = np.random.default_rng(1), []
     for _ in range(rounds):
-        # One at a time, since a busy worker's refits go by real time, and the seed would then not fix the result.
         slates += (batch := [await api.slate(len(SLOTS), **fields) for _ in range(40)])
         hits = [it for slate in batch for it in slate if rng.random() < rates[it["arm"]] * SLOTS[it["slot"]]]
         wait()
