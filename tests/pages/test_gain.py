@@ -34,7 +34,10 @@ def test_the_page_leads_with_the_uncapped_gain_and_says_what_is_capped(page, sit
     expect(gain).to_contain_text(f"The 95% interval is +{total['lower']:,.0f} to +{total['upper']:,.0f}.")
     expect(gain).to_contain_text(re.compile(f"from {moment(start)} to {moment(start + timedelta(days=2))}"))
     expect(gain).to_contain_text("These amounts are not capped")
-    expect(gain.locator(".gain-bar:not(.open)")).to_have_count(3)
+    expect(points := gain.locator(".gain-point:not(.open)")).to_have_count(3)
+    expect(points.last).to_contain_text(f": +{total['estimate']:,.0f} (+{total['lower']:,.0f} to")
+    first, second, third = (it.bounding_box()["y"] for it in points.all())
+    assert first > second > third
 
     row = card(page, "How each arm").get_by_role("row", name="new")
     capped, whole = (
@@ -72,10 +75,10 @@ def test_the_window_is_exact_and_results_become_final(page, site, clock):
     window = page.locator(".tiles .card", has_text="Window")
     expect(window).to_contain_text(re.compile(f"plus 36 hours to post365 days.*final by {moment(final)}"))
     expect(page.locator("#gain")).to_contain_text("so it could be chance")
-    expect(page.locator(".gain-bar")).to_have_class(["gain-bar open", "gain-bar loss open"])
+    expect(page.locator(".gain-point")).to_have_class(["gain-point open"] * 2)
     clock.advance(366 * 86_400)
     expect(window).to_contain_text("All results are final, apart from refunds")
-    expect(page.locator(".gain-bar")).to_have_class(["gain-bar", "gain-bar loss"])
+    expect(page.locator(".gain-point")).to_have_class(["gain-point"] * 2)
 
 
 @pytest.mark.slow

@@ -45,6 +45,8 @@ async def test_it_survives_a_change_of_share_and_shows_that_a_gain_is_old(api, c
         None,
         pytest.approx(0, abs=1e-9),
     ]
+    running = [it["running_total"] for it in found["periods"]]
+    assert [it["estimate"] for it in running] == pytest.approx([20 * len(early)] * 3) and running[-1] == found["total"]
 
     await api.change(holdout={"arm": "b", "share": 0.1})
     assert await gain(api) == {"pulls": 0, "periods": []} | {

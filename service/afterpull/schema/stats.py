@@ -75,6 +75,7 @@ class Gain(TypedDict):
 class PeriodGain(Gain):
     start: str
     end: str
+    running_total: Interval
 
 
 class GainStats(Gain):

@@ -1,5 +1,7 @@
 """What the holdout shows: the lift in the objective, and the gain in each signal."""
 
+from itertools import accumulate
+
 import numpy as np
 
 from afterpull_policies.arrays import Bools
@@ -48,8 +50,13 @@ def _gains(analysis: Analysis, *, has_zeros: bool) -> dict[str, GainStats]:
             }
 
         periods: list[PeriodGain] = [
-            {"start": analysis.time_text(it.start), "end": analysis.time_text(it.end), **over(it.periods)}
-            for it in spans
+            {
+                "start": analysis.time_text(span.start),
+                "end": analysis.time_text(span.end),
+                **over(span.periods),
+                "running_total": over(so_far)["total"],
+            }
+            for span, so_far in zip(spans, accumulate((it.periods for it in spans), np.logical_or), strict=True)
         ]
         return {**over(True), "periods": periods}
 

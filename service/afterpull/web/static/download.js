@@ -52,7 +52,7 @@ const Download = (() => {
   function gain({ stats, terms }) {
     const rows = Gain.signalsOf(terms).flatMap((signal) => {
       const { periods, ...whole } = stats.holdout.gain[signal];
-      const all = { ...whole, start: periods[0].start, end: periods.at(-1).end, period: "all" };
+      const all = { ...periods.at(-1), ...whole, start: periods[0].start, period: "all" };
       return [all, ...periods.map((it, at) => ({ ...it, period: at + 1 }))].map((row) => ({ ...row, signal }));
     });
     const columns = [
@@ -62,6 +62,7 @@ const Download = (() => {
       field("pulls"),
       ...interval("total", (row) => row.total),
       ...interval("per_pull", (row) => row.per_pull),
+      ...interval("running_total", (row) => row.running_total),
     ];
     return csv(columns, rows);
   }

@@ -1,10 +1,10 @@
-// The gain of each period, as a bar above or below zero with its interval.
+// The running total of the gain, as a line from zero with its interval.
 const GainChart = (() => {
   const { svg } = Dom;
   const MARGIN = { left: 52, right: 24, top: 10, bottom: 38 };
   const HEIGHT = 200;
-  const THINNEST_BAR = 10;
-  const GAP = 3;
+  const RADIUS = 4;
+  const NOTHING = { estimate: 0, lower: 0, upper: 0 };
 
   // At round amounts, and always at zero.
   function ticksOf(low, high) {
@@ -15,32 +15,26 @@ const GainChart = (() => {
     return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, at) => (first + at) * step);
   }
 
-  // A period is {start, end, total, isOpen}, with its times in milliseconds.
+  const amount = (interval) => `${Format.signed(interval.estimate)} (${Format.span(interval, Format.signed)})`;
+
+  // The periods are those of stats, with `isOpen`, and with their times in milliseconds.
   function of(title, periods, width) {
-    const low = Math.min(0, ...periods.map(({ total }) => total.lower));
-    const high = Math.max(0, ...periods.map(({ total }) => total.upper)) || Math.abs(low) || 1;
+    const course = [{ end: periods[0].start, running_total: NOTHING }, ...periods];
+    const low = Math.min(...course.map((it) => it.running_total.lower));
+    const high = Math.max(...course.map((it) => it.running_total.upper)) || Math.abs(low) || 1;
     const time = Charts.timeAxis(periods[0].start, Math.max(periods.at(-1).end, periods[0].start + 1), width);
     const [left, right, bottom] = [MARGIN.left, width - MARGIN.right, HEIGHT - MARGIN.bottom];
-    const across = (at) => left + GAP + ((right - left - 2 * GAP) * (at - time.low)) / (time.high - time.low);
+    const across = (at) => left + ((right - left) * (at - time.low)) / (time.high - time.low);
     const up = (amount) => bottom - ((bottom - MARGIN.top) * (amount - low)) / (high - low);
     const label = (text, x, y, anchor = "middle") => svg("text", { x, y, "text-anchor": anchor }, text);
+    const along = (part) => course.map((it) => `${across(it.end)},${up(it.running_total[part])}`);
 
-    function bar({ start, end, total, isOpen }) {
-      const middle = across((start + end) / 2);
-      const size = Math.max(across(end) - across(start) - GAP, THINNEST_BAR);
-      const amount = `${Format.signed(total.estimate)} (${Format.span(total, Format.signed)})`;
+    function point({ start, end, total, running_total: running, isOpen }) {
+      const own = total.estimate === null ? "" : `. From ${Format.moment(start)} alone: ${amount(total)}`;
       return svg(
-        "g",
-        {},
-        svg("title", {}, `${Format.moment(start)} to ${Format.moment(end)}: ${amount}`),
-        svg("rect", {
-          class: ["gain-bar", total.estimate < 0 && "loss", isOpen && "open"].filter(Boolean).join(" "),
-          x: middle - size / 2,
-          y: up(Math.max(total.estimate, 0)),
-          width: size,
-          height: Math.abs(up(total.estimate) - up(0)),
-        }),
-        svg("line", { class: "whisker", x1: middle, x2: middle, y1: up(total.lower), y2: up(total.upper) }),
+        "circle",
+        { class: isOpen ? "gain-point open" : "gain-point", cx: across(end), cy: up(running.estimate), r: RADIUS },
+        svg("title", {}, `Up to ${Format.moment(end)}: ${amount(running)}${own}`),
       );
     }
 
@@ -53,7 +47,9 @@ const GainChart = (() => {
       ]),
       time.ticks.map((tick) => label(time.format(tick), across(tick), bottom + 16)),
       label(time.label, (left + right) / 2, HEIGHT - 4),
-      periods.map(bar),
+      svg("polygon", { class: "gain-band", points: [...along("upper"), ...along("lower").reverse()].join(" ") }),
+      svg("polyline", { class: "gain-line", points: along("estimate").join(" ") }),
+      periods.map(point),
     );
   }
 

@@ -37,8 +37,8 @@ const Gain = (() => {
   function course(gain, { definition, stats }) {
     const closedUntil = Date.parse(stats.as_of) - 1000 * (definition.window_seconds + definition.grace_seconds);
     const periods = gain.periods
-      .filter(({ total }) => total.estimate !== null)
-      .map(({ start, end, total }) => ({ start: Date.parse(start), end: Date.parse(end), total }))
+      .filter((period) => period.running_total.estimate !== null)
+      .map((period) => ({ ...period, start: Date.parse(period.start), end: Date.parse(period.end) }))
       .map((period) => ({ ...period, isOpen: period.end > closedUntil }));
     if (periods.length < 2) return caption("Its course over time appears here once two periods have figures.");
     return html(
@@ -46,8 +46,8 @@ const Gain = (() => {
       {},
       GainChart.of("The gain over time", periods, Charts.widthOf(2)),
       caption(
-        "Each bar is what the pulls of one period have gained, with its 95% interval.",
-        periods.some((period) => period.isOpen) && " A pale bar is not final.",
+        "The line is what the pulls up to each time have gained, and the band is its 95% interval.",
+        periods.some((period) => period.isOpen) && " A hollow point is not final.",
       ),
     );
   }
