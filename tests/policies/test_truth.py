@@ -5,6 +5,7 @@ import pytest
 
 from afterpull.offline import simulate
 from afterpull_policies.evidence.signals import LONG, REFUND
+from afterpull_policies.inference.band import Band
 from afterpull_policies.inference.summary import Summary
 from afterpull_policies.inference.verdict import judge
 from afterpull_policies.model.posterior import Posterior
@@ -22,6 +23,11 @@ def test_stats_are_true(name):
     found = examine(CASES[name]._replace(looks=CASES[name].looks[::6]), runs=100)
     assert found.coverage.mean(axis=0).min() >= 0.9 and found.coverage.min() >= 0.85
     assert max(found.false.values()) <= 0.05
+
+
+def test_a_rate_that_has_had_events_is_above_zero_however_unsure_its_level():
+    three_of_eleven = Band(*np.array([0.27, 0.1, 0.57]))
+    assert three_of_eleven.times(np.ones(1), np.ones(1)).lower == pytest.approx(0.1 * np.exp(-1.96), rel=1e-3)
 
 
 def test_a_reward_that_comes_on_day_30_is_unknown_on_day_28_and_known_on_day_36():

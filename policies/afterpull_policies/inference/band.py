@@ -46,7 +46,8 @@ class Band(NamedTuple):
         reach = np.expm1(Z95 * np.sqrt(variance).clip(max=10))
         below = np.hypot(self.value - self.lower, self.value * reach / (1 + reach))
         above = np.hypot(self.upper - self.value, self.value * reach)
-        return Band(*(np.clip(end * factor, 0, 1) for end in (self.value, self.value - below, self.value + above)))
+        lower = np.maximum(self.value - below, self.lower / (1 + reach))  # at worst, both are at their lower ends
+        return Band(*(np.clip(end * factor, 0, 1) for end in (self.value, lower, self.value + above)))
 
     def spanning(self, *others: "Band") -> "Band":
         """With an interval that holds theirs too."""
