@@ -2,6 +2,7 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import uvicorn
 from playwright.sync_api import expect, sync_playwright
@@ -40,11 +41,10 @@ def page(browser):
 
 
 @pytest.fixture
-def site(clock, tmp_path):
+def site(clock, tmp_path, repeatable):
     """A client of a real server whose clock the test moves. `site.url` is its address."""
-    worker = Worker(
-        store_at(f"sqlite:///{tmp_path}/a.db", 30), deadline=30, clock=clock, fitter=Fitter(ThreadPoolExecutor(1))
-    )
+    store, fitter = store_at(f"sqlite:///{tmp_path}/a.db", 30), Fitter(ThreadPoolExecutor(1))
+    worker = Worker(store, deadline=30, clock=clock, rng=np.random.default_rng(0), fitter=fitter)
     server = uvicorn.Server(uvicorn.Config(create_app(worker, Access()), log_config=None, ws="none", loop="asyncio"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

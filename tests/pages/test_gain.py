@@ -58,7 +58,7 @@ def test_an_experiment_with_only_clicks_has_a_lift(page, site):
     page.goto(f"{site.url}/dashboard")
     expect(page.get_by_role("row", name="ads")).to_contain_text(re.compile(r"\+1\d\d clicks"))
     page.get_by_role("link", name="ads").click()
-    lift = re.compile(r"The lift is \+0\.2\d* .* per pull. Against the holdout, that is \+(9[89]|10[01])[.\d]*%")
+    lift = re.compile(r"the lift is \+0\.2\d* .* per pull. Against the holdout, that is \+(9[89]|10[01])[.\d]*%")
     expect(page.locator("#gain")).to_contain_text(lift)
 
 
@@ -79,6 +79,18 @@ def test_the_window_is_exact_and_results_become_final(page, site, clock):
     clock.advance(366 * 86_400)
     expect(window).to_contain_text("All results are final, apart from refunds")
     expect(page.locator(".gain-point")).to_have_class(["gain-point"] * 2)
+
+
+@pytest.mark.slow
+def test_a_recent_loss_is_named_and_time_without_a_holdout_is_not_drawn_as_measured(page, site, clock):
+    site.put_experiment("ads", ["old", "new"], **HALF_HELD_OUT, **SHOP)
+    for share, revenue in [(0.5, 90), (0, 90), (0.5, 2), (0, 90)]:
+        site.patch_experiment("ads", holdout={"arm": "old", "share": share})
+        sell(site, "ads", {"old": 20, "new": revenue})
+        clock.advance(86_400)
+    visit(page, site, "ads")
+    expect(page.locator("#gain")).to_contain_text(re.compile(r"On average, the lift is \+1\d.* Lately it is -\d"))
+    expect(page.locator(".gain-line:not(.unmeasured)")).to_have_count(2)
 
 
 @pytest.mark.slow

@@ -162,7 +162,8 @@ async def play(connect, name, unreported, steps):
     model = Model(name, clock := Clock())
     terms = {"window_seconds": WINDOW, "grace_seconds": GRACE, "sticky_seconds": STICKY, "attribution": "last_pull"}
     terms["signals"] = {"cart": {}}
-    async with running_worker(connect(), clock=clock) as one, running_worker(connect(), clock=clock) as two:
+    workers = [running_worker(connect(), clock=clock, seed=seed) for seed in range(2)]
+    async with workers[0] as one, workers[1] as two:
         await one.define("ab", name, policy="uniform", unreported=unreported, retention_seconds=RETENTION, **terms)
         for kind, number, *rest in [("select", 0, "u"), *steps]:
             api = (one, two)[number]

@@ -77,6 +77,17 @@ async def test_a_side_whose_rewards_are_only_slower_is_no_gain_or_loss(api, cloc
     assert len(known) > 4 and all(abs(it["estimate"]) < 0.15 for it in known)
 
 
+@pytest.mark.parametrize("is_control", [False, True])
+async def test_a_side_without_any_reward_may_be_slower_until_its_first_pulls_close(api, clock, is_control):
+    await api.define(holdout={"arm": "a", "share": 0.5}, window_seconds=60)
+    pulls = await api.select_many(1_000)
+    await api.reward_all([it for it in pulls[::2] if it["holdout"] == is_control], lambda arm: 1)
+    clock.advance(30)
+    assert (await gain(api))["total"]["estimate"] is None
+    clock.advance(31)
+    assert (await gain(api))["per_pull"]["estimate"] == pytest.approx(-0.5 if is_control else 0.5, abs=0.06)
+
+
 async def test_there_is_no_gain_and_no_lift_while_zeros_are_missing(api, clock):
     await api.define(unreported="ignore", holdout={"arm": "a", "share": 0.5}, window_seconds=60)
     pulls = await api.select_many(1_000)

@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.anyio, one_store]
 
 
 @pytest.fixture
-def no_time_to_refit(monkeypatch):
+def no_time_to_refit(monkeypatch, repeatable):
     monkeypatch.setattr(backlog.Backlog, "is_busy", True)
     monkeypatch.setattr(backlog.Backlog, "has_time_to_refit", False)
 
@@ -32,7 +32,8 @@ def counted(monkeypatch, owner, name):
     return calls
 
 
-def test_a_worker_is_busy_once_many_requests_wait_at_once(connect, monkeypatch):
+@pytest.mark.usefixtures("connect")  # the module's mark needs it
+def test_a_worker_is_busy_once_many_requests_wait_at_once(monkeypatch):
     monkeypatch.setattr(backlog, "_BUSY_SECONDS", 3600)
     waiting = backlog.Backlog(100_000)
     for _ in range(7):

@@ -13,7 +13,7 @@ from scipy.special import gammaincinv
 
 from ..arrays import Bools, Floats, ratio, total
 from ..evidence.evidence import Evidence
-from ..evidence.signals import LONG, REFUND, excess_of
+from ..evidence.signals import LONG, REFUND, SHORT, excess_of
 from ..model.design import Design
 from ..model.dispersion import Moments
 from ..model.exposure import Exposure
@@ -49,10 +49,7 @@ class Gains:
         exposure, table = Exposure(evidence, design, signal), evidence.table
         self._pulls, self._exposure = exposure.design.pulls, exposure.by_period
         self._so_far = self._pulls if evidence.rules.silence_is_zero else exposure.posted
-        # While one side's rewards have come and the other's have not, the difference is only one of timing.
-        arrived = exposure.delay.arrived.mT if evidence.rules.silence_is_zero else np.ones_like(self._pulls).mT
-        sooner, later = (it(_control(arrived), _treated(arrived)) for it in (np.maximum, np.minimum))
-        self._is_comparable = (later >= _ALIKE * sooner).repeat(2, axis=-1).mT
+        self._is_comparable = _comparable_periods(evidence, exposure, signal)
         net = exposure.amount + design.by_period(design.cells.of(excess_of(signal)).amount)
         self._amounts: list[Floats] = [net]
         if signal == LONG and (refunds := Refunds.of(evidence, design, exposure)):
@@ -98,6 +95,19 @@ def spans_of(design: Design) -> Iterator[Span]:
         number = edges[1:-1].searchsorted(design.cells.mean_times())
         for periods in (has_pulls & (number == it) for it in np.unique(number[has_pulls])):
             yield Span(float(first[periods].min()), float(last[periods].max()), periods)
+
+
+def _comparable_periods(evidence: Evidence, exposure: Exposure, signal: int) -> Bools:
+    """While one side's rewards have come and the other's have not, the difference is only one of timing.
+
+    A side that has had none shows no delay. As with an arm, it may be slower until its first pulls have closed.
+    """
+    if not evidence.rules.silence_is_zero:
+        return np.ones_like(exposure.design.pulls, bool)
+    is_unseen = (_of_side(exposure.moments.amount) == 0) & (exposure.tail.age < evidence.rules.window)
+    arrived = np.where((is_unseen & (signal != SHORT))[..., None], 0, exposure.delay.arrived).mT
+    sooner, later = (it(_control(arrived), _treated(arrived)) for it in (np.maximum, np.minimum))
+    return np.asarray(later >= _ALIKE * sooner).repeat(2, axis=-1).mT
 
 
 def _after_refunds(gross: Floats, refunded: Floats, refunds: Refunds) -> list[Floats]:

@@ -52,7 +52,8 @@ const Download = (() => {
   function gain({ stats, terms }) {
     const rows = Gain.signalsOf(terms).flatMap((signal) => {
       const { periods, ...whole } = stats.holdout.gain[signal];
-      const all = { ...periods.at(-1), ...whole, start: periods[0].start, period: "all" };
+      const [{ start }, { end }] = [periods[0], periods.at(-1)];
+      const all = { ...whole, start, end, running_total: whole.total, period: "all" };
       return [all, ...periods.map((it, at) => ({ ...it, period: at + 1 }))].map((row) => ({ ...row, signal }));
     });
     const columns = [

@@ -43,6 +43,8 @@ const Format = (() => {
     return counted(seconds / size, unit);
   }
 
+  const signedInterval = (interval) => `${signed(interval.estimate)} (${span(interval, signed)})`;
+
   return {
     byName,
     capital,
@@ -59,6 +61,7 @@ const Format = (() => {
     percent,
     signed,
     signedPercent,
+    signedInterval,
     span,
     withLocalTimes,
   };

@@ -1,12 +1,11 @@
 // What an experiment has earned beyond what its control would have.
 const Gain = (() => {
   const { caption, card, html } = Dom;
-  const { count, moment, signed, span } = Format;
+  const { count, moment, signed, signedInterval, span } = Format;
   const FEWEST_IN_CONTROL = 10; // rewards; a percentage of fewer says little
 
   const isClear = ({ lower, upper }) => lower > 0 || upper < 0;
   const range = (interval) => span(interval, signed) + (isClear(interval) ? "" : ", so it could be chance");
-  const withInterval = (interval) => `${signed(interval.estimate)} (${span(interval, signed)})`;
 
   // The signals of which any has come. The first is the one to lead with.
   const signalsOf = (terms) =>
@@ -37,7 +36,7 @@ const Gain = (() => {
   function course(gain, { definition, stats }) {
     const closedUntil = Date.parse(stats.as_of) - 1000 * (definition.window_seconds + definition.grace_seconds);
     const periods = gain.periods
-      .filter((period) => period.running_total.estimate !== null)
+      .filter(({ total }) => total.estimate !== null)
       .map((period) => ({ ...period, start: Date.parse(period.start), end: Date.parse(period.end) }))
       .map((period) => ({ ...period, isOpen: period.end > closedUntil }));
     if (periods.length < 2) return caption("Its course over time appears here once two periods have figures.");
@@ -47,6 +46,7 @@ const Gain = (() => {
       GainChart.of("The gain over time", periods, Charts.widthOf(2)),
       caption(
         "The line is what the pulls up to each time have gained, and the band is its 95% interval.",
+        " Where it is dashed, nothing was measured.",
         periods.some((period) => period.isOpen) && " A hollow point is not final.",
       ),
     );
@@ -65,9 +65,10 @@ const Gain = (() => {
   function figures(gain, { definition, stats, terms }) {
     const [{ total, per_pull: perPull, label }, { holdout }] = [gain, stats];
     const relative = gain.signal === "short" && isClear(total) ? relativeShort(gain, definition, stats) : null;
+    const ripe = gain.periods.filter((period) => period.per_pull.estimate !== null);
     const others = signalsOf(terms)
       .filter((signal) => signal !== gain.signal && (holdout.gain[signal]?.total.estimate ?? null) !== null)
-      .map((signal) => `${terms.label(signal)} ${withInterval(holdout.gain[signal].total)}`);
+      .map((signal) => `${terms.label(signal)} ${signedInterval(holdout.gain[signal].total)}`);
     return html(
       "div",
       {},
@@ -79,9 +80,10 @@ const Gain = (() => {
         `That is what ${count(gain.pulls)} pulls ${coverage(gain)} have earned so far, beyond what they would have`,
         ` with ${terms.controlOf(holdout.arm)}.`,
         gain.pulls + holdout.control.pulls < stats.pulls &&
-          ` Of all ${count(stats.pulls)} pulls, it covers only those that had this control beside them.`,
-        perPull.estimate !== null && ` The lift is ${withInterval(perPull)} per pull.`,
+          ` Of all ${count(stats.pulls)} pulls, it covers only those that can be compared with this control.`,
+        perPull.estimate !== null && ` On average, the lift is ${signedInterval(perPull)} per pull.`,
         relative !== null && ` Against the holdout, that is ${Format.signedPercent(relative)}.`,
+        ripe.length > 1 && ` Lately it is ${signedInterval(ripe.at(-1).per_pull)} per pull.`,
         definition.unreported === "ignore" && " The total covers only the pulls that have been answered.",
         gain.signal === "long" && terms.isCapped && " These amounts are not capped.",
         gain.signal !== "long" && ` It is in ${label}, since nothing has been posted for ${terms.long}.`,
