@@ -161,8 +161,9 @@ def test_status_shows_signals_stops_and_the_gain(run, url):
     with Client(url, timeout=30) as client:
         client.put_experiment("mail", ["old", "new"], policy="uniform", holdout={"arm": "old", "share": 0.5})
         run("patch", "mail", 'signals={"stop": {"at_most": 0.1, "label": "opt-outs"}}', "--url", url)
-        for pull in client.select_batch("mail", 100):
-            assert pull.arm == "old" or client.signal("stop", pull.pull_id).status == "recorded"
+        pulls = client.select_batch("mail", 100)
+        held_out = next(it for it in pulls if it.holdout)  # a side without any might only be slower
+        client.feedback_batch(Feedback("stop", it.pull_id, 1) for it in pulls if it.arm == "new" or it is held_out)
         shown = " ".join(run("status", "mail", "--url", url).split())
         client.delete_experiment("mail")
     assert "stopped by" in shown and "Gain over the control so far: +" in shown and "in opt-outs" in shown
