@@ -131,9 +131,10 @@ async def test_a_master_that_has_lost_its_replica_holds_and_then_carries_on(layo
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("layout", ["sentinel", "cluster"], indirect=True)
-async def test_a_master_that_is_cut_off_never_carries_on(layout, worker_on, monkeypatch):
-    monkeypatch.setattr(replicas, "HOLD_SECONDS", 6.0)
+@pytest.mark.parametrize(("layout", "hold"), [("sentinel", 6.0), ("cluster", 0.5)], indirect=["layout"])
+async def test_a_master_that_is_cut_off_never_carries_on(layout, hold, worker_on, monkeypatch):
+    """The cluster's hold ends before the master has pinged the others, as it may in a large cluster."""
+    monkeypatch.setattr(replicas, "HOLD_SECONDS", hold)
     api = await worker_on(layout)
     await api.define()
     layout.failovers.isolate(layout.master, layout.replica, True)

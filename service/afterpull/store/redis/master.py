@@ -162,7 +162,7 @@ class Master:
 
     async def _is_confirmed(self) -> bool:
         try:
-            await self._topology.confirm(self.address, self.info)
+            await self._topology.confirm(self.address, self.info, self.replicas.loss_age(time.monotonic()))
         except ReplacedError:
             raise
         except StoreUnavailableError as error:

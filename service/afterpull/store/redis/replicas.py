@@ -1,6 +1,7 @@
 """When a master's writes may be acknowledged. There is no I/O here, and times are monotonic seconds."""
 
 import logging
+import math
 
 from ..interface import Replication
 from .servers import Address
@@ -48,6 +49,9 @@ class Replicas:
     def needs_confirming(self, in_step: int, is_replicated: bool) -> bool:
         is_new = self._is_new or not self._has_looked
         return in_step < self.awaited or (is_replicated and (is_new or (self._is_replicated and not in_step)))
+
+    def loss_age(self, now: float) -> float:
+        return math.inf if self._lost_at is None else now - self._lost_at
 
     def lose(self, now: float) -> None:
         if self._lost_at is None:

@@ -44,8 +44,11 @@ class Topology(ABC):
         """Find the masters again, without relying on the word of `suspect`."""
 
     @abstractmethod
-    async def confirm(self, address: Address, info: Info) -> None:
-        """Raises unless that server is known to be still the master: `ReplacedError` if it is known not to be."""
+    async def confirm(self, address: Address, info: Info, loss_age: float) -> None:
+        """Raises unless that server is known to be still the master: `ReplacedError` if it is known not to be.
+
+        `loss_age` is the seconds since it lost the replica that is being waited for, and infinite if there is none.
+        """
 
     def require_mode(self, mode: str | None) -> None:
         if mode in _URL_OF_MODE and mode != self.mode:
@@ -62,7 +65,7 @@ class OneAddress(Topology):
     async def refresh(self, suspect: Address | None) -> None:
         pass
 
-    async def confirm(self, address: Address, info: Info) -> None:
+    async def confirm(self, address: Address, info: Info, loss_age: float) -> None:
         [text] = await self.servers.ask(address, ("INFO", "server"))
         if Info.parse(text).process != info.process:
             raise ReplacedError.at(address)
@@ -78,7 +81,7 @@ class Sentinels(Topology):
             self.masters = ()  # the replica may have been promoted already
             raise StoreUnavailableError("Redis: a failover is under way")
 
-    async def confirm(self, address: Address, info: Info) -> None:
+    async def confirm(self, address: Address, info: Info, loss_age: float) -> None:
         """A failover needs most of the sentinels, so one that is in touch with most would know of it."""
         views = await self._views()
         if address not in self.masters:
@@ -139,13 +142,18 @@ class Cluster(Topology):
             self._nodes.update(addresses)
         self._owners, self.masters = owners, [owner for owner in dict.fromkeys(owners) if owner]
 
-    async def confirm(self, address: Address, info: Info) -> None:
-        """A failover needs most of the masters, so one that is in touch with most would know of it."""
-        [text] = await self.servers.ask(address, ("CLUSTER", "NODES"))
+    async def confirm(self, address: Address, info: Info, loss_age: float) -> None:
+        """A failover needs most of the masters, so one that is in touch with most would know of it.
+
+        A node may go half of `cluster-node-timeout` without a ping, so an answer from before the loss proves nothing.
+        """
+        (seconds, microseconds), text = await self.servers.ask(address, ("TIME",), ("CLUSTER", "NODES"))
+        lost_at_ms = (int(seconds) - loss_age) * 1000 + int(microseconds) / 1000
         nodes = [line.split() for line in text.decode().splitlines()]
         in_touch = [
-            "myself" in flags or (unanswered_ping == "0" and link == "connected" and "fail" not in flags)
-            for _, _, flags, _, unanswered_ping, _, _, link, *slots in nodes
+            "myself" in flags
+            or (unanswered_ping == "0" and int(heard_ms) > lost_at_ms and link == "connected" and "fail" not in flags)
+            for _, _, flags, _, unanswered_ping, heard_ms, _, link, *slots in nodes
             if slots
         ]
         has_slots = any("myself" in flags and slots for _, _, flags, _, _, _, _, _, *slots in nodes)
@@ -153,7 +161,7 @@ class Cluster(Topology):
             await self.refresh(address)
             if address not in self.masters:
                 raise ReplacedError.at(address)
-            raise StoreUnavailableError("It is out of touch with most of the masters")
+            raise StoreUnavailableError("It has yet to hear from most of the masters")
 
     async def _slots(self, node: Address) -> tuple[Address, list[Any]]:
         try:
