@@ -20,6 +20,7 @@ const Format = (() => {
   const figure = (value) => (value === null ? "–" : value.toLocaleString("en", digits(value)));
   const signed = (value) => (value > 0 ? "+" : "") + figure(value);
   const span = ({ lower, upper }, format = figure) => `${format(lower)} to ${format(upper)}`;
+  const signedInterval = (interval) => `${signed(interval.estimate)} (${span(interval, signed)})`;
   const percent = (share) => `${count(Math.round(100 * share))}%`;
   // A setting is given as it was set, and not rounded.
   const exact = (value) => value.toLocaleString("en", { maximumSignificantDigits: 12 });
@@ -43,8 +44,6 @@ const Format = (() => {
     return counted(seconds / size, unit);
   }
 
-  const signedInterval = (interval) => `${signed(interval.estimate)} (${span(interval, signed)})`;
-
   return {
     byName,
     capital,
@@ -60,8 +59,8 @@ const Format = (() => {
     moment,
     percent,
     signed,
-    signedPercent,
     signedInterval,
+    signedPercent,
     span,
     withLocalTimes,
   };

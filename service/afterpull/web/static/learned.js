@@ -45,7 +45,7 @@ const Learned = (() => {
         terms.isMeasured &&
         caption(
           `By the model's estimate, choosing for each visitor ${override ? "would gain" : "gains"}`,
-          ` ${Format.signed(gain.estimate)} (${Format.span(gain, Format.signed)}) in ${terms.objective} per pull`,
+          ` ${Format.signedInterval(gain)} in ${terms.objective} per pull`,
           `${terms.cap} over showing '${context.best_single_arm}' to all.`,
         ),
     );
