@@ -98,3 +98,9 @@ async def answers_of(calls: Iterable[Awaitable[Result]], patience: float) -> lis
     finally:
         for task in tasks:
             task.cancel()
+
+
+def seconds_in(time: list[bytes]) -> float:
+    """Of a reply to TIME."""
+    seconds, microseconds = time
+    return int(seconds) + int(microseconds) / 1e6

@@ -30,7 +30,7 @@ from .errors import MisconfiguredError
 from .master import Master
 from .masters import Masters
 from .scripts import COMMIT, RAISE, READ, Script
-from .servers import Address, answers_of
+from .servers import Address, answers_of, seconds_in
 from .spaces import SpaceList
 from .topology import Topology
 
@@ -90,8 +90,7 @@ class RedisStore(Store):
         """Of the same master for as long as that answers, since the clocks of a cluster may differ."""
         masters = self._masters
         [master, *_] = masters.connected or await answers_of(map(masters.at, await masters.addresses()), patience=0)
-        seconds, microseconds = await masters.call(master, ("TIME",))
-        return int(seconds) + int(microseconds) / 1e6
+        return seconds_in(await masters.call(master, ("TIME",)))
 
     async def read(self, space: str, wanted: Wanted) -> dict[str, Cells]:
         master = await self._master_of(space)

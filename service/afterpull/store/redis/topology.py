@@ -11,7 +11,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from ..interface import StoreUnavailableError
 from .errors import MisconfiguredError
 from .info import Info
-from .servers import Address, Servers, answers_of
+from .servers import Address, Servers, answers_of, seconds_in
 
 _RECENT_MS = 2_500  # a sentinel pings every second
 _SENTINEL_PATIENCE_SECONDS = 0.25
@@ -147,8 +147,8 @@ class Cluster(Topology):
 
         A node may go half of `cluster-node-timeout` without a ping, so an answer from before the loss proves nothing.
         """
-        (seconds, microseconds), text = await self.servers.ask(address, ("TIME",), ("CLUSTER", "NODES"))
-        lost_at_ms = (int(seconds) - loss_age) * 1000 + int(microseconds) / 1000
+        time, text = await self.servers.ask(address, ("TIME",), ("CLUSTER", "NODES"))
+        lost_at_ms = (seconds_in(time) - loss_age) * 1000
         nodes = [line.split() for line in text.decode().splitlines()]
         in_touch = [
             "myself" in flags
